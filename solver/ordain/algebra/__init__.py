@@ -1,0 +1,1 @@
+"""The rule language: grammar, expression tree and type checks."""

@@ -1,0 +1,1 @@
+"""The questions users ask, put to the engines."""

@@ -1,0 +1,1 @@
+"""Evaluators of rule expressions. None of them knows what a race is."""

@@ -1,0 +1,1 @@
+"""Immutable data: programs, stages, traces, graphs and verdicts."""

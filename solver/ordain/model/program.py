@@ -1,0 +1,188 @@
+"""A loop program as a flat list of statements, whichever language it was written in.
+
+A statement's terms are over the program's parameters and the statement's own loop variables, whose
+names are distinct from each other and from the parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from ordain.model import terms
+from ordain.model.errors import InputError, Position, nearest
+from ordain.model.names import isl_names
+from ordain.model.terms import Formula, Term, Var
+
+Mode = Literal["read", "write", "atomic", "index"]
+Kind = Literal["op", "test", "alloc", "free", "record", "wait", "mark", "join", "barrier"]
+
+
+@dataclass(frozen=True)
+class Array:
+    """Anything that is declared with a shape. An extent is None where the source does not give it."""
+
+    name: str
+    shape: tuple[Term | None, ...]
+    kind: Literal["buffer", "view", "event", "stream"] = "buffer"
+    role: Literal["", "default", "blocking"] = ""
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    """One member of an array of streams or events."""
+
+    array: str
+    index: tuple[Term, ...] = ()
+
+
+@dataclass(frozen=True)
+class Access:
+    """The cells `terms.ys(rank)` of an array that satisfy `cells`.
+
+    The mode "index" touches no memory and is only held to the array's bounds: an access through a
+    view is one of these on the view and a real one on its base. An Opaque in `cells` makes it a
+    may-access. `index` is the subscript where the access names a single cell.
+    """
+
+    mode: Mode
+    array: str
+    cells: Formula
+    index: tuple[Term, ...] | None = None
+
+    @staticmethod
+    def at(mode: Mode, array: str, index: tuple[Term, ...]) -> Access:
+        return Access(mode, array, terms.all_equal(terms.ys(len(index)), index), index)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop around a statement. Statements in one loop hold equal Loop objects.
+
+    `level` is the position in the statement's time that this loop counts in. Iterations of a
+    parallel loop are unordered, unless their times there lie `window` or more apart.
+    """
+
+    variable: str
+    level: int
+    line: int = 0
+    column: int = 0
+    parallel: bool = False
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Something that is issued once for each point of its domain.
+
+    A "test" reads a condition on data. A "wait" is for `event`; on the host it is a synchronize.
+    Waiting for a stream is a "mark" on that stream and then, as the next statement, a "join" where
+    the waiting is done. A "barrier" is the host waiting for everything.
+    """
+
+    name: str
+    line: int
+    loops: tuple[Loop, ...]
+    domain: Formula
+    time: tuple[Term, ...]
+    """Issue order is the lexicographic order of these. For source code: position, loop, position, ..."""
+    accesses: tuple[Access, ...] = ()
+    kind: Kind = "op"
+    stream: Place | None = None
+    """None is the host."""
+    event: Place | None = None
+    tests: tuple[int, ...] = ()
+    """Positions in the program of the tests that decide whether this runs; `domain` is then opaque."""
+    column: int = 0
+    text: str = ""
+    """The statement as source code, for printing loops."""
+    form: str = ""
+    """What it computes, with subscripts left out, for telling it in another version of the source."""
+    operands: tuple[Term, ...] = ()
+    """The integer terms that it uses as values, each a hole in `form`."""
+    reduction: str = ""
+    """The operator, one of `+ * min max`, where this only folds a value into the cell that it writes."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(loop.variable for loop in self.loops)
+
+    @property
+    def computes(self) -> bool:
+        """Whether it does work, as against only ordering other work."""
+        return self.kind in ("op", "test", "alloc", "free")
+
+    def substitute(self, values: Mapping[str, Term]) -> Statement:
+        def each(parts: tuple[Term, ...]) -> tuple[Term, ...]:
+            return tuple(terms.substitute(part, values) for part in parts)
+
+        return replace(
+            self,
+            domain=terms.substitute(self.domain, values),
+            time=each(self.time),
+            accesses=tuple(
+                replace(a, cells=terms.substitute(a.cells, values), index=a.index and each(a.index))
+                for a in self.accesses
+            ),
+            stream=self.stream and Place(self.stream.array, each(self.stream.index)),
+            event=self.event and Place(self.event.array, each(self.event.index)),
+            operands=each(self.operands),
+        )
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    params: tuple[str, ...]
+    context: Formula
+    """What is known of the parameters."""
+    arrays: tuple[Array, ...]
+    statements: tuple[Statement, ...]
+    file: str = ""
+    source: str = field(default="", repr=False)
+    """The text of the file, which statements' lines count in."""
+    fixed: tuple[tuple[str, int], ...] = ()
+    """Parameters whose value was given. They stay in `params` and `context`, and are in no other term."""
+    assumptions: tuple[str, ...] = ()
+    """Sentences that a verdict on this program must repeat."""
+    gaps: tuple[str, ...] = ()
+    """What the reader could not model, each with its line. With any, no verdict is `proved`."""
+
+    @cached_property
+    def tuple_names(self) -> tuple[str, ...]:
+        """The isl tuple name of each statement, then of each array."""
+        return tuple(isl_names([s.name for s in self.statements] + [a.name for a in self.arrays]))
+
+    @cached_property
+    def _arrays(self) -> Mapping[str, Array]:
+        return {array.name: array for array in self.arrays}
+
+    def array(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def specialise(self, values: Mapping[str, int]) -> Program:
+        """The program with some parameters fixed, which can make a product of parameters affine."""
+        if not values:
+            return self
+        given = ", ".join(f"{name}={value}" for name, value in values.items())
+        for name in values:
+            if name not in self.params:
+                message = f"{self.name} has no parameter {name!r}{nearest(name, self.params)}"
+                raise InputError(message, Position(self.file))
+        context = terms.substitute(self.context, values)
+        if context is False:
+            message = f"{given} contradicts what {self.name} assumes: {terms.show(self.context)}"
+            raise InputError(message, Position(self.file))
+        return replace(
+            self,
+            context=terms.conj(context, *(terms.eq(Var(name), value) for name, value in values.items())),
+            arrays=tuple(
+                replace(a, shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape))
+                for a in self.arrays
+            ),
+            statements=tuple(statement.substitute(values) for statement in self.statements),
+            fixed=tuple({**dict(self.fixed), **values}.items()),
+        )

@@ -1,0 +1,163 @@
+"""The three answers, and the findings that come with `violated`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ordain.model.display import Displayed
+from ordain.model.errors import UndecidedError, ViolationError
+
+Status = Literal["proved", "violated", "unknown"]
+
+JSON_VERSION = 1
+MAX_FINDINGS = 1000
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One run of a statement: `index` holds the values of the loop `variables`, outermost first."""
+
+    stage: str
+    line: int
+    index: tuple[int, ...] = ()
+    variables: tuple[str, ...] = ()
+    stream: str = ""
+    file: str = ""
+    source: str = ""
+    """The text of its line."""
+    number: int = field(default=-1, repr=False)
+    """The position of its statement in the program, or of its step in the trace."""
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in zip(self.variables, self.index))
+        return f"{self.stage} ({values})" if values else self.stage
+
+    def to_json(self) -> dict[str, Any]:
+        return {"stage": self.stage, "line": self.line, "index": list(self.index)}
+
+
+@dataclass(frozen=True)
+class Element:
+    """One cell of a buffer, or one member of an array of events or streams."""
+
+    buffer: str
+    index: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.buffer}[{', '.join(map(str, self.index))}]" if self.index else self.buffer
+
+    def to_json(self) -> dict[str, Any]:
+        return {"buffer": self.buffer, "index": list(self.index)}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One broken rule, for one pair of statements and one kind, at its least witness."""
+
+    rule: str
+    instances: tuple[Instance, ...]
+    message: str
+    kind: str | None = None
+    element: Element | None = None
+    params: Mapping[str, int] = field(default_factory=dict)
+    condition: str | None = None
+    """Exactly the parameter values at which it happens, in isl notation; None where isl cannot say."""
+    when: str = ""
+    """The condition in words, less what the program assumes anyway; empty where it always happens."""
+    interleaving: tuple[Instance, ...] | None = None
+    """Steps in an order that every stream and event allows, and that runs the two the wrong way round."""
+    suggestion: str | None = None
+    step: str | None = None
+    """The step of a transformation that broke it."""
+    count: int | None = None
+    """How many repeats in a trace this stands for."""
+
+    def to_json(self) -> dict[str, Any]:
+        extras = {
+            "interleaving": self.interleaving
+            and [{**step.to_json(), "stream": step.stream} for step in self.interleaving],
+            "suggestion": self.suggestion,
+            "step": self.step,
+            "count": self.count,
+        }
+        return {
+            "rule": self.rule,
+            "kind": self.kind,
+            "condition": self.condition,
+            "params": dict(self.params),
+            "instances": [instance.to_json() for instance in self.instances],
+            "element": self.element and self.element.to_json(),
+            "message": self.message,
+            **{key: value for key, value in extras.items() if value is not None},
+        }
+
+
+@dataclass(frozen=True)
+class Verdict(Displayed):
+    """The answer to `check` or `legal`. It is true only when it is `proved`."""
+
+    status: Status
+    findings: tuple[Finding, ...] = ()
+    reason: str | None = None
+    """What could not be decided. A `violated` verdict has one too where more findings may exist."""
+    certified: bool = False
+    truncated: bool = False
+    assumptions: tuple[str, ...] = ()
+    """What the answer relies on, beyond the input itself."""
+    file: str = ""
+    name: str = ""
+    subject: Any = field(default=None, repr=False, compare=False)
+    """The model that was judged, for drawing it. Not part of the public interface."""
+
+    @staticmethod
+    def of(findings: Iterable[Finding], doubts: Iterable[str] = (), **rest: Any) -> Verdict:
+        """The verdict that follows from the sure findings and the things left open."""
+        found, reason = tuple(findings), "; ".join(dict.fromkeys(doubts)) or None
+        rest["truncated"] = rest.get("truncated", False) or len(found) > MAX_FINDINGS
+        status: Status = "violated" if found else "unknown" if reason else "proved"
+        return Verdict(status, found[:MAX_FINDINGS], reason, **rest)
+
+    def __bool__(self) -> bool:
+        return self.status == "proved"
+
+    def raise_for_status(self) -> None:
+        """Raises ViolationError where a rule is broken, and UndecidedError where that is unknown."""
+        if self.status == "violated":
+            raise ViolationError("\n".join(_summary(finding) for finding in self.findings))
+        if self.status == "unknown":
+            raise UndecidedError(self.reason or "unknown")
+
+    def to_json(self) -> dict[str, Any]:
+        extras = {
+            "reason": self.reason,
+            "truncated": self.truncated,
+            "assumptions": list(self.assumptions),
+            "file": self.file,
+            "name": self.name,
+        }
+        return {
+            "version": JSON_VERSION,
+            "verdict": self.status,
+            "certified": self.certified,
+            "findings": [finding.to_json() for finding in self.findings],
+            **{key: value for key, value in extras.items() if value},
+        }
+
+
+def word(template: str | None, rule: str, instances: tuple[Instance, ...], element: Element | None) -> str:
+    """A rule's message, with `{first}`, `{second}` and `{element}` filled in."""
+    parties = [str(instance) for instance in instances] or [str(element)]
+    if template is None:
+        where = f" at {element}" if element and instances else ""
+        return f"{' and '.join(parties)} break{'s' * (len(parties) == 1)} {rule}{where}"
+    values = {"first": parties[0], "second": parties[-1], "element": str(element or "a cell")}
+    return re.sub(r"\{(first|second|element)\}", lambda match: values[match[1]], template)
+
+
+def _summary(finding: Finding) -> str:
+    places = " and ".join(f"{i.file}:{i.line}" if i.file else f"line {i.line}" for i in finding.instances)
+    when = f" Happens when {finding.when}." if finding.when else ""
+    return f"{finding.rule} at {places}: {finding.message}.{when}"

@@ -1,0 +1,1 @@
+"""Results as text, HTML, SARIF and DOT. Reports see plain data only."""

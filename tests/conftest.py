@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def outside_cases():
+    """The folder of other projects' test data, which this repository does not carry."""
+    folder = Path(os.environ.get("ORDAIN_CASES", ROOT.parent / "shared" / "cases"))
+    if not folder.is_dir():
+        pytest.skip("other projects' test data is absent; ORDAIN_CASES names its folder")
+    return folder
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the command line in a scratch folder, and fails on a traceback."""
+
+    def command(*args, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "ordain", *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, "ORDAIN_CACHE": str(tmp_path / "cache"), **(env or {})},
+            capture_output=True,
+            encoding="utf-8",
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return command
