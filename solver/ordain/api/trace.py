@@ -1,0 +1,183 @@
+"""`ordain.Trace`: the builder that a compiler or a runtime calls as it issues work."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from ordain.model.errors import InputError
+from ordain.model.files import PathLike
+from ordain.model.trace import Box, TraceData, Window
+from ordain.model.trace_builder import TraceBuilder
+from ordain.model.verdict import Verdict
+from ordain.readers.jsonl import encoded, read_into, records, write_trace
+from ordain.readers.jsonl_lines import add_record
+
+Source = tuple[str, int] | Mapping[str, Any] | None
+
+
+class Trace:
+    """Steps in issue order. Each method adds the line of that kind, and takes that line's keys.
+
+    A place is a buffer's name, a box or a window as a dict, a named `Region`, or a pair of a name
+    and a `Region` or `View`. `source` is the (file, line) that findings point at.
+    """
+
+    def __init__(self, name: str = "", *, meta: Any = None) -> None:
+        self._builder = TraceBuilder()
+        self._add(kind="trace", name=name, meta=meta)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The trace in a JSON Lines file. More steps may be added to it."""
+        trace = cls()
+        trace._builder = read_into(path)
+        trace._builder.format = ""
+        return trace
+
+    @classmethod
+    def _of(cls, data: TraceData) -> Self:
+        trace = cls()
+        for _, record in records(data):
+            add_record(trace._builder, record)
+        return trace
+
+    @property
+    def _data(self) -> TraceData:
+        return self._builder.build()
+
+    def save(self, path: PathLike) -> None:
+        """Writes JSON Lines."""
+        write_trace(self._data, path)
+
+    def to_jsonl(self) -> str:
+        return b"".join(encoded(self)).decode()
+
+    def check(self, **options: Any) -> Verdict:
+        """The same as `ordain.check(trace, ...)`."""
+        from ordain.api.check import check
+
+        return check(self, **options)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """The JSON object of each line that `save` writes."""
+        return (dict(record) for _, record in records(self._data))
+
+    def __repr__(self) -> str:
+        return f"<ordain.Trace of {self._builder.count} steps>"
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        """Adds any line, given as its JSON object."""
+        add_record(self._builder, record)
+
+    def stream(self, name: str, role: str | None = None, *, meta: Any = None) -> str:
+        """Declares a stream, and returns its name. Only one with a role needs declaring."""
+        self._add(kind="stream", name=name, role=role, meta=meta)
+        return name
+
+    def buffer(self, name: str, shape: Sequence[int] | None = None, *, meta: Any = None) -> str:
+        """Declares a buffer, and returns its name."""
+        self._add(kind="buffer", name=name, shape=_integers(shape), meta=meta)
+        return name
+
+    def op(
+        self,
+        name: str,
+        stream: str,
+        reads: Iterable[Any] = (),
+        writes: Iterable[Any] = (),
+        atomics: Iterable[Any] = (),
+        inputs: Iterable[str] = (),
+        *,
+        source: Source = None,
+        meta: Any = None,
+    ) -> str:
+        """Issues an op, and returns its name for use in later `inputs`."""
+        places = {"reads": _places(reads), "writes": _places(writes), "atomics": _places(atomics)}
+        self._step("op", source, meta, name=name, stream=stream, inputs=_listed(inputs), **places)
+        return name
+
+    def view(self, name: str, inputs: Iterable[str] = (), *, meta: Any = None) -> str:
+        """A name that stands for its inputs, and runs nowhere."""
+        self._add(kind="view", name=name, inputs=_listed(inputs), meta=meta)
+        return name
+
+    def record(self, stream: str, event: str, *, source: Source = None, meta: Any = None) -> None:
+        self._step("record", source, meta, stream=stream, event=event)
+
+    def wait(
+        self,
+        stream: str,
+        event: str | None = None,
+        *,
+        on: str | None = None,
+        source: Source = None,
+        meta: Any = None,
+    ) -> None:
+        """`stream` waits for an event, or for all that is so far issued `on` another stream."""
+        self._step("wait", source, meta, stream=stream, event=event, on=on)
+
+    def synchronize(
+        self, stream: str | None = None, event: str | None = None, *, source: Source = None, meta: Any = None
+    ) -> None:
+        """The host waits for a stream, for an event, or for everything."""
+        self._step("synchronize", source, meta, stream=stream, event=event)
+
+    def alloc(
+        self, stream: str, buffer: Any, *, name: str = "", source: Source = None, meta: Any = None
+    ) -> None:
+        """Makes a place live. A region of several boxes takes a step for each."""
+        for place in _places([buffer]):
+            self._step("alloc", source, meta, stream=stream, buffer=place, name=name)
+
+    def free(
+        self, stream: str, buffer: Any, *, name: str = "", source: Source = None, meta: Any = None
+    ) -> None:
+        """Releases a place. A region of several boxes takes a step for each."""
+        for place in _places([buffer]):
+            self._step("free", source, meta, stream=stream, buffer=place, name=name)
+
+    def gap(self, text: str, *, meta: Any = None) -> None:
+        """Names something that the trace leaves out. The verdict is then never `proved`."""
+        self._add(kind="gap", text=text, meta=meta)
+
+    def assumption(self, text: str, *, meta: Any = None) -> None:
+        """A sentence that every verdict on this trace repeats."""
+        self._add(kind="assumption", text=text, meta=meta)
+
+    def _step(self, kind: str, source: Source, meta: Any, **keys: Any) -> None:
+        if isinstance(source, tuple) and len(source) == 2:
+            source = {"file": str(source[0]), "line": source[1]}
+        self._add(kind=kind, source=source, meta=meta, **keys)
+
+    def _add(self, **record: Any) -> None:
+        add_record(self._builder, record)
+
+
+def _integers(value: Any) -> Any:
+    """Turns NumPy's and PyTorch's integers into Python's. Anything else is left to be refused."""
+    if value is None or isinstance(value, str | int):
+        return value
+    try:
+        return tuple(map(operator.index, value)) if isinstance(value, Iterable) else operator.index(value)
+    except TypeError:
+        return value
+
+
+def _listed(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | Mapping) or not isinstance(items, Iterable) else list(items)
+
+
+def _places(items: Any) -> list[Any]:
+    places: list[Any] = []
+    for item in _listed(items):
+        if isinstance(item, str):
+            places.append(item)
+        elif isinstance(item, Mapping):
+            places.append({key: _integers(value) for key, value in item.items()})
+        elif isinstance(item, Box | Window):
+            places.append(item._asdict())
+        else:
+            raise InputError(f"{item!r:.80} is not a place")
+    return places

@@ -1,0 +1,150 @@
+"""A flat trace: steps in issue order, held in columns so that millions of them stay small."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ordain.model.program import Kind, Mode
+
+HOST = "host"
+KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier")
+OP, ALLOC, FREE, RECORD, WAIT, MARK, JOIN, BARRIER = range(len(KINDS))
+MODES: tuple[Mode, ...] = ("read", "write", "atomic")
+READ, WRITE, ATOMIC = range(len(MODES))
+
+
+class Box(NamedTuple):
+    """The cells from `lower` up to, but not including, `upper`."""
+
+    buffer: str
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+
+
+class Window(NamedTuple):
+    """The cells at `offset + sum(i * stride)` in row-major order, for each index i of `shape`."""
+
+    buffer: str
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+Place = str | Box | Window
+"""A name stands for all of that buffer."""
+
+
+def buffer_of(place: Place) -> str:
+    return place if isinstance(place, str) else place.buffer
+
+
+class Site(NamedTuple):
+    """The line of a user's code that issued a step."""
+
+    file: str
+    line: int
+
+
+class Step(NamedTuple):
+    """One row of a trace, spelled out. The kinds are those of a program's statements."""
+
+    kind: Kind
+    name: str
+    stream: str
+    event: str | None
+    line: int
+    site: Site | None
+    reads: tuple[Place, ...]
+    writes: tuple[Place, ...]
+    atomics: tuple[Place, ...]
+    inputs: tuple[int, ...]
+    """The steps whose results it reads, with views looked through."""
+
+
+class Aside(NamedTuple):
+    """A line that issues nothing, as its JSON object. It stands just before the step `before`."""
+
+    before: int
+    line: int
+    record: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TraceData:
+    """Made by `TraceBuilder`. Each column has one entry a step, and -1 where the step has none."""
+
+    kinds: array[int]
+    name_ids: array[int]
+    stream_ids: array[int]
+    event_ids: array[int]
+    lines: array[int]
+    """Lines in the trace's file, or in the file it would be saved as. A mark and its join share one."""
+    site_ids: array[int]
+
+    access_steps: array[int]
+    """These three columns have one entry an access, in issue order."""
+    access_modes: array[int]
+    access_places: array[int]
+    """A position in `places`, or `~step` for the result of that step. Writing a result takes no entry."""
+
+    names: Sequence[str]
+    streams: Sequence[str]
+    """The host is the first."""
+    events: Sequence[str]
+    sites: Sequence[Site]
+    places: Sequence[Place]
+    ranks: Mapping[str, int]
+    """Every buffer."""
+    shapes: Mapping[str, tuple[int, ...]]
+    """The declared buffers."""
+    roles: Mapping[str, str]
+    asides: Sequence[Aside] = ()
+    meta: Mapping[int, Any] = field(default_factory=dict)
+    """By step; that of the whole trace is at -1."""
+    view_inputs: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """The `inputs` as they were given, of each step that names a view."""
+    gaps: tuple[str, ...] = ()
+    """What the trace's maker could not model. With any, no verdict is `proved`."""
+    assumptions: tuple[str, ...] = ()
+    file: str = ""
+    format: str = ""
+    """What `file` holds: "jsonl" or "migraphx"."""
+    name: str = ""
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __iter__(self) -> Iterator[Step]:
+        return map(self.step, range(len(self)))
+
+    def step(self, number: int) -> Step:
+        places: tuple[list[Place], ...] = ([], [], [])
+        inputs = []
+        start = bisect_left(self.access_steps, number)
+        for k in range(start, bisect_left(self.access_steps, number + 1, start)):
+            if (place := self.access_places[k]) < 0:
+                inputs.append(~place)
+            else:
+                places[self.access_modes[k]].append(self.places[place])
+        event, site = self.event_ids[number], self.site_ids[number]
+        return Step(
+            KINDS[self.kinds[number]],
+            self.names[self.name_ids[number]],
+            self.streams[self.stream_ids[number]],
+            self.events[event] if event >= 0 else None,
+            self.lines[number],
+            self.sites[site] if site >= 0 else None,
+            tuple(places[READ]),
+            tuple(places[WRITE]),
+            tuple(places[ATOMIC]),
+            tuple(inputs),
+        )
+
+    @cached_property
+    def buffers(self) -> tuple[str, ...]:
+        return tuple(self.ranks)

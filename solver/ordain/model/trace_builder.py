@@ -1,0 +1,276 @@
+"""Builds a TraceData a step at a time, and refuses what no trace may hold."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from ordain.model import trace as t
+from ordain.model.errors import InputError, Position, nearest
+from ordain.model.files import MAX_RANK
+from ordain.model.trace import HOST, Aside, Box, Place, Site, TraceData, Window
+
+MAX_INDEX = 2**64
+_FLAT_VIEW = 64
+
+
+class _Numbering(dict[Any, int]):
+    """Gives each new key the next number."""
+
+    def __missing__(self, key: Any) -> int:
+        number = self[key] = len(self)
+        return number
+
+
+class _View:
+    """What a view stands for: steps, and other views too wide to copy."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: Iterable[int | _View]) -> None:
+        self.parts = tuple(dict.fromkeys(parts))
+
+
+class TraceBuilder:
+    """Each method is one line of the JSON Lines format, and adds nothing where it raises.
+
+    `line` is the line that the next call is on. It counts up by itself, as in the saved file; a
+    reader sets it before each call. `site` is the user's own line behind a step.
+    """
+
+    def __init__(self, file: str = "", format: str = "", name: str = "") -> None:
+        self.file, self.format, self.name = file, format, name
+        self.line = 2
+        self.count = 0
+        """How many steps there are so far."""
+        self.meta: dict[int, Any] = {}
+        self._rows: list[int] = []
+        self._accesses: list[int] = []
+        self._names, self._events, self._sites = _Numbering(), _Numbering(), _Numbering()
+        self._streams = _Numbering({HOST: 0})
+        self._places: dict[Place, int] = {}
+        self._ranks: dict[str, int | None] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._roles: dict[str, str] = {}
+        self._latest: dict[str, int | _View] = {}
+        self._view_inputs: dict[int, tuple[str, ...]] = {}
+        self._asides: list[Aside] = []
+
+    def stream(self, name: str, role: str | None = None, meta: Any = None) -> None:
+        if role not in (None, "default", "blocking"):
+            self._fail(f'a role is "default" or "blocking", not {role!r}')
+        if role and name == HOST:
+            self._fail("the host has no role")
+        if role and self._roles.setdefault(name, role) != role:
+            self._fail(f"the stream {name!r} already has the role {self._roles[name]!r}")
+        self._streams.setdefault(name, len(self._streams))
+        self._aside(kind="stream", name=name, role=role, meta=meta)
+
+    def buffer(self, name: str, shape: Sequence[int] | None = None, meta: Any = None) -> None:
+        if shape is not None:
+            shape = tuple(shape)
+            self._check_numbers(shape)
+            if any(extent < 0 for extent in shape):
+                self._fail(f"the shape of {name!r} has a negative extent")
+            if self._shapes.get(name, shape) != shape:
+                self._fail(f"{name!r} already has the shape {list(self._shapes[name])}")
+            if self._ranks.get(name) not in (None, len(shape)):
+                self._fail(f"{name!r} was already used with rank {self._ranks[name]}; declare it first")
+            self._shapes[name], self._ranks[name] = shape, len(shape)
+        self._ranks.setdefault(name, None)
+        self._aside(kind="buffer", name=name, shape=shape, meta=meta)
+
+    def op(
+        self,
+        name: str,
+        stream: str,
+        reads: Iterable[Place] = (),
+        writes: Iterable[Place] = (),
+        atomics: Iterable[Place] = (),
+        inputs: Sequence[str] = (),
+        site: Site | None = None,
+        meta: Any = None,
+    ) -> None:
+        step, known = self.count, self._places
+        found: list[int] = []
+        for place in reads:
+            found += step, t.READ, known.get(place) or self._place(place)
+        for place in writes:
+            found += step, t.WRITE, known.get(place) or self._place(place)
+        for place in atomics:
+            found += step, t.ATOMIC, known.get(place) or self._place(place)
+        if inputs:
+            for producer in self._producers(inputs):
+                found += step, t.READ, ~producer
+        self._accesses += found
+        self._latest[name] = step
+        self._step(t.OP, name, stream, -1, site, meta)
+
+    def view(self, name: str, inputs: Sequence[str] = (), meta: Any = None) -> None:
+        parts: list[int | _View] = []
+        for value in map(self._value, inputs):
+            parts += value.parts if isinstance(value, _View) and len(value.parts) <= _FLAT_VIEW else [value]
+        self._latest[name] = _View(parts)
+        self._aside(kind="view", name=name, inputs=tuple(inputs), meta=meta)
+
+    def record(self, stream: str, event: str, site: Site | None = None, meta: Any = None) -> None:
+        self._step(t.RECORD, "record", stream, self._events[event], site, meta)
+
+    def wait(
+        self,
+        stream: str,
+        event: str | None = None,
+        on: str | None = None,
+        site: Site | None = None,
+        meta: Any = None,
+    ) -> None:
+        """`stream` waits for an event, or for all that is so far issued `on` another stream."""
+        name = "synchronize" if stream == HOST else "wait"
+        if on is None and event is not None:
+            self._step(t.WAIT, name, stream, self._events[event], site, meta)
+        elif on is not None and event is None:
+            self._step(t.MARK, name, on, -1, site, None)
+            self.line -= 1
+            self._step(t.JOIN, name, stream, -1, site, meta)
+        else:
+            self._fail('a wait takes either "event" or "on"')
+
+    def synchronize(
+        self, stream: str | None = None, event: str | None = None, site: Site | None = None, meta: Any = None
+    ) -> None:
+        if stream is None and event is None:
+            self._step(t.BARRIER, "synchronize", HOST, -1, site, meta)
+        elif stream is None or event is None:
+            self.wait(HOST, event, stream, site, meta)
+        else:
+            self._fail('a synchronize takes "stream", "event" or neither, but not both')
+
+    def alloc(
+        self, stream: str, place: Place, site: Site | None = None, meta: Any = None, name: str = "alloc"
+    ) -> None:
+        self._accesses += self.count, t.WRITE, self._place(place)
+        self._step(t.ALLOC, name, stream, -1, site, meta)
+
+    def free(
+        self, stream: str, place: Place, site: Site | None = None, meta: Any = None, name: str = "free"
+    ) -> None:
+        self._accesses += self.count, t.WRITE, self._place(place)
+        self._step(t.FREE, name, stream, -1, site, meta)
+
+    def gap(self, text: str, meta: Any = None) -> None:
+        """Names something that happened but is not in the trace, so that nothing is proved."""
+        if not text:
+            self._fail("a gap needs a text that says what is missing")
+        self._aside(kind="gap", text=text, meta=meta)
+
+    def assumption(self, text: str, meta: Any = None) -> None:
+        """A sentence that every verdict on this trace repeats."""
+        self._aside(kind="assumption", text=text, meta=meta)
+
+    def build(self) -> TraceData:
+        """The trace so far. Building may go on afterwards."""
+        rows, accesses = array("i", self._rows), array("i", self._accesses)
+        kinds, names, streams, events, lines, sites = (rows[k::6] for k in range(6))
+
+        def texts(kind: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(a.record["text"] for a in self._asides if a.record["kind"] == kind))
+
+        return TraceData(
+            kinds, names, streams, events, lines, sites, accesses[::3], accesses[1::3], accesses[2::3],
+            names=tuple(self._names),
+            streams=tuple(self._streams),
+            events=tuple(self._events),
+            sites=tuple(self._sites),
+            places=tuple(self._places),
+            ranks={name: rank or 0 for name, rank in self._ranks.items()},
+            shapes=dict(self._shapes),
+            roles=dict(self._roles),
+            asides=tuple(self._asides),
+            meta=dict(self.meta),
+            view_inputs=dict(self._view_inputs),
+            gaps=texts("gap"),
+            assumptions=texts("assumption"),
+            file=self.file,
+            format=self.format,
+            name=self.name,
+        )  # fmt: skip
+
+    def _step(self, kind: int, name: str, stream: str, event: int, site: Site | None, meta: Any) -> None:
+        where = -1 if site is None else self._sites[site]
+        self._rows += kind, self._names[name], self._streams[stream], event, self.line, where
+        if meta is not None:
+            self.meta[self.count] = meta
+        self.count += 1
+        self.line += 1
+
+    def _aside(self, **record: Any) -> None:
+        given = {key: value for key, value in record.items() if value is not None}
+        self._asides.append(Aside(self.count, self.line, given))
+        self.line += 1
+
+    def _value(self, name: str) -> int | _View:
+        if name not in self._latest:
+            hint = nearest(name, list(self._latest)[-1000:])
+            self._fail(f"the input {name!r} names no earlier op or view{hint}")
+        return self._latest[name]
+
+    def _producers(self, inputs: Sequence[str]) -> list[int]:
+        values = list(map(self._value, inputs))
+        steps = [value for value in values if isinstance(value, int)]
+        if len(steps) == len(values):
+            return steps
+        self._view_inputs[self.count] = tuple(inputs)
+        seen = set(values)
+        while values:
+            if isinstance(value := values.pop(), _View):
+                values += (fresh := [part for part in value.parts if part not in seen])
+                seen.update(fresh)
+        return sorted(value for value in seen if isinstance(value, int))
+
+    def _place(self, place: Place) -> int:
+        if place in self._places:
+            return self._places[place]
+        if isinstance(place, str):
+            self._ranks.setdefault(place, None)
+        else:
+            rank = self._box_rank(place) if isinstance(place, Box) else self._window_rank(place)
+            name, known = place.buffer, self._ranks.get(place.buffer)
+            if known not in (None, rank):
+                how = "is declared with" if name in self._shapes else "is not declared, and was used with"
+                self._fail(f"{name!r} {how} rank {known}, but this place has rank {rank}")
+            self._ranks[name] = rank
+        return self._places.setdefault(place, len(self._places))
+
+    def _box_rank(self, box: Box) -> int:
+        if len(box.lower) != len(box.upper):
+            self._fail('"lower" and "upper" must be of one length')
+        self._check_numbers(box.lower)
+        self._check_numbers(box.upper)
+        for low, high in zip(box.lower, box.upper):
+            if low > high:
+                self._fail(f'"lower" is {low} where "upper" is only {high}')
+        return len(box.lower)
+
+    def _window_rank(self, window: Window) -> int:
+        if len(window.shape) != len(window.strides):
+            self._fail('"shape" and "strides" must be of one length')
+        if any(extent < 0 for extent in window.shape):
+            self._fail("this window has a negative extent")
+        reach = abs(window.offset) + sum(max(n - 1, 0) * abs(s) for n, s in zip(window.shape, window.strides))
+        for numbers in (window.shape, window.strides, (reach,)):
+            self._check_numbers(numbers)
+        shape = self._shapes.get(window.buffer)
+        if shape == () and reach and all(window.shape):
+            self._fail(f"{window.buffer!r} is a single cell, and this window reaches beyond it")
+        return 1 if shape is None else len(shape)
+
+    def _check_numbers(self, numbers: Sequence[int]) -> None:
+        if len(numbers) > MAX_RANK:
+            self._fail(f"the rank {len(numbers)} is over the limit of {MAX_RANK}")
+        for number in numbers:
+            if not -MAX_INDEX <= number <= MAX_INDEX:
+                self._fail("an index or extent is over the limit of 2**64")
+
+    def _fail(self, message: str) -> NoReturn:
+        raise InputError(message, Position(self.file, self.line) if self.file else None)

@@ -1,0 +1,144 @@
+"""Traces as JSON Lines, read and written a line at a time."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, BinaryIO
+
+import msgspec
+
+from ordain.model import progress
+from ordain.model.errors import InputError, Position
+from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
+from ordain.model.trace import HOST, Place, Step, TraceData
+from ordain.model.trace_builder import TraceBuilder
+from ordain.readers.jsonl_lines import VERSION, Line, explain
+
+_BLOCK = 2**20
+
+
+def read_trace(path: PathLike) -> TraceData:
+    return read_into(path).build()
+
+
+def read_into(path: PathLike) -> TraceBuilder:
+    """A builder that holds a file's steps."""
+    trace = TraceBuilder(os.fspath(path), "jsonl")
+    with opened(path) as file:
+        add_lines(trace, lines_of(file, trace.file))
+    return trace
+
+
+def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
+    decode = msgspec.json.Decoder(Line).decode
+    number = 0
+    for number, text in enumerate(lines, 1):
+        trace.line = number
+        try:
+            decode(text).add_to(trace)
+        except InputError as error:
+            raise InputError(error.message, Position(trace.file, number)) from None
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+            if text.strip():
+                raise InputError(_complaint(text, error), Position(trace.file, number)) from None
+    trace.line = number + 1
+
+
+def lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
+    """A file's lines in UTF-8, with their endings, and without a byte order mark."""
+    size = os.fstat(file.fileno()).st_size
+    head = file.read(3)
+    mark, encoding = encoding_of(head)
+    rest, done, count = head[len(mark) :], 0, 0
+    if encoding != "utf-8":
+        try:
+            file, rest = io.BytesIO((rest + file.read()).decode(encoding).encode()), b""
+        except UnicodeError:
+            raise InputError("this is not UTF-16 text; save it as UTF-8", Position(name)) from None
+    while block := file.read(_BLOCK):
+        *lines, rest = (rest + block).splitlines(keepends=True)
+        yield from lines
+        done, count = done + len(block), count + len(lines)
+        if len(rest) > MAX_TEXT_BYTES:
+            message = f"this line is over the limit of {MAX_TEXT_BYTES >> 20} MiB"
+            raise InputError(message, Position(name, count + 1))
+        progress.advance("reading", done, max(size, done))
+    yield from rest.splitlines(keepends=True)
+
+
+def _complaint(text: bytes, error: Exception) -> str:
+    try:
+        record = msgspec.json.decode(text.rstrip())
+    except UnicodeError:
+        return "this is not UTF-8 text; save it as UTF-8"
+    except RecursionError:
+        return "this line nests too deeply"
+    except msgspec.MsgspecError as broken:
+        if "truncated" in str(broken):
+            return "this line is cut off; each step is one whole JSON object on one line"
+        return f"this line is not JSON: {str(broken).removeprefix('JSON is malformed: ')}"
+    return explain(error, record) if isinstance(error, msgspec.ValidationError) else str(error)
+
+
+def write_trace(trace: TraceData, path: PathLike) -> None:
+    lines = encoded(record for _, record in records(trace))
+    with replacing(path) as file:
+        while block := b"".join(islice(lines, 10_000)):
+            file.write(block)
+
+
+def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
+    encode = msgspec.json.Encoder().encode
+    for record in objects:
+        try:
+            yield msgspec.json.format(encode(record), indent=0) + b"\n"
+        except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+            raise InputError(f"this {record['kind']} cannot be written as JSON: {error}") from None
+
+
+def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    """The JSON object of each line, after the number of its last step, or -1 where it issues none."""
+    header = {"kind": "trace", "version": VERSION, "name": trace.name or None, "meta": trace.meta.get(-1)}
+    yield -1, _given(header)
+    asides = list(reversed(trace.asides))
+    marked = HOST
+    for number, step in enumerate(trace):
+        while asides and asides[-1].before <= number:
+            yield -1, asides.pop().record
+        if step.kind == "mark":
+            marked = step.stream
+            continue
+        record = _record(trace, number, step, marked)
+        record.update(source=step.site and step.site._asdict(), meta=trace.meta.get(number))
+        yield number, _given(record)
+    for aside in reversed(asides):
+        yield -1, aside.record
+
+
+def _record(trace: TraceData, number: int, step: Step, marked: str) -> dict[str, Any]:
+    match step.kind:
+        case "op":
+            inputs = trace.view_inputs.get(number) or [trace.names[trace.name_ids[k]] for k in step.inputs]
+            lists = {key: list(map(_place, getattr(step, key))) for key in ("reads", "writes", "atomics")}
+            used = {key: value for key, value in {**lists, "inputs": inputs}.items() if value}
+            return {"kind": "op", "name": step.name, "stream": step.stream, **used}
+        case "alloc" | "free":
+            name = None if step.name == step.kind else step.name
+            return {"kind": step.kind, "name": name, "stream": step.stream, "buffer": _place(step.writes[0])}
+        case "record":
+            return {"kind": "record", "stream": step.stream, "event": step.event}
+    on = marked if step.kind == "join" else None
+    if step.stream == HOST:
+        return {"kind": "synchronize", "stream": on, "event": step.event}
+    return {"kind": "wait", "stream": step.stream, "event": step.event, "on": on}
+
+
+def _place(place: Place) -> object:
+    return place if isinstance(place, str) else place._asdict()
+
+
+def _given(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}
