@@ -1,0 +1,1 @@
+"""Whether a new schedule keeps what a program computes."""
