@@ -1,0 +1,219 @@
+"""Formulas as standard SMT-LIB text. Every symbol is generated, so no user's name reaches a solver."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from ordain.model.errors import UndecidedError
+from ordain.model.terms import Formula, Op, Term, Var
+
+Monomial = tuple[str, ...]
+Polynomial = dict[Monomial, int]
+
+_MAX_MONOMIALS = 2000
+_MAX_PRODUCTS_WITH_LEMMAS = 40
+
+
+@dataclass(frozen=True)
+class Script:
+    """Assertions over integer constants. Formulas that differ only in their names give equal `body`s."""
+
+    symbols: dict[str, str]
+    """The symbol of each free variable."""
+    constants: tuple[str, ...]
+    definitions: tuple[str, ...]
+    """What fixes each quotient and each choice. Whatever the variables are, these can be met."""
+    lemmas: tuple[str, ...]
+    """Facts of multiplication that hold for all integers."""
+    assertions: tuple[str, ...]
+    quantified: bool
+    linear: bool
+
+    @property
+    def logic(self) -> str:
+        return "ALL" if self.quantified else "QF_LIA" if self.linear else "QF_NIA"
+
+    @property
+    def body(self) -> str:
+        return "".join(f"(assert {part})" for part in (*self.definitions, *self.lemmas, *self.assertions))
+
+
+def script(formulas: Sequence[Formula]) -> Script:
+    """The script that asserts each formula. None may hold an Opaque."""
+    writer = _Writer()
+    assertions = tuple(writer.formula(formula) for formula in formulas)
+    return Script(
+        writer.symbols,
+        tuple(writer.constants),
+        tuple(writer.definitions),
+        tuple(_lemmas(list(writer.products))),
+        assertions,
+        writer.quantified,
+        not writer.products,
+    )
+
+
+class _Writer:
+    """Multiplies terms out, so that `(i + 1) * C` and `i * C` share their one product."""
+
+    def __init__(self) -> None:
+        self.symbols: dict[str, str] = {}
+        self.constants: list[str] = []
+        self.definitions: list[str] = []
+        self.products: dict[Monomial, None] = {}
+        self.quantified = False
+        self._bound: dict[str, str] = {}
+        self._named: dict[tuple[str, ...], str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def formula(self, formula: Formula) -> str:
+        if isinstance(formula, int):
+            return "true" if formula else "false"
+        assert isinstance(formula, Op), formula
+        op, args = formula
+        if op in ("<=", "=="):
+            return f"({'<=' if op == '<=' else '='} {self._term(args[0])} {self._term(args[1])})"
+        if op != "exists":
+            return f"({op} {' '.join([self.formula(arg) for arg in args])})"
+        self.quantified, outer = True, self._bound
+        inner = {var.name: self._symbol("b") for var in args[:-1] if isinstance(var, Var)}
+        self._bound = outer | inner
+        body = self.formula(args[-1])
+        self._bound = outer
+        return f"(exists ({' '.join(f'({symbol} Int)' for symbol in inner.values())}) {body})"
+
+    def _term(self, term: Term) -> str:
+        return self._variable(term.name) if isinstance(term, Var) else self._sum(self._expand(term))
+
+    def _sum(self, polynomial: Polynomial) -> str:
+        parts = []
+        for monomial, weight in sorted(polynomial.items(), key=lambda item: (not item[0], item[0])):
+            if len(monomial) > 1 and not self._bound:
+                self.products[monomial] = None
+            if not monomial:
+                parts.append(_numeral(weight))
+            else:
+                parts.append(
+                    _product(monomial) if weight == 1 else f"(* {_numeral(weight)} {_product(monomial)})"
+                )
+        return "0" if not parts else parts[0] if len(parts) == 1 else f"(+ {' '.join(parts)})"
+
+    def _expand(self, term: Term) -> Polynomial:
+        if isinstance(term, int):
+            return {(): int(term)} if term else {}
+        if isinstance(term, Var):
+            return {(self._variable(term.name),): 1}
+        assert isinstance(term, Op), term
+        op, args = term
+        if op == "if":
+            return self._choice(self.formula(args[0]), self._term(args[1]), self._term(args[2]))
+        if op in ("min", "max"):
+            a, b = map(self._term, args)
+            return self._choice(f"({'<=' if op == 'min' else '>='} {a} {b})", a, b)
+        left, right = map(self._expand, args)
+        if op in ("+", "-"):
+            return _plus(left, right, 1 if op == "+" else -1)
+        if op == "*":
+            return _times(left, right)
+        quotient = {(self._quotient(left, right),): 1}
+        return quotient if op == "//" else _plus(left, _times(quotient, right), -1)
+
+    def _choice(self, test: str, then: str, otherwise: str) -> Polynomial:
+        text = f"(ite {test} {then} {otherwise})"
+        if self._bound:
+            return {(text,): 1}
+        if (text,) not in self._named:
+            self._named[text,] = name = self._constant("c")
+            self.definitions.append(f"(= {name} {text})")
+        return {(self._named[text,],): 1}
+
+    def _quotient(self, dividend: Polynomial, divisor: Polynomial) -> str:
+        """Python's `//`, whose remainder has the divisor's sign. SMT-LIB's is never negative."""
+        a, d = self._sum(dividend), self._sum(divisor)
+        positive = divisor.keys() == {()} and divisor[()] > 0
+        if self._bound:
+            return f"(div {a} {d})" if positive else f"(ite (< {d} 0) (div (- {a}) (- {d})) (div {a} {d}))"
+        if (a, d) not in self._named:
+            self._named[a, d] = name = self._constant("q")
+            rest = self._sum(_plus(dividend, _times({(name,): 1}, divisor), -1))
+            above, below = f"(and (<= 0 {rest}) (< {rest} {d}))", f"(and (< {d} {rest}) (<= {rest} 0))"
+            self.definitions.append(
+                above if positive else f"(and (=> (> {d} 0) {above}) (=> (< {d} 0) {below}))"
+            )
+        return self._named[a, d]
+
+    def _variable(self, name: str) -> str:
+        if name in self._bound:
+            return self._bound[name]
+        if name not in self.symbols:
+            family = "p" if "." not in name else name[0] if name[:2] in ("x.", "y.") else "k"
+            self.symbols[name] = self._constant(family)
+        return self.symbols[name]
+
+    def _constant(self, family: str) -> str:
+        self.constants.append(symbol := self._symbol(family))
+        return symbol
+
+    def _symbol(self, family: str) -> str:
+        self._counts[family] += 1
+        return f"{family}{self._counts[family] - 1}"
+
+
+def _numeral(value: int) -> str:
+    return str(value) if value >= 0 else f"(- {-value})"
+
+
+def _product(monomial: Monomial) -> str:
+    return "1" if not monomial else monomial[0] if len(monomial) == 1 else f"(* {' '.join(monomial)})"
+
+
+def _plus(left: Polynomial, right: Polynomial, sign: int) -> Polynomial:
+    total = dict(left)
+    for monomial, weight in right.items():
+        total[monomial] = total.get(monomial, 0) + sign * weight
+    return {monomial: weight for monomial, weight in total.items() if weight}
+
+
+def _times(left: Polynomial, right: Polynomial) -> Polynomial:
+    if len(left) * len(right) > _MAX_MONOMIALS:
+        raise UndecidedError(f"a product multiplies out to over {_MAX_MONOMIALS} terms")
+    total: Polynomial = {}
+    for a, weight in left.items():
+        total = _plus(total, {tuple(sorted(a + b)): other for b, other in right.items()}, weight)
+    return total
+
+
+def _lemmas(products: list[Monomial]) -> Iterator[str]:
+    """Multiples of one factor lie at least that factor apart, in the order of their cofactors.
+
+    That is all that chunks, rows and ring slots need, and with it their proofs are linear.
+    """
+    products = products[:_MAX_PRODUCTS_WITH_LEMMAS]
+    for product in products:
+        for factor in dict.fromkeys(product):
+            cofactor = _product(_without(product, (factor,)))
+            yield _spacing(factor, (cofactor, _product(product)), ("0", "0"))
+    for a, b in combinations(products, 2):
+        if common := tuple(sorted((Counter(a) & Counter(b)).elements())):
+            first, second = ((_product(_without(whole, common)), _product(whole)) for whole in (a, b))
+            yield _spacing(_product(common), first, second)
+
+
+def _without(product: Monomial, factors: Monomial) -> Monomial:
+    return tuple(sorted((Counter(product) - Counter(factors)).elements()))
+
+
+def _spacing(factor: str, first: tuple[str, str], second: tuple[str, str]) -> str:
+    """For two (cofactor, product) pairs with one factor in common."""
+    cases = [f"(=> (= {first[0]} {second[0]}) (= {first[1]} {second[1]}))"]
+    for (u, low), (v, high) in ((first, second), (second, first)):
+        step = f"(+ {low} {factor})"
+        cases += [
+            f"(=> (and (< {u} {v}) (>= {factor} 0)) (<= {step} {high}))",
+            f"(=> (and (< {u} {v}) (<= {factor} 0)) (>= {step} {high}))",
+            f"(=> (= (+ {u} 1) {v}) (= {step} {high}))",
+        ]
+    return f"(and {' '.join(cases)})"
