@@ -1,0 +1,1 @@
+"""Planners, and the repository that keeps what they find."""
