@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pkgutil
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -41,6 +42,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Python handles a signal only between bytecodes, so never inside isl or Z3. The system does not wait.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
+import typer
 from rich.console import Console
 from rich.text import Text
+
+from ordain.model import progress
+from ordain.model.verdict import Verdict
+from ordain.reports.terminal import line
+from ordain.reports.text import verdict_lines
 
 EXIT = {"proved": 0, "violated": 1, "bad input": 2, "unknown": 3}
 
@@ -21,3 +29,38 @@ def show(lines: Iterable[Text], stderr: bool = False) -> None:
 
 def show_json(value: Any) -> None:
     print(json.dumps(value))
+
+
+def finish(verdict: Verdict, as_json: bool) -> NoReturn:
+    """Prints a verdict and exits with its status."""
+    errors = [part.error for part in verdict.parts if part.error]
+    show((line(("error", "bold red"), f": {error}") for error in errors), stderr=True)
+    if as_json:
+        show_json(verdict.to_json())
+    else:
+        show(verdict_lines(verdict))
+    raise typer.Exit(EXIT["bad input" if errors else verdict.status])
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Shows how far the enclosed work has come, on a terminal and only once it reports any."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    task = bar.add_task("")
+
+    def advance(what: str, done: int, total: int) -> None:
+        bar.start()
+        bar.console.show_cursor()  # Ctrl-C would leave it hidden
+        bar.update(task, description=what, completed=done, total=total or None, refresh=True)
+
+    try:
+        with progress.watching(on_advance=advance):
+            yield
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 from ordain.model import terms
 from ordain.model.names import isl_names
 from ordain.model.terms import Formula, xs, ys
+from ordain.model.verdict import Instance
 
 Sort = Literal["instance", "cell"]
 
@@ -74,6 +75,8 @@ class Facts(ABC):
     params: tuple[str, ...]
     context: Formula
     spaces: Sequence[Space]
+    queues: int = 1
+    """How many FIFO queues there are, as a guide to how far a closure is worth following."""
 
     @cached_property
     def param_names(self) -> tuple[str, ...]:
@@ -82,6 +85,10 @@ class Facts(ABC):
 
     def of_sort(self, sort: Any) -> list[Space]:
         return [UNIT] if sort is None else [space for space in self.spaces if space.sort == sort]
+
+    def instance(self, space: Space, index: Sequence[int]) -> Instance:
+        """An element of an instance space, as a finding shows it."""
+        return Instance(space.label, space.line, tuple(index), space.dims, number=space.number)
 
     def targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         """The spaces that `source` may have a block with. Naming too many only costs time."""

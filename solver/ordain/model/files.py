@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ordain.model.errors import InputError, Position
+from ordain.model.progress import tidy_on_interrupt
 
 PathLike = str | os.PathLike[str]
 
@@ -66,7 +67,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
-        with open(draft, "xb") as file:
+        with tidy_on_interrupt(), open(draft, "xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

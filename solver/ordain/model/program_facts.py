@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ordain.model import terms
 from ordain.model.facts import Facts, Leaf, Space
 from ordain.model.program import Access, Array, Program, Statement
 from ordain.model.terms import Formula, Term, Var, conj, disj, xs, ys
+from ordain.model.verdict import Instance
 
 _MODES = {"reads": "read", "writes": "write", "atomics": "atomic"}
 _KINDS = {"allocs": "alloc", "frees": "free", "records": "record", "waits": "wait"}
@@ -34,12 +38,27 @@ class ProgramFacts(Facts):
             for k, a in enumerate(program.arrays, count)
         }
         self.spaces = [*self._steps, *self._cells.values()]
+        streams = [array.shape for array in program.arrays if array.kind == "stream"]
+        self.queues = 1 + sum(math.prod(n if isinstance(n, int) else 1 for n in shape) for shape in streams)
         self._on_stream: dict[str | None, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):
             self._on_stream.setdefault(_queue(statement), []).append(space)
 
     def statement(self, space: Space) -> Statement:
         return self.program.statements[space.number]
+
+    def instance(self, space: Space, index: Sequence[int]) -> Instance:
+        statement, stream = self.statement(space), "host"
+        if statement.stream:
+            values = dict(zip(statement.variables, index))
+            member = ", ".join(terms.show(terms.substitute(i, values)) for i in statement.stream.index)
+            stream = f"{statement.stream.array}[{member}]" if member else statement.stream.array
+        source = "".join(self._lines[space.line - 1 : space.line])
+        return replace(super().instance(space, index), stream=stream, file=self.program.file, source=source)
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.program.source.split("\n")
 
     def own_targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         match leaf.name:
@@ -63,7 +82,9 @@ class ProgramFacts(Facts):
             case "joins":
                 barriers = [s for s in self._steps if self.statement(s).kind == "barrier"]
                 marked = self.statement(source).kind == "mark"
-                return [self._steps[source.number + 1]] * marked + self._later(source, barriers)
+                return self._steps[source.number + 1 : source.number + 1 + marked] + self._later(
+                    source, barriers
+                )
             case "controls":
                 return [s for s in self._steps if source.number in self.statement(s).tests]
         return sorted({self._cells[access.array] for access in self._accesses(leaf.name, source)})

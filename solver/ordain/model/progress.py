@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,3 +49,27 @@ def advance(task: str, done: int, total: int) -> None:
     """Reports how much of a long task is done, for a progress bar."""
     if listener := _current.get().on_advance:
         listener(task, done, total)
+
+
+@contextmanager
+def tidy_on_interrupt() -> Iterator[None]:
+    """Lets the enclosed code clean up after Ctrl-C, where that would otherwise end the process at once."""
+    sudden = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) == signal.SIG_DFL
+    )
+    if sudden:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if sudden:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@contextmanager
+def adapting(change: Callable[[Any], Any]) -> Iterator[None]:
+    """Passes what the enclosed work publishes through `change`, to make it part of a larger result."""
+    listener = _current.get().on_partial
+    with watching(on_partial=listener and (lambda partial: listener(change(partial)))):
+        yield

@@ -109,6 +109,10 @@ class Verdict(Displayed):
     """What the answer relies on, beyond the input itself."""
     file: str = ""
     name: str = ""
+    parts: tuple[Verdict, ...] = ()
+    """Where several programs or files were checked at once, the verdict of each."""
+    error: str | None = None
+    """Why one of several inputs could not be read. Its verdict is then `unknown`."""
     subject: Any = field(default=None, repr=False, compare=False)
     """The model that was judged, for drawing it. Not part of the public interface."""
 
@@ -119,6 +123,25 @@ class Verdict(Displayed):
         rest["truncated"] = rest.get("truncated", False) or len(found) > MAX_FINDINGS
         status: Status = "violated" if found else "unknown" if reason else "proved"
         return Verdict(status, found[:MAX_FINDINGS], reason, **rest)
+
+    @staticmethod
+    def joining(parts: Iterable[Verdict]) -> Verdict:
+        """The verdict on several inputs together; on one input, its own."""
+        each = tuple(leaf for part in parts for leaf in part.parts or (part,))
+        if len(each) == 1:
+            return each[0]
+        return Verdict.of(
+            (finding for part in each for finding in part.findings),
+            (f"{part.title}: {part.reason}" for part in each if part.reason),
+            certified=all(part.certified for part in each),
+            truncated=any(part.truncated for part in each),
+            assumptions=tuple(dict.fromkeys(text for part in each for text in part.assumptions)),
+            parts=each,
+        )
+
+    @property
+    def title(self) -> str:
+        return "::".join(filter(None, (self.file, self.name)))
 
     def __bool__(self) -> bool:
         return self.status == "proved"
@@ -137,6 +160,8 @@ class Verdict(Displayed):
             "assumptions": list(self.assumptions),
             "file": self.file,
             "name": self.name,
+            "error": self.error,
+            "parts": [part.to_json() for part in self.parts],
         }
         return {
             "version": JSON_VERSION,

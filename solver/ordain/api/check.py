@@ -1,0 +1,93 @@
+"""`ordain.check`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.check import check_program
+from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options
+from ordain.api.limits import limited_each, timed_out
+from ordain.model import progress
+from ordain.model.errors import InputError, UndecidedError
+from ordain.model.files import PathLike
+from ordain.model.program import Program
+from ordain.model.verdict import Verdict
+from ordain.readers.load import Defines, inputs_under
+
+
+def check(
+    source: Any,
+    *,
+    defines: Defines | None = None,
+    include_dirs: Paths = (),
+    rules: Paths = None,
+    allow: Names = None,
+    deny: Names = None,
+    certify: bool = True,
+    smt2: PathLike | None = None,
+    timeout: float | None = None,
+    jobs: int = 1,
+) -> Verdict:
+    """Proves that no rule is broken at any size, or finds the least case where one is.
+
+    `source` is a path, an `@program` or a trace; or a folder or a list of these, checked `jobs` at a
+    time. Among several, one that cannot be read does not stop the rest: its part has an `error`.
+    """
+    if jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    sources = _expanded(source)
+    several = len(sources) > 1
+    options = rule_options(rules, allow, deny)
+
+    def check_source(number: int) -> Verdict:
+        parts: list[Verdict] = []
+        try:
+            models = models_of(sources[number], defines, include_dirs, lenient=several)
+            for k, model in enumerate(models, 1):
+                folder = smt2
+                if smt2 and (several or len(models) > 1):
+                    folder = os.path.join(smt2, f"{number + 1}-{k}")
+                with progress.adapting(lambda so_far: Verdict.joining([*parts, so_far])):
+                    parts.append(_check_model(model, options, certify, folder))
+        except UndecidedError as error:
+            parts.append(Verdict("unknown", reason=str(error), file=_name(sources[number])))
+        except InputError as error:
+            if not several:
+                raise
+            parts.append(
+                Verdict("unknown", reason=error.message, error=str(error), file=_name(sources[number]))
+            )
+        return Verdict.joining(parts)
+
+    def cut_short(number: int, so_far: Verdict | None) -> Verdict:
+        return replace(timed_out(so_far, timeout), file=_name(sources[number]), parts=())
+
+    works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
+    return Verdict.joining(limited_each(works, timeout, cut_short, jobs))
+
+
+def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:
+    if isinstance(model, Program):
+        return check_program(model, options, certify=certify, smt2=smt2)
+    if smt2:
+        raise InputError("SMT-LIB obligations exist for loop programs, not for traces")
+    from ordain.analyses.traces.check import check_trace
+
+    return check_trace(model, options, certify)
+
+
+def _expanded(source: Any) -> list[Any]:
+    if isinstance(source, list | tuple):
+        if not source:
+            raise InputError("there is nothing to check")
+        return [item for part in source for item in _expanded(part)]
+    return inputs_under(source) if is_path(source) and os.path.isdir(source) else [source]
+
+
+def _name(source: Any) -> str:
+    return os.fspath(source) if is_path(source) else ""

@@ -1,0 +1,59 @@
+"""Turning the arguments that every API function shares into models and options."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ordain import lang
+from ordain.algebra.rules import RuleOptions
+from ordain.model.errors import InputError
+from ordain.model.files import PathLike
+from ordain.model.program import Program
+from ordain.readers.load import Defines, load, load_all, specialised
+
+if TYPE_CHECKING:
+    from ordain.model.trace import TraceData
+
+Paths = PathLike | Iterable[PathLike] | None
+Names = str | Iterable[str] | None
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def model_of(source: Any, defines: Defines | None = None, include_dirs: Paths = ()) -> Program | TraceData:
+    """The model behind a path, an `@program` or an `ordain.Trace`."""
+    if is_path(source):
+        return load(source, defines, _several(include_dirs))
+    return models_of(source, defines)[0]
+
+
+def models_of(
+    source: Any, defines: Defines | None = None, include_dirs: Paths = (), *, lenient: bool = False
+) -> Sequence[Program | TraceData]:
+    """Like `model_of`, for a file that may hold several programs."""
+    if is_path(source):
+        return load_all(source, defines, _several(include_dirs), lenient=lenient)
+    if isinstance(source, lang.program | Program):
+        program = source if isinstance(source, Program) else source._model()
+        return list(specialised([program], defines or {}, lenient))
+    from ordain.model.trace import TraceData
+
+    if not isinstance(trace := getattr(source, "_data", source), TraceData):
+        raise InputError(
+            f"expected a path, a function marked @program or a trace, not {type(source).__name__}"
+        )
+    if defines and not lenient:
+        raise InputError("a trace has no parameters to define")
+    return [trace]
+
+
+def rule_options(rules: Paths = None, allow: Names = None, deny: Names = None) -> RuleOptions:
+    return RuleOptions(_several(rules), _several(allow), _several(deny))
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    return () if given is None else (given,) if is_path(given) else tuple(given)

@@ -1,0 +1,148 @@
+"""Time limits that hold. Neither isl nor Z3 stops on request, so limited work runs in a child process."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NoReturn, TypeVar
+
+from ordain.model import progress
+from ordain.model.errors import InputError, UndecidedError
+from ordain.model.verdict import Verdict
+
+T = TypeVar("T")
+
+_SOFT_SHARE = 0.9  # solvers that do watch the clock get to finish their answer
+_LONGEST_WAIT = 3600.0
+_PR_SET_PDEATHSIG = 1
+_forking = threading.Lock()
+
+
+def limited(work: Callable[[], T], timeout: float | None, on_timeout: Callable[[Any], T]) -> T:
+    """`work()`, or at the limit `on_timeout` of the last result that it published, if any."""
+    return limited_each([work], timeout, lambda _, partial: on_timeout(partial))[0]
+
+
+def limited_verdict(work: Callable[[], Verdict], timeout: float | None) -> Verdict:
+    def answer() -> Verdict:
+        try:
+            return work()
+        except UndecidedError as error:
+            return Verdict("unknown", reason=str(error))
+
+    return limited(answer, timeout, lambda partial: timed_out(partial, timeout))
+
+
+def timed_out(partial: Any, timeout: float | None) -> Verdict:
+    """`unknown`, with the findings so far."""
+    so_far = partial if isinstance(partial, Verdict) else Verdict("unknown")
+    return replace(
+        so_far, status="unknown", certified=False, reason=f"the time limit of {timeout:g} s ran out"
+    )
+
+
+def limited_each(
+    works: Sequence[Callable[[], T]],
+    timeout: float | None,
+    on_timeout: Callable[[int, Any], T],
+    jobs: int = 1,
+) -> list[T]:
+    """The result of each work, `jobs` at a time and all within one limit."""
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"a timeout is a positive number of seconds, not {timeout}")
+    if timeout is None and min(jobs, len(works)) <= 1:
+        return [work() for work in works]
+    start, seconds = time.monotonic(), timeout or math.inf
+    waiting = list(reversed(range(len(works))))
+    running: dict[Any, tuple[int, int]] = {}
+    results: dict[int, T] = {}
+    partials: dict[int, Any] = {}
+    with progress.tidy_on_interrupt():
+        try:
+            while (waiting or running) and (left := start + seconds - time.monotonic()) > 0:
+                while waiting and len(running) < jobs:
+                    pipe, pid = _start(works[waiting[-1]], start + seconds * _SOFT_SHARE, left)
+                    running[pipe] = (waiting.pop(), pid)
+                for pipe in wait(list(running), min(left, _LONGEST_WAIT)):
+                    number, pid = running[pipe]
+                    kind, value = _receive(pipe)
+                    if kind == "advance":
+                        progress.advance(*value)
+                    elif kind == "partial":
+                        partials[number] = value
+                    elif kind == "error":
+                        raise value
+                    else:
+                        results[number] = value
+                        _stop(pipe, running.pop(pipe)[1])
+        finally:
+            for pipe, (_, pid) in running.items():
+                _stop(pipe, pid)
+    return [results[k] if k in results else on_timeout(k, partials.get(k)) for k in range(len(works))]
+
+
+def _receive(pipe: Connection) -> tuple[str, Any]:
+    try:
+        return pipe.recv()
+    except (EOFError, OSError):
+        return "error", UndecidedError("the solver's process was ended from outside, or ran out of memory")
+
+
+def _stop(pipe: Connection, pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    pipe.close()
+
+
+def _start(work: Callable[[], Any], deadline: float, seconds: float) -> tuple[Any, int]:
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    # Python warns that a child of a threaded process may find a lock held. The limit still ends it.
+    with _forking, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        receiver, sender = Pipe(duplex=False)
+        if pid := os.fork():
+            sender.close()
+            return receiver, pid
+    _serve(work, sender, deadline, seconds)
+
+
+def _serve(work: Callable[[], Any], pipe: Connection, deadline: float, seconds: float) -> NoReturn:
+    try:
+        _never_outlive(seconds)
+        with progress.watching(
+            deadline=deadline,
+            on_partial=lambda partial: pipe.send(("partial", partial)),
+            on_advance=lambda *step: pipe.send(("advance", step)),
+        ):
+            message = ("result", work())
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        pipe.send(message)
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        try:
+            pipe.send(("error", error))
+        except Exception:  # it does not pickle
+            pipe.send(("error", RuntimeError(traceback.format_exc())))
+    finally:
+        os._exit(0)
+
+
+def _never_outlive(seconds: float) -> None:
+    """Ends this child soon after its limit, or with its parent, even where the parent is killed outright."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    if seconds < 2**30:
+        signal.alarm(math.ceil(seconds) + 2)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

@@ -1,0 +1,44 @@
+"""`ordain check`."""
+
+from typing import Annotated
+
+import typer
+
+from ordain.cli import options
+from ordain.cli.output import finish, progress_bar
+
+
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, FILE::name, or folders.")],
+    define: options.Defines = None,
+    include: options.Includes = None,
+    rules: options.Rules = None,
+    allow: options.Allow = None,
+    deny: options.Deny = None,
+    certify: options.Certify = True,
+    smt2: options.Smt2 = None,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Check this many files at a time.")] = 1,
+    as_json: options.Json = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Prove programs and traces free of races, unrecorded waits, use after free and bad indices."""
+    import ordain
+
+    with progress_bar():
+        verdict = ordain.check(
+            files,
+            defines=options.definitions(define),
+            include_dirs=include,
+            rules=rules,
+            allow=allow,
+            deny=deny,
+            certify=certify,
+            smt2=smt2,
+            timeout=timeout,
+            jobs=jobs,
+        )
+    finish(verdict, as_json)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)

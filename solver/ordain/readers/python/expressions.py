@@ -1,0 +1,334 @@
+"""Evaluating the program language's expressions to terms, conditions and parts of arrays."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NoReturn
+
+from ordain.model import terms
+from ordain.model.errors import InputError, Position, nearest
+from ordain.model.program import Access
+from ordain.model.terms import Formula, Op, Opaque, Term, Var
+from ordain.readers.python.values import Data, Items, Part, Range, Temporary, Truth, Unusable
+
+WORDS = frozenset(
+    {"alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel"}
+    | {"program", "record", "size", "stream", "synchronize", "view", "wait"}
+)
+_MAX_BITS = 512
+_MAX_TERM = 5000
+
+_ARITHMETIC: Mapping[type, Callable[[Term, Term], Term]] = {
+    ast.Add: terms.add, ast.Sub: terms.sub, ast.Mult: terms.mul, ast.FloorDiv: terms.div, ast.Mod: terms.mod,
+}  # fmt: skip
+_COMPARISONS: Mapping[type, Callable[[Term, Term], Formula]] = {
+    ast.Lt: terms.lt,
+    ast.LtE: terms.le,
+    ast.Gt: lambda a, b: terms.lt(b, a),
+    ast.GtE: lambda a, b: terms.le(b, a),
+    ast.Eq: terms.eq,
+    ast.NotEq: lambda a, b: terms.negate(terms.eq(a, b)),
+}
+
+
+def is_term(value: object) -> bool:
+    return isinstance(value, int | Var | Op | Opaque)
+
+
+class Expressions:
+    """Evaluates within `names`, and collects in `reads` the memory that evaluation touches."""
+
+    def __init__(self, file: str, names: Mapping[str, object], aliases: Mapping[str, str]) -> None:
+        self.file = file
+        self.names = dict(names)
+        self.sizes: set[str] = set()
+        self.reads: list[Access] = []
+        self.values: dict[ast.AST, object] = {}
+        self._aliases = aliases
+        self._guard: Formula = True
+
+    def fail(self, node: Any, message: str) -> NoReturn:
+        raise InputError(message, Position(self.file, node.lineno, node.col_offset + 1))
+
+    def word(self, node: ast.AST) -> str:
+        """The word of the language that a name or a dotted name stands for, or ""."""
+        if isinstance(node, ast.Attribute):
+            module = ast.unparse(node.value)
+            ours = self._aliases.get(module, module) in ("lang", "ordain.lang")
+            return node.attr if ours and node.attr in WORDS else ""
+        if not isinstance(node, ast.Name) or not isinstance(self.names.get(node.id, Data(False)), Data):
+            return ""
+        name = self._aliases.get(node.id, node.id)
+        return name if name in WORDS else ""
+
+    def value(self, node: ast.expr) -> object:
+        found = self.values[node] = self._evaluate(node)
+        if isinstance(found, int) and found.bit_length() > _MAX_BITS:
+            self.fail(node, f"this integer is over the limit of {_MAX_BITS} bits")
+        inner: Any = found.formula if isinstance(found, Truth) else found
+        if isinstance(inner, Op) and any(k > _MAX_TERM for k, _ in enumerate(terms.subterms(inner))):
+            self.fail(node, f"written out, this expression is over the limit of {_MAX_TERM} terms")
+        return found
+
+    def operand(self, node: ast.expr) -> Any:
+        """A value to compute with: a term, a Truth or Data. Naming cells here reads them."""
+        found = self.value(node)
+        if isinstance(found, Temporary):
+            found = found.cell
+        if isinstance(found, Part):
+            for access in self.cells(node, found).accesses("read"):
+                self.reads.append(replace(access, cells=terms.conj(self._guard, access.cells)))
+            return Data(loaded=True)
+        if isinstance(found, Items):
+            return _data([self.operand(item) for item in getattr(node, "elts", None) or self._no_list(node)])
+        return found
+
+    def integer(self, node: ast.expr) -> Term:
+        found = self.operand(node)
+        if isinstance(found, Data) and not found.loaded:
+            advice = "write it with integers, parameters, loop variables, + - * // %, min and max"
+            self.fail(node, f"`{ast.unparse(node)}` is not an integer that Ordain can follow; {advice}")
+        return self._as_term(node, found)
+
+    def fixed_integer(self, node: ast.expr) -> Term:
+        """An integer that does not depend on data."""
+        if terms.is_opaque(found := self.integer(node)):
+            self.fail(node, "this cannot depend on data; write it with parameters and constants")
+        return found
+
+    def condition(self, node: ast.expr) -> Formula:
+        found = self.operand(node)
+        if isinstance(found, Data) and not found.loaded:
+            advice = "compare integers, or read a buffer to branch on data"
+            self.fail(node, f"`{ast.unparse(node)}` is not a condition that Ordain can follow; {advice}")
+        return self._as_formula(node, found)
+
+    def cells(self, node: ast.expr, found: object) -> Part:
+        if not isinstance(found, Part) or found.array.kind not in ("buffer", "view"):
+            self.fail(
+                node, f"`{ast.unparse(node)}` is not memory; name a buffer or a part of one, as in x[i, :]"
+            )
+        return found
+
+    def stepping(self, node: ast.expr | None) -> tuple[Term, Formula]:
+        """The step of a range or a slice, and whether it is positive."""
+        step = 1 if node is None else self.fixed_integer(node)
+        if step == 0:
+            self.fail(node, "a step cannot be zero")
+        return step, self._positive(step) or (not self._positive(_negated(step)) and terms.lt(0, step))
+
+    def _positive(self, term: Term) -> bool:
+        if isinstance(term, Op):
+            return term.op in ("+", "*", "min", "max") and all(map(self._positive, term.args))
+        return term > 0 if isinstance(term, int) else term[0] in self.sizes
+
+    def _no_list(self, node: ast.expr) -> NoReturn:
+        self.fail(node, "a list cannot be computed with; name its items")
+
+    def _as_term(self, node: ast.expr, found: Any) -> Term:
+        if isinstance(found, Truth):
+            return terms.choose(found.formula, 1, 0)
+        return Opaque(ast.unparse(node), node.lineno) if isinstance(found, Data) else found
+
+    def _as_formula(self, node: ast.expr, found: Any) -> Formula:
+        if isinstance(found, Truth):
+            return found.formula
+        term = self._as_term(node, found)
+        return term if isinstance(term, Opaque) else terms.negate(terms.eq(term, 0))
+
+    @contextmanager
+    def _only_if(self, formula: Formula) -> Iterator[None]:
+        outer, self._guard = self._guard, terms.conj(self._guard, formula)
+        yield
+        self._guard = outer
+
+    def _evaluate(self, node: ast.expr) -> object:
+        match node:
+            case ast.Constant(bool() as truth):
+                return Truth(truth)
+            case ast.Constant(number):
+                return number if isinstance(number, int) else Data(False)
+            case ast.Name(name):
+                return self._lookup(node, name)
+            case ast.Attribute(owner, "shape") if (
+                isinstance(part := self.value(owner), Part) and not part.index
+            ):
+                return Items(part.array.shape)
+            case ast.Attribute() if self._is_foreign(node):
+                return Data(False)
+            case ast.Tuple(items) | ast.List(items):
+                return Items(tuple(self.value(item) for item in items))
+            case ast.Subscript():
+                return self._subscript(node)
+            case ast.UnaryOp(op, argument):
+                found = self.operand(argument)
+                if isinstance(op, ast.Not) and found != Data(False):
+                    return Truth(terms.negate(self._as_formula(argument, found)))
+                if isinstance(op, ast.Invert) or isinstance(found, Data):
+                    return _data([found])
+                term = self._as_term(argument, found)
+                return terms.sub(0, term) if isinstance(op, ast.USub) else term
+            case ast.BinOp(left, op, right):
+                return self.arithmetic(node, op, left, right)
+            case ast.Compare():
+                return self._compare(node)
+            case ast.BoolOp():
+                return self._connect(node)
+            case ast.IfExp():
+                return self._choose(node)
+            case ast.Call():
+                return self._call(node)
+        advice = "use names, subscripts, arithmetic, comparisons and calls of pure functions"
+        self.fail(node, f"`{ast.unparse(node)[:60]}` is outside the program language; {advice}")
+
+    def arithmetic(self, node: Any, op: ast.operator, left: ast.expr, right: ast.expr) -> object:
+        return self._combine(node, [left, right], [self.operand(left), self.operand(right)], op)
+
+    def _combine(self, node: Any, nodes: list[ast.expr], found: list[Any], op: Any) -> object:
+        if Data(False) in found:
+            return _data(found)
+        a, b = (self._as_term(*pair) for pair in zip(nodes, found))
+        if isinstance(op, ast.FloorDiv | ast.Mod) and b == 0:
+            self.fail(node, "this divides by zero")
+        if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](a, b)
+        if isinstance(a, int) and isinstance(b, int) and 0 <= b <= _MAX_BITS:
+            folds = {ast.Pow: int.__pow__, ast.LShift: int.__lshift__, ast.RShift: int.__rshift__}
+            if type(op) in folds:
+                return folds[type(op)](a, b)  # type: ignore[operator]
+        return _data(found)
+
+    def _lookup(self, node: ast.expr, name: str) -> object:
+        if word := self.word(node):
+            self.fail(node, f"`{word}` is a word of the language, not a value")
+        if name not in self.names:
+            advice = (
+                nearest(name, self.names) or f"; make it a parameter, as in `{name}: size`, or a constant"
+            )
+            self.fail(node, f"`{name}` is not defined{advice}")
+        if isinstance(found := self.names[name], Unusable):
+            self.fail(node, f"`{name}` {found.why}")
+        return found
+
+    def _is_foreign(self, node: ast.expr) -> bool:
+        """Whether this is a name or a dotted name from outside the program, such as `math.sqrt`."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and self.names.get(node.id, Data(False)) == Data(False)
+
+    def _subscript(self, node: ast.Subscript) -> object:
+        whole = self.value(node.value)
+        if isinstance(whole, Items):
+            k = self.integer(node.slice) if not isinstance(node.slice, ast.Slice) else None
+            if not isinstance(k, int) or not 0 <= k < len(whole.values):
+                self.fail(node, "a list takes a constant index within it; declare an array, as in stream(2)")
+            return whole.values[k]
+        if not isinstance(whole, Part):
+            self.fail(node, f"`{ast.unparse(node.value)}` is not an array; declare one with buffer(...)")
+        if any(isinstance(axis, Range) for axis in whole.index):
+            self.fail(node, "a slice cannot be subscripted again; give every axis in one subscript")
+        given = list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
+        extents: Any = whole.array.shape[len(whole.index) :]
+        dots = [k for k, axis in enumerate(given) if isinstance(axis, ast.Constant) and axis.value is ...]
+        if dots:
+            given[dots[0] : dots[0] + 1] = [ast.Slice()] * (len(extents) - len(given) + 1)
+        if len(given) > len(extents):
+            rank = len(whole.array.shape)
+            self.fail(
+                node, f"too many subscripts: {whole.array.name} has {rank} ax{'i' if rank == 1 else 'e'}s"
+            )
+        return replace(whole, index=whole.index + tuple(map(self._axis, given, extents)))
+
+    def _axis(self, node: ast.expr, extent: Term) -> Term | Range:
+        if not isinstance(node, ast.Slice):
+            return self.integer(node)
+        step, rising = self.stepping(node.step)
+        start = self.integer(node.lower) if node.lower else terms.choose(rising, 0, terms.sub(extent, 1))
+        stop = self.integer(node.upper) if node.upper else terms.choose(rising, extent, -1)
+        return Range(start, stop, step, rising)
+
+    def _compare(self, node: ast.Compare) -> object:
+        holds: Formula = True
+        sides, found = [node.left, *node.comparators], [self.operand(node.left)]
+        for k, op in enumerate(node.ops):
+            if type(op) not in _COMPARISONS:
+                self.fail(node, "compare with <, <=, ==, !=, >= or >, and join cases with `or`")
+            with self._only_if(holds):
+                found.append(self.operand(sides[k + 1]))
+            a, b = (self._as_term(sides[n], found[n]) for n in (k, k + 1))
+            on_data = any(isinstance(side, Data) or terms.is_opaque(t) for side, t in zip(found[k:], (a, b)))
+            link = Opaque(ast.unparse(node), node.lineno) if on_data else _COMPARISONS[type(op)](a, b)
+            holds = terms.conj(holds, link)
+        return Data(False) if Data(False) in found and not _data(found).loaded else Truth(holds)
+
+    def _connect(self, node: ast.BoolOp) -> object:
+        both = isinstance(node.op, ast.And)
+        found: list[Any] = []
+        goes_on: list[Formula] = []
+        for side in node.values:
+            with self._only_if(terms.conj(*goes_on)):
+                found.append(self.operand(side))
+            truth = self._as_formula(side, found[-1])
+            goes_on.append(truth if both else terms.negate(truth))
+        if Data(False) in found:
+            return _data(found)
+        if all(isinstance(side, Truth) for side in found):
+            return Truth(terms.conj(*goes_on) if both else terms.negate(terms.conj(*goes_on)))
+        result = self._as_term(node.values[-1], found[-1])
+        for k in reversed(range(len(found) - 1)):  # Python gives the operand that settled it
+            result = terms.choose(goes_on[k], result, self._as_term(node.values[k], found[k]))
+        return result
+
+    def _choose(self, node: ast.IfExp) -> object:
+        found = [self.operand(node.test)]
+        test = self._as_formula(node.test, found[0])
+        for side, when in ((node.body, test), (node.orelse, terms.negate(test))):
+            with self._only_if(when):
+                found.append(self.operand(side))
+        if any(isinstance(side, Data) for side in found[1:]) or found[0] == Data(False):
+            return _data(found)
+        return terms.choose(test, self._as_term(node.body, found[1]), self._as_term(node.orelse, found[2]))
+
+    def _call(self, node: ast.Call) -> object:
+        if word := self.word(node.func):
+            declares = word in ("buffer", "view", "stream", "default_stream", "event")
+            advice = (
+                f"give it a name first, as in `x = {word}(...)`"
+                if declares
+                else "put it on a line of its own"
+            )
+            self.fail(node, f"`{word}` cannot be part of an expression; {advice}")
+        if not self._is_foreign(node.func):
+            self.fail(
+                node, "only a pure function can be called here, as in f(x[i]); use op(...) for the rest"
+            )
+        if any(keyword.arg in ("out", None) for keyword in node.keywords):
+            self.fail(node, "a call here only reads its arguments; assign its result, or use op(...)")
+        name = node.func.id if isinstance(node.func, ast.Name) and not node.keywords else ""
+        found = [self.operand(arg) for arg in (*node.args, *(keyword.value for keyword in node.keywords))]
+        if Data(False) not in found:
+            args = [self._as_term(*pair) for pair in zip(node.args, found)]
+            if name in ("min", "max") and len(args) > 1:
+                return reduce(terms.minimum if name == "min" else terms.maximum, args)
+            if name == "abs" and len(args) == 1:
+                return terms.maximum(args[0], terms.sub(0, args[0]))
+        return _data(found)
+
+
+def _data(operands: list[Any]) -> Data:
+    def loaded(value: Any) -> bool:
+        if isinstance(value, Data):
+            return value.loaded
+        return terms.is_opaque(value.formula if isinstance(value, Truth) else value)
+
+    return Data(any(map(loaded, operands)))
+
+
+def _negated(term: Term) -> Term:
+    return (
+        term.args[1] if isinstance(term, Op) and term.op == "-" and term.args[0] == 0 else terms.sub(0, term)
+    )

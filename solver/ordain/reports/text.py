@@ -1,0 +1,106 @@
+"""Verdicts for a terminal: the source lines, what went wrong, when, and what to do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from rich.text import Text
+
+from ordain.model.program import Program
+from ordain.model.repair import Repair
+from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.reports.terminal import line
+
+_STYLES = {"proved": "bold green", "violated": "bold red", "unknown": "bold yellow"}
+_MARGIN = "blue"
+_STEPS_SHOWN = 8
+_WIDEST_SOURCE = 160
+
+
+def verdict_lines(verdict: Verdict) -> Iterator[Text]:
+    if verdict.parts:
+        for part in verdict.parts:
+            yield from () if part.error else verdict_lines(part)
+        counts = Counter("unreadable" if part.error else part.status for part in verdict.parts)
+        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        yield line((verdict.status, _STYLES[verdict.status]), f": {len(verdict.parts)} checked; {tally}")
+        return
+    for finding in verdict.findings:
+        yield from _finding_lines(finding)
+        yield line()
+    yield line((verdict.status, _STYLES[verdict.status]), ": ", _summary(verdict))
+    if verdict.reason and verdict.status == "violated":
+        yield line(("  not decided: ", "yellow"), verdict.reason)
+    for assumption in verdict.assumptions:
+        yield line(("  note: ", "bold"), assumption)
+
+
+def repair_lines(repair: Repair) -> Iterator[Text]:
+    for row in repair.diff.split("\n")[:-1]:
+        yield line((row, {"+": "green", "-": "red", "@": "cyan"}.get(row[0], "")))
+
+
+def _summary(verdict: Verdict) -> str:
+    title = verdict.title or "the schedule"
+    confirmed = ", confirmed by Z3" if verdict.certified else ""
+    if verdict.status == "unknown":
+        return f"{title}: {verdict.reason}"
+    if verdict.status == "violated":
+        count = len(verdict.findings)
+        return f"{title} has {'over ' * verdict.truncated}{count} finding{'s' * (count > 1)}{confirmed}"
+    sizes = ""
+    if isinstance(program := verdict.subject, Program):
+        fixed = dict(program.fixed)
+        free = [name for name in program.params if name not in fixed]
+        sizes = f" for all {', '.join(free)}" * bool(free) + f" at {_values(fixed)}" * bool(fixed)
+    return f"{title} breaks no rule{sizes}{confirmed}"
+
+
+def _finding_lines(finding: Finding) -> Iterator[Text]:
+    heading = f"{finding.rule} ({finding.kind})" if finding.kind else finding.rule
+    when = f" Happens when {finding.when}." if finding.when else ""
+    yield line((heading, "bold red"), (f": {finding.message}.{when}", "bold"))
+    width = max((len(str(instance.line)) for instance in finding.instances), default=1)
+    gutter, file = " " * width, None
+    for instance in finding.instances:
+        if instance.file != file and instance.file:
+            yield line(
+                (f"{gutter}--> ", _MARGIN),
+                f"{instance.file}:{instance.line}" if instance.line else instance.file,
+            )
+        file = instance.file
+        if source := instance.source.strip()[:_WIDEST_SOURCE]:
+            yield line((f"{instance.line:>{width}} | ", _MARGIN), source)
+            yield line((f"{gutter} | ", _MARGIN), (f"{'^' * min(len(source), 4)} {_placed(instance)}", "red"))
+        else:
+            yield line((f"{instance.line or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
+    notes = {
+        "smallest case": _values(finding.params),
+        "broken by": finding.step,
+        "repeats": finding.count and finding.count > 1 and f"{finding.count} times",
+        "possible order": _order(finding),
+        "help": finding.suggestion,
+    }
+    for label, text in notes.items():
+        if text:
+            yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), str(text))
+
+
+def _placed(instance: Instance) -> str:
+    return f"{instance} on {instance.stream}" if instance.stream not in ("", "host") else str(instance)
+
+
+def _values(params: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
+
+
+def _order(finding: Finding) -> str:
+    """The end of the interleaving, without the steps that only order others."""
+    parties = {(instance.number, instance.index) for instance in finding.instances}
+    steps = list(finding.interleaving or ())
+    while steps and (steps[-1].number, steps[-1].index) not in parties:
+        steps.pop()
+    ordering = ("record", "wait", "synchronize")
+    names = [str(s) for s in steps if s.stage not in ordering or (s.number, s.index) in parties]
+    return ", ".join(names if len(names) <= _STEPS_SHOWN else ["...", *names[-_STEPS_SHOWN:]])
