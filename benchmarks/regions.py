@@ -1,0 +1,108 @@
+"""Regions, views and counts against their peers, in CPU time. Run: python benchmarks/regions.py"""
+
+import itertools
+import random
+import time
+import timeit
+from functools import reduce
+from operator import or_
+
+import islpy as isl
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ordain import Region, View
+from ordain.engines.counting import count
+
+NUMPY_CAP = 5.0
+
+
+def seconds(work, repeat=3):
+    return min(timeit.repeat(work, "gc.enable()", time.process_time, repeat, number=1, globals=vars(timeit)))
+
+
+def tiles(grid):
+    lowers = list(itertools.product(*(range(0, 8 * n, 8) for n in grid)))
+    random.Random(0).shuffle(lowers)
+    return [(lower, tuple(x + 8 for x in lower)) for lower in lowers]
+
+
+def merging(grid, larger):
+    def ours(corners):
+        assert len(reduce(or_, (Region.box(*pair) for pair in corners)).boxes()) == 1
+
+    def balanced(parts):
+        half = len(parts) // 2
+        return balanced(parts[:half]).union(balanced(parts[half:])) if half else parts[0]
+
+    small, large = tiles(grid), tiles(larger)
+    sets = [Region.box(*pair).isl for pair in small]
+    mine, grown = seconds(lambda: ours(small)), seconds(lambda: ours(large))
+    peer = seconds(lambda: balanced(sets).coalesce(), repeat=1)
+    print(
+        f"merge {len(small):,} tiles in {len(grid)}-D: {mine:.3f} s, isl {peer:.2f} s, {peer / mine:.0f} times"
+        f" faster; {len(large):,} tiles: {grown:.2f} s, {grown / mine:.1f} times as long"
+    )
+
+
+def reshaping():
+    def cost(n):
+        window = Region.box((1, 2), (n - 3, n // 2))
+        return seconds(lambda: window.reshape((n, n - 1), (n - 1, n)).size, repeat=100)
+
+    small, large = cost(32), cost(10**6)
+    print(
+        f"reshape and size: {1e3 * small:.2f} ms at 10^3 elements, {1e3 * large:.2f} ms at 10^12,"
+        f" {large / small:.2f} times as long"
+    )
+
+
+def hard_arrays():
+    """From NumPy's documentation of `shares_memory`."""
+    base = np.zeros([192163377], dtype=np.int8)
+    return (
+        as_strided(base, strides=(36674, 61119, 85569), shape=(1049, 1049, 1049)),
+        as_strided(base[64023025:], strides=(12223, 12224, 1), shape=(1049, 1049, 1)),
+    )
+
+
+def ask_numpy():
+    arrays, start = hard_arrays(), time.process_time()
+    # Doubling its limit on work stops NumPy cleanly; only the last attempt counts.
+    for power in itertools.count(20):
+        try:
+            np.shares_memory(*arrays, max_work=2**power)
+        except np.exceptions.TooHardError:
+            if time.process_time() - start < NUMPY_CAP:
+                start = time.process_time()
+                continue
+        return time.process_time() - start
+
+
+def overlapping():
+    first, second = hard_arrays()
+    mine, peer = seconds(lambda: View(first).overlaps(second)), ask_numpy()
+    print(
+        f"NumPy's hard case: {1e3 * mine:.1f} ms, NumPy over {peer:.1f} s, over {peer / mine:.0f} times faster"
+    )
+
+
+def counting():
+    def cost(n):
+        domain = isl.Set(f"{{ [t, i, j] : 0 <= j <= i < {n} and 32t <= i < 32t + 32 }}")
+        return seconds(lambda: count(domain), repeat=10), domain
+
+    (small, domain), (large, _) = cost(10**5), cost(10**15)
+    peer = seconds(domain.count_val, repeat=1)
+    print(
+        f"count a tiled triangle: {1e3 * small:.1f} ms at side 10^5, isl's count_val {peer / small:.0f} times"
+        f" as long; {1e3 * large:.1f} ms at side 10^15"
+    )
+
+
+if __name__ == "__main__":
+    merging((100, 100), (250, 400))
+    merging((20, 20, 25), (40, 50, 50))
+    reshaping()
+    overlapping()
+    counting()
