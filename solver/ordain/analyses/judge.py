@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ordain.algebra.rules import RuleSet
 from ordain.engines.symbolic.evaluator import Evaluator
-from ordain.engines.symbolic.findings import outcomes
+from ordain.engines.symbolic.findings import Outcome, outcomes
 from ordain.model import progress, terms
 from ordain.model.errors import InputError
 from ordain.model.facts import UNIT, Facts
@@ -13,15 +15,34 @@ from ordain.model.verdict import Finding, Verdict
 
 
 def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike | None = None) -> Verdict:
+    """isl's verdict, with Z3's help where a term is not affine, and Z3's confirmation if it is asked for.
+
+    `smt2` is a folder for the obligations behind a `proved`; it implies `certify`.
+    """
     evaluator = Evaluator(facts)
     if evaluator.existing(UNIT) is None:
         raise InputError(f"no values of the parameters satisfy {terms.show(facts.context)}")
-    findings: list[Finding] = []
-    doubts: list[str] = []
+    results: list[Outcome] = []
     for outcome in outcomes(evaluator, rules.rules):
+        results.append(outcome)
         if outcome.finding:
-            findings.append(outcome.finding)
-            progress.publish(Verdict.of(findings))
-        elif outcome.doubt:
-            doubts.append(outcome.doubt)
-    return Verdict.of(findings, doubts)
+            progress.publish(_verdict(results))
+    certify = certify or smt2 is not None
+    if not certify and not evaluator.inexact:
+        return _verdict(results)
+
+    from ordain.analyses.certify.review import Review  # Z3 loads only when it is needed
+
+    review = Review(evaluator, rules, results)
+    review.settle()
+    if not certify:
+        return review.verdict()
+    progress.publish(review.verdict())
+    return review.certified(smt2)
+
+
+def _verdict(results: Sequence[Outcome]) -> Verdict:
+    findings: list[Finding] = [outcome.finding for outcome in results if outcome.finding]
+    return Verdict.of(
+        findings, (outcome.doubt for outcome in results if outcome.doubt and not outcome.finding)
+    )

@@ -1,0 +1,80 @@
+"""Z3's own word on each outcome of the symbolic engine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ordain.analyses.certify.hints import Hints
+from ordain.engines.smt.encoding import outside_closure
+from ordain.engines.smt.prover import Block, Proof, Prover, Suspect
+from ordain.engines.smt.witness import Examiner
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
+from ordain.model.errors import UndecidedError
+from ordain.model.verdict import Finding
+
+
+class DisagreementError(Exception):
+    """One of the engines is wrong, so neither is believed."""
+
+    def __init__(self, claim: Claim, suspect: Suspect, isl_says: str, z3_says: str) -> None:
+        sizes = "".join(f", {name}={value}" for name, value in suspect.params.items())
+        pair = " and ".join(
+            str(list(index)) for index in (suspect.first, suspect.second)[not claim.source.sort :]
+        )
+        super().__init__(
+            f"THE ENGINES DISAGREE on {subject_of(claim)} at {pair}{sizes}: isl {isl_says} and Z3 {z3_says}. "
+            "This is a fault in Ordain; please report it with this input"
+        )
+
+
+def block_of(claim: Claim) -> Block:
+    return claim.rule.forbidden(), claim.source, claim.target
+
+
+class Certifier:
+    """Holds the proofs found so far. With `learn`, Z3 may go beyond the hints that isl can give."""
+
+    def __init__(self, evaluator: Evaluator, learn: bool) -> None:
+        self.facts = evaluator.facts
+        hints = Hints(evaluator)
+        self.prover = Prover(evaluator.support, hints.chains, hints.answers, learn)
+        self.proofs: dict[Claim, Proof] = {}
+        self._examiner = Examiner(self.prover, hints.chains)
+
+    def attempt(self, claim: Claim) -> Suspect | None:
+        """None once the claim is proved. Raises UndecidedError."""
+        if claim not in self.proofs:
+            answer = self.prover.prove(block_of(claim))
+            if isinstance(answer, Suspect):
+                return answer
+            self.proofs[claim] = answer
+        return None
+
+    def proves(self, claim: Claim) -> bool:
+        """Whether Z3 also finds that a claim holds. Raises DisagreementError where it finds it broken."""
+        try:
+            suspect = self.attempt(claim)
+            if suspect and self._examiner.breaks(block_of(claim), suspect):
+                raise DisagreementError(claim, suspect, "finds no fault", "finds one")
+        except UndecidedError:
+            return False
+        return suspect is None
+
+    def confirmed(self, outcome: Outcome) -> Finding | None:
+        """The outcome's finding, with an interleaving for a race, or None where Z3 cannot tell."""
+        assert outcome.finding and outcome.broken
+        claim, witness = outcome.broken
+        suspect = Suspect(dict(zip(self.facts.params, witness.params)), witness.first, witness.second)
+        block = block_of(claim)
+        try:
+            if not outside_closure(block[0]):
+                if self._examiner.breaks(block, suspect):
+                    return outcome.finding
+            elif (steps := self._examiner.interleaving(block, suspect)) is not None:
+                return replace(
+                    outcome.finding, interleaving=tuple(self.facts.instance(*step) for step in steps)
+                )
+        except UndecidedError:
+            return None
+        raise DisagreementError(claim, suspect, "finds a fault", "finds none")

@@ -1,0 +1,70 @@
+"""Z3's two passes over isl's outcomes: first those in doubt, then a certificate for the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ordain.algebra.rules import RuleSet
+from ordain.analyses.certify.beyond import Beyond
+from ordain.analyses.certify.certifier import Certifier, DisagreementError
+from ordain.analyses.certify.files import write_proofs
+from ordain.analyses.certify.products import products_in
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.engines.symbolic.findings import Outcome
+from ordain.model import progress, terms
+from ordain.model.errors import InputError, UndecidedError
+from ordain.model.files import PathLike
+from ordain.model.verdict import Verdict
+
+
+class Review:
+    def __init__(self, evaluator: Evaluator, rules: RuleSet, outcomes: Sequence[Outcome]) -> None:
+        self._outcomes = list(outcomes)
+        self._doubts: list[str] = []
+        exprs = [rule.forbidden() for rule in rules.rules]
+        self._products = products_in(evaluator.support, exprs) if evaluator.inexact else []
+        self._certifier = Certifier(evaluator, learn=bool(self._products))
+
+    def verdict(self) -> Verdict:
+        findings = [outcome.finding for outcome in self._outcomes if outcome.finding]
+        open_claims = [outcome.doubt for outcome in self._outcomes if outcome.doubt and not outcome.finding]
+        return Verdict.of(findings, [*self._doubts, *open_claims])
+
+    def settle(self) -> None:
+        """Takes up the outcomes that are in doubt, where the model has terms that are not affine."""
+        if not self._products:
+            return
+        context = self._certifier.facts.context
+        with suppress(UndecidedError):
+            if self._certifier.prover.example(context) is None:
+                raise InputError(f"no values of the parameters satisfy {terms.show(context)}")
+        beyond = Beyond(self._certifier, self._products)
+        self._doubts += beyond.doubts()
+        for k, outcome in enumerate(self._outcomes):
+            if outcome.doubt:
+                progress.publish(self.verdict())
+                self._outcomes[k] = settled = beyond.settle(outcome)
+                if settled.finding and settled.doubt:
+                    self._doubts.append(settled.doubt)
+
+    def certified(self, smt2: PathLike | None) -> Verdict:
+        """The verdict, certified if Z3 confirms every finding and proves every claim that holds."""
+        verdict, certifier = self.verdict(), self._certifier
+        if verdict.status == "unknown":
+            return verdict
+        confirmed = True
+        try:
+            for k, outcome in enumerate(self._outcomes):
+                if outcome.finding:
+                    finding = certifier.confirmed(outcome)
+                    self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
+                    confirmed &= finding is not None
+                elif not outcome.doubt:
+                    confirmed &= all([certifier.proves(claim) for claim in outcome.claims])
+        except DisagreementError as error:
+            return Verdict("unknown", reason=str(error))
+        if smt2 is not None and confirmed and verdict.status == "proved":
+            write_proofs(smt2, certifier.proofs)
+        return replace(self.verdict(), certified=confirmed)
