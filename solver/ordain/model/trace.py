@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ordain.model.program import Kind, Mode
+from ordain.model.verdict import Finding
 
 HOST = "host"
 KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier")
@@ -115,6 +116,8 @@ class TraceData:
     format: str = ""
     """What `file` holds: "jsonl" or "migraphx"."""
     name: str = ""
+    advise: Callable[[Finding], str | None] | None = None
+    """Words a finding's suggestion in the terms of whatever made the trace. It is never saved."""
 
     def __len__(self) -> int:
         return len(self.kinds)

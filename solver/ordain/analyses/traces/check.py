@@ -1,0 +1,146 @@
+"""From a trace and the rules to a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ordain.algebra.rules import Rule, RuleOptions
+from ordain.analyses.traces.rules import order_wanted, rules_for
+from ordain.analyses.traces.sources import instances, site_of
+from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.engine import Breach, Engine
+from ordain.engines.indexed.relations import UnshapedError
+from ordain.model import progress
+from ordain.model import trace as t
+from ordain.model.errors import UndecidedError
+from ordain.model.trace import TraceData
+from ordain.model.verdict import MAX_FINDINGS, Finding, Instance, Verdict, word
+
+# An interleaving starts at the trace's first step up to here, and further on at the race's first step.
+_WHOLE_PREFIX = 500
+_INTERLEAVED_STEPS = 20_000
+# How many findings are offered early to a caller that has a time limit.
+_PREVIEW = 20
+
+
+def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: bool = False) -> Verdict:
+    engine = Engine(trace)
+    rules = rules_for(engine.steps, options).rules
+    found: dict[tuple[object, ...], tuple[Rule, Breach]] = {}
+    doubts = list(trace.gaps)
+    for done, rule in enumerate(rules):
+        progress.advance("checking", done, len(rules))
+        breaches, doubt = engine.breaches(rule)
+        doubts += [doubt] if doubt else []
+        for k, breach in enumerate(breaches):
+            subject = tuple(engine.steps.groups[list(breach.steps)].tolist()) or (done, k)
+            found.setdefault((rule.name, rule.kind, subject), (rule, breach))
+        if breaches and progress.remaining() < float("inf"):
+            progress.publish(_verdict(engine, [*found.values()][:_PREVIEW], doubts))
+    progress.advance("checking", len(rules), len(rules))
+    ordered = sorted(found.values(), key=lambda each: sorted(each[1].steps, reverse=True))
+    verdict = _verdict(engine, ordered, doubts)
+    if certify and verdict.findings:
+        progress.publish(verdict)
+        verdict = _with_interleavings(engine, verdict, [rule for rule, _ in ordered])
+    return replace(verdict, subject=trace)
+
+
+def _verdict(engine: Engine, found: Sequence[tuple[Rule, Breach]], doubts: Sequence[str]) -> Verdict:
+    trace, shown = engine.steps.trace, found[:MAX_FINDINGS]
+    named = instances(trace, (step for _, breach in shown for step in breach.steps))
+    findings = [_finding(engine, rule, breach, named) for rule, breach in shown]
+    if trace.advise:
+        findings = [replace(each, suggestion=trace.advise(each) or each.suggestion) for each in findings]
+    return Verdict.of(
+        findings,
+        doubts,
+        truncated=len(found) > len(shown),
+        assumptions=trace.assumptions,
+        file=trace.file,
+        name=trace.name,
+    )
+
+
+def _finding(engine: Engine, rule: Rule, breach: Breach, named: Mapping[int, Instance]) -> Finding:
+    parties, element = tuple(named[step] for step in breach.steps), engine.element(breach)
+    racing = _order_missed(engine, rule, breach.steps) is not None
+    return Finding(
+        rule.name,
+        parties,
+        word(rule.message, rule.name, parties, element),
+        rule.kind,
+        element,
+        condition="{  :  }",
+        suggestion=_suggestion(engine.steps.trace, *breach.steps) if racing else None,
+        count=breach.repeats,
+    )
+
+
+def _order_missed(engine: Engine, rule: Rule, steps: Sequence[int]) -> Clocks | None:
+    """The order that a pair is missing from, where that is what is wrong with it."""
+    if (wanted := order_wanted(rule)) and steps[0] < steps[1]:
+        with suppress(UnshapedError):
+            return engine.shapes.clocks(wanted[1])
+    return None
+
+
+def _suggestion(trace: TraceData, first: int, second: int) -> str:
+    source, target = (trace.streams[trace.stream_ids[step]] for step in (first, second))
+    after, before = site_of(trace, first).line, site_of(trace, second).line
+    waiting = "synchronize with it" if target == t.HOST else f"wait for it on stream {target}"
+    return f"record an event on stream {source} after line {after}, and {waiting} before line {before}"
+
+
+def _with_interleavings(engine: Engine, verdict: Verdict, rules: Sequence[Rule]) -> Verdict:
+    """Has Z3 run each race the wrong way round, until `_INTERLEAVED_STEPS` steps are spent."""
+    import z3
+
+    from ordain.engines.smt.interleave import MAX_STEPS, interleave
+
+    trace, context = engine.steps.trace, z3.Context()
+    orders: dict[int, list[int]] = {}
+    left = _INTERLEAVED_STEPS
+    for k, (rule, finding) in enumerate(zip(rules, verdict.findings)):
+        steps = [instance.number for instance in finding.instances]
+        if (clocks := _order_missed(engine, rule, steps)) is None:
+            continue
+        # Every edge runs forward, so all before the window may run first, and no path leaves it and returns.
+        start = 0 if steps[1] < _WHOLE_PREFIX else steps[0]
+        if (count := steps[1] + 1 - start) > min(left, MAX_STEPS):
+            continue
+        left -= max(count, 50)
+        try:
+            order = interleave(
+                count, _edges(engine, clocks, start, count), steps[0] - start, count - 1, context
+            )
+        except UndecidedError:
+            break
+        if order is None:
+            reason = (
+                f"the engines disagree: Z3 cannot reorder the steps of {finding.message!r}; please report it"
+            )
+            return replace(verdict, status="unknown", findings=(), reason=reason)
+        orders[k] = [start + step for step in order if trace.kinds[start + step] != t.MARK]
+    named = instances(trace, {step for order in orders.values() for step in order})
+    findings = tuple(
+        replace(finding, interleaving=tuple(map(named.__getitem__, orders[k]))) if k in orders else finding
+        for k, finding in enumerate(verdict.findings)
+    )
+    return replace(verdict, findings=findings, certified=len(orders) == len(findings))
+
+
+def _edges(engine: Engine, clocks: Clocks, start: int, count: int) -> list[tuple[int, int]]:
+    low, high = np.searchsorted(clocks.targets, [start, start + count])
+    crossing = zip((clocks.sources[low:high] - start).tolist(), (clocks.targets[low:high] - start).tolist())
+    edges = [(source, target) for source, target in crossing if source >= 0]
+    last: dict[int, int] = {}
+    for step, stream in enumerate(engine.steps.trace.stream_ids[start : start + count]):
+        if stream in last:
+            edges.append((last[stream], step))
+        last[stream] = step
+    return edges

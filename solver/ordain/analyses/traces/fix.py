@@ -1,0 +1,196 @@
+"""Adds the waits that a trace lacks, and takes out those that it does not need."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.traces.check import check_trace
+from ordain.analyses.traces.drafts import Draft
+from ordain.analyses.traces.rules import rules_for
+from ordain.analyses.traces.waits import Demands, bindings, under_legacy_order
+from ordain.engines.indexed.engine import Engine
+from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.steps import Steps
+from ordain.model import progress
+from ordain.model import trace as t
+from ordain.model.repair import Repair
+from ordain.model.trace import TraceData
+from ordain.model.verdict import Verdict
+
+# Where each wait has to be tried by checking the whole trace again, this many steps are checked in all.
+_RECHECKED_STEPS = 2_000_000
+_CONTEXT = 3
+
+
+@dataclass(frozen=True)
+class _TraceRepair(Repair):
+    origins: Sequence[int] = field(default=(), repr=False)
+    """For each line of `text` its number in `original`, or 0. A search for these would be quadratic."""
+
+    @property
+    def diff(self) -> str:
+        if not self.changes:
+            return ""
+        before, after = (text.encode().splitlines(keepends=True) for text in (self.original, self.text))
+        hunks = "".join(_hunks(list(_aligned(before, after, self.origins))))
+        return f"--- {self.file}\n+++ {self.file}\n{hunks}"
+
+
+def fix_trace(trace: TraceData, options: RuleOptions | None = None, prune: bool = False) -> Repair:
+    first = draft = Draft.of(trace)
+    verdict = _checked(trace, options)
+    changes: list[str] = []
+    reason = None
+
+    def result() -> Repair:
+        return _TraceRepair(
+            verdict, first.text, draft.text, tuple(changes), reason, trace.file, draft.origins
+        )
+
+    if verdict.status == "unknown":
+        reason = f"nothing can be proved of it: {verdict.reason}"
+        return result()
+    if not verdict:
+        progress.publish(result())
+        try:
+            mended, made = _mended(draft, options)
+        except UnshapedError:
+            reason = "the rules ask for an order in a form that no waits are planned for"
+            return result()
+        if not (outcome := _checked(mended.trace, options)):
+            reason = f"waits cannot mend it: {_obstacle(outcome)}"
+            return result()
+        draft, verdict, changes = mended, outcome, made
+    if prune:
+        progress.publish(result())
+        spare, finished = _spare(draft, options)
+        changes += [f"remove the wait on line {line}" for step in spare if (line := draft.line_of(step))]
+        reason = None if finished else "the search for needless waits reached its limit; more may remain"
+        if spare:
+            draft = draft.edited(spare)
+            verdict = replace(verdict, subject=draft.trace)
+    return result()
+
+
+def _obstacle(verdict: Verdict) -> str:
+    return (
+        f"{verdict.findings[0].rule}: {verdict.findings[0].message}"
+        if verdict.findings
+        else str(verdict.reason)
+    )
+
+
+def _mended(draft: Draft, options: RuleOptions | None) -> tuple[Draft, list[str]]:
+    engine = Engine(draft.trace)
+    rules = rules_for(engine.steps, options).rules
+    idle = [wait for record, wait in bindings(engine.steps) if record < 0]
+    changes = []
+    if idle and any(rule.name == "unrecorded_wait" for rule in rules):
+        changes = [
+            f"remove the wait on line {draft.line_of(step)}, which no record precedes" for step in idle
+        ]
+        draft = draft.edited(idle)
+        engine = Engine(draft.trace)
+    trace, fresh, markers = draft.trace, draft.fresh_events(), _Markers(engine.steps)
+    before: dict[int, list[dict[str, Any]]] = {}
+    after: dict[int, list[dict[str, Any]]] = {}
+    for a, b in Demands(engine, rules).missing_waits():
+        source, target = (trace.streams[trace.stream_ids[step]] for step in (a, b))
+        event, quiet = (after[a][0]["event"], False) if a in after else markers.between(a, b)
+        if event is None and not (quiet and draft.waits_on_streams):
+            event = next(fresh)
+            after[a] = [{"kind": "record", "stream": source, "event": event}]
+            changes.append(f"record the event {event} on stream {source} after line {draft.line_of(a)}")
+        what = {"on": source} if event is None else {"event": event}
+        before.setdefault(b, []).append({"kind": "wait", "stream": target, **what})
+        who = "the host" if target == t.HOST else f"stream {target}"
+        awaited = f"stream {source}" if event is None else f"the event {event}"
+        changes.append(f"make {who} wait for {awaited} before line {draft.line_of(b)}")
+    return draft.edited((), before, after), changes
+
+
+class _Markers:
+    """Finds what already stands for a step's end, so that it needs no new record."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._trace, self._legacy = steps.trace, under_legacy_order(steps)
+        self._on_stream: list[list[int]] = [[] for _ in steps.trace.streams]
+        self._records: list[list[int]] = [[] for _ in steps.trace.events]
+        for step, stream in enumerate(steps.trace.stream_ids):
+            self._on_stream[stream].append(step)
+        for step in steps.of_kind(t.RECORD).tolist():
+            self._records[steps.trace.event_ids[step]].append(step)
+
+    def between(self, a: int, b: int) -> tuple[str | None, bool]:
+        """An event that at b marks just the end of a; and whether a's stream is idle until b."""
+        trace = self._trace
+        queue = self._on_stream[trace.stream_ids[a]]
+        start = bisect_right(queue, a)
+        for step in queue[start : start + 16]:
+            if step >= b:
+                return None, not self._legacy[a] or b == a + 1
+            if trace.kinds[step] not in (t.RECORD, t.MARK) or (self._legacy[a] and step > a + 1):
+                return None, False
+            if trace.kinds[step] == t.RECORD:
+                records = self._records[event := trace.event_ids[step]]
+                if records[bisect_right(records, b) - 1] == step:
+                    return trace.events[event], False
+        return None, start + 16 >= len(queue) and (not self._legacy[a] or b == a + 1)
+
+
+def _spare(draft: Draft, options: RuleOptions | None) -> tuple[list[int], bool]:
+    """Waits that can all go, and whether all were tried. The host's stay: it may look at results."""
+    engine = Engine(draft.trace)
+    steps, legacy = engine.steps, under_legacy_order(engine.steps)
+    waits = [(record, wait) for record, wait in bindings(steps) if steps.streams[wait]]
+    simple = [(record, wait) for record, wait in waits if record >= 0 and not legacy[record] | legacy[wait]]
+    others = sorted(set(waits).difference(simple), key=lambda edge: edge[1])
+    try:
+        spare = list(Demands(engine, rules_for(steps, options).rules).spare_waits(simple))
+        planned = not spare or bool(_checked(draft.edited(spare).trace, options))
+    except UnshapedError:
+        planned = False
+    if not planned:
+        spare, others = [], waits
+    tries = _RECHECKED_STEPS // max(steps.size, 1000)
+    for _, wait in others[:tries]:
+        if _checked(draft.edited([*spare, wait]).trace, options):
+            spare.append(wait)
+    return sorted(spare), len(others) <= tries
+
+
+def _checked(trace: TraceData, options: RuleOptions | None) -> Verdict:
+    with progress.watching(on_partial=None):
+        return check_trace(trace, options)
+
+
+def _aligned(
+    before: Sequence[bytes], after: Sequence[bytes], origins: Sequence[int]
+) -> Iterator[tuple[str, bytes]]:
+    done = 0
+    for line, origin in zip(after, origins):
+        if origin:
+            yield from (("-", gone) for gone in before[done : origin - 1])
+            done = origin
+        yield " " if origin else "+", line
+    yield from (("-", gone) for gone in before[done:])
+
+
+def _hunks(rows: Sequence[tuple[str, bytes]]) -> Iterator[str]:
+    spans: list[list[int]] = []
+    for k in (k for k, (sign, _) in enumerate(rows) if sign != " "):
+        if not spans or k - _CONTEXT > spans[-1][1]:
+            spans.append([max(0, k - _CONTEXT), 0])
+        spans[-1][1] = k + 1 + _CONTEXT
+    added = removed = 0
+    for start, stop in spans:
+        signs = [sign for sign, _ in rows[start:stop]]
+        plus, minus = signs.count("+"), signs.count("-")
+        sides = ((start - added, len(signs) - plus), (start - removed, len(signs) - minus))
+        yield "@@ -{} +{} @@\n".format(*(f"{first + bool(count)},{count}" for first, count in sides))
+        yield from (sign + line.decode().removesuffix("\n") + "\n" for sign, line in rows[start:stop])
+        added, removed = added + plus, removed + minus

@@ -1,0 +1,65 @@
+"""The rules as they apply to one trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from ordain.algebra.expr import Expr
+from ordain.algebra.rules import Rule, RuleOptions, RuleSet, load_rules
+from ordain.algebra.vocabulary import STEPS
+from ordain.engines.indexed.steps import Steps
+from ordain.model.facts import Sort
+
+
+class _Tuples(Mapping[str, tuple[Sort, int]]):
+    """Every step has a tuple name, so these are made only for a rule that uses one."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+
+    @cached_property
+    def _table(self) -> dict[str, tuple[Sort, int]]:
+        steps = self._steps
+        kinds: list[tuple[Sort, int]] = [("instance", 0)] * steps.size
+        kinds += [("cell", len(steps.shape(array))) for array in steps.existing_arrays()]
+        return dict(zip(steps.tuple_names, kinds))
+
+    def __getitem__(self, name: str) -> tuple[Sort, int]:
+        return self._table[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+
+class _Stages:
+    def __init__(self, steps: Steps, tuples: _Tuples) -> None:
+        self._names, self._tuples = steps.trace.names, tuples
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names or self._tuples.get(str(name), ("cell",))[0] == "instance"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:
+    tuples = _Tuples(steps)
+    return load_rules(
+        ["streams.rules"], replace(STEPS, stages=_Stages(steps, tuples), tuples=tuples), options
+    )
+
+
+def order_wanted(rule: Rule) -> tuple[Expr, Expr] | None:
+    """R and C of a rule that forbids `R \\ C` for a closure C between steps: one that waits can mend."""
+    expr = rule.expr
+    if rule.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure":
+        return (expr.args[0], expr.args[1]) if expr.target == "instance" else None
+    return None

@@ -1,0 +1,53 @@
+"""Where a step came from: its file, its line, and that line's text."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from ordain.model.errors import InputError
+from ordain.model.files import opened
+from ordain.model.trace import Site, TraceData
+from ordain.model.verdict import Instance
+from ordain.readers.jsonl import lines_of
+
+# A trace from elsewhere may name any file as its source. Only code is quoted in a report.
+_CODE = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".mlir", ".rs", ".jl")
+_LONGEST = 400
+
+
+def site_of(trace: TraceData, step: int) -> Site:
+    site = trace.site_ids[step]
+    return trace.sites[site] if site >= 0 else Site(trace.file, trace.lines[step])
+
+
+def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
+    sites = {step: site_of(trace, step) for step in steps}
+    wanted: dict[str, set[int]] = {}
+    for file, line in sites.values():
+        wanted.setdefault(file, set()).add(line)
+    texts = {file: _texts(trace, file, lines) for file, lines in wanted.items()}
+    return {
+        step: Instance(
+            trace.names[trace.name_ids[step]],
+            line,
+            stream=trace.streams[trace.stream_ids[step]],
+            file=file,
+            source=texts[file].get(line, "").rstrip()[:_LONGEST],
+            number=step,
+        )
+        for step, (file, line) in sites.items()
+    }
+
+
+def _texts(trace: TraceData, file: str, lines: set[int]) -> dict[int, str]:
+    if not os.path.isfile(file):  # a notebook's cell is known only to linecache
+        return {line: linecache.getline(file, line) for line in lines} if file in linecache.cache else {}
+    if file == trace.file or file.endswith(_CODE):
+        with suppress(InputError), opened(file) as opening:
+            numbered = enumerate(islice(lines_of(opening, file), max(lines)), 1)
+            return {line: text.decode(errors="replace") for line, text in numbered if line in lines}
+    return {}

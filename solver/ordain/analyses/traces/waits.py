@@ -1,0 +1,160 @@
+"""Which waits a trace lacks, and which it can do without."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from ordain.algebra.rules import Rule
+from ordain.analyses.traces.rules import order_wanted
+from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads
+from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.engine import Engine
+from ordain.engines.indexed.relations import Meeting, UnshapedError
+from ordain.engines.indexed.steps import Steps
+from ordain.model import progress
+from ordain.model import trace as t
+
+_Edge = tuple[int, int]
+
+
+class Demands:
+    """The pairs that the rules want ordered, and the order there is. May raise UnshapedError."""
+
+    def __init__(self, engine: Engine, rules: Sequence[Rule]) -> None:
+        self.steps, shapes = engine.steps, engine.shapes
+        wanted = [each for rule in rules if (each := order_wanted(rule))]
+        self._queues = shapes.queues
+        self.clocks = shapes.clocks(wanted[0][1]) if wanted and self.steps.size else shapes.queues
+        self._terms = [
+            term for pairs, order in wanted if order is wanted[0][1] for term in shapes.terms(pairs)
+        ]
+
+    def missing_waits(self) -> list[_Edge]:
+        """The transitive reduction of the unordered pairs, over the order there is.
+
+        Any repair must order each of these, so none keeps more overlap. At each step the latest
+        source is taken first, as only a later one can imply another; so none of them can be dropped.
+        """
+        clocks, streams = self.clocks, self.steps.trace.stream_ids
+        firsts, seconds = self._beyond(clocks)
+        sources, targets = np.append(clocks.sources, firsts), np.append(clocks.targets, seconds)
+        wanted = np.arange(len(sources)) >= len(clocks.sources)
+        order = np.lexsort((-sources, wanted, targets))
+        senders = np.unique(self.steps.streams[sources]).tolist()
+        columns = {stream: k for k, stream in enumerate(senders)}
+        nothing = np.full(len(columns), -1, np.int32)
+        history: list[tuple[list[int], list[Any]]] = [([-1], [nothing]) for _ in self.steps.trace.streams]
+        added = []
+        for a, b, new in zip(sources[order].tolist(), targets[order].tolist(), wanted[order].tolist()):
+            times, known = history[streams[b]]
+            if known[-1][column := columns[streams[a]]] < a:
+                their_times, theirs = history[streams[a]]
+                clock = np.maximum(known[-1], theirs[bisect_right(their_times, a) - 1])
+                clock[column] = a
+                if times[-1] == b:
+                    known[-1] = clock
+                else:
+                    times.append(b)
+                    known.append(clock)
+                if new:
+                    added.append((a, b))
+        return added
+
+    def spare_waits(self, waits: Iterable[_Edge]) -> Iterator[int]:
+        """Of some (record, wait) edges of a proved trace, the waits that can all go, earliest first.
+
+        Each is taken out in turn, and the change is followed forward until the clocks are as they were.
+        """
+        clocks, streams = self.clocks, self.steps.streams
+        table, rows, columns = clocks.table(), clocks.rows, clocks.columns[streams]
+        firsts, seconds = self._beyond(self._queues)
+        needed = np.full_like(table, -1)
+        np.maximum.at(needed, (rows[seconds], columns[firsts]), firsts.astype(np.int32))
+        arriving: list[list[int]] = [[] for _ in table]
+        readers: list[list[int]] = [[] for _ in table]
+        earlier = [0] * len(table)
+        for a, b in zip(clocks.sources.tolist(), clocks.targets.tolist()):
+            row = int(rows[b])
+            earlier[row] = int(clocks.earlier_rows[b])
+            arriving[row].append(a)
+            readers[rows[a]].append(row)
+            readers[earlier[row]].append(row)
+        left = 50 * len(table) + 1_000_000
+
+        def changes_from(start: int) -> dict[int, Any] | None:
+            nonlocal left
+            changed: dict[int, Any] = {}
+            todo, last = [start], 0
+            while todo:
+                if (row := heappop(todo)) == last:
+                    continue
+                last, left = row, left - 1
+                clock = changed.get(earlier[row], table[earlier[row]]).copy()
+                for a in arriving[row]:
+                    np.maximum(clock, changed.get(rows[a], table[rows[a]]), out=clock)
+                    clock[columns[a]] = max(clock[columns[a]], a)
+                if (clock < needed[row]).any():
+                    return None
+                if (clock != table[row]).any():
+                    changed[row] = clock
+                    for reader in readers[row]:
+                        heappush(todo, reader)
+            return changed
+
+        for record, wait in waits:
+            if wait % 1024 == 0:
+                progress.advance("pruning", wait, self.steps.size)
+            if left < 0:
+                raise UnshapedError
+            if streams[record] in (0, streams[wait]):  # the host's order, or the stream's own, has it anyway
+                yield wait
+                continue
+            arriving[rows[wait]].remove(record)
+            if (changed := changes_from(int(rows[wait]))) is None:
+                arriving[rows[wait]].append(record)
+                continue
+            for row, clock in changed.items():
+                table[row] = clock
+            yield wait
+
+    def _beyond(self, order: Clocks) -> tuple[Ints, Ints]:
+        """For each step, the last step of each stream that is wanted before it and is not, in `order`."""
+        firsts, seconds = [NONE], [NONE]
+        for term in self._terms:
+            if isinstance(term, Meeting) and term.unless is None:
+                chunks: Iterable[tuple[Ints, Ints]] = replace(term, unless=order).last_partners()
+            else:
+                chunks = [(term.listed().first, term.listed().second)]
+            for first, second in chunks:
+                keep = (first < second) & ~order.holds(first, second)
+                firsts.append(first[keep])
+                seconds.append(second[keep])
+        first, second = np.concatenate(firsts), np.concatenate(seconds)
+        lanes = second * len(self.steps.trace.streams) + self.steps.streams[first]
+        ranked = np.lexsort((-first, lanes))
+        ranked = ranked[heads(lanes[ranked])]
+        return first[ranked], second[ranked]
+
+
+def bindings(steps: Steps) -> list[_Edge]:
+    """Each wait or join, after the record or mark that it binds to; -1 where there is none."""
+    latest: dict[int, int] = {}
+    found = []
+    for step, (kind, event) in enumerate(zip(steps.trace.kinds, steps.trace.event_ids)):
+        if kind == t.RECORD:
+            latest[event] = step
+        elif kind in (t.WAIT, t.JOIN):
+            found.append((latest.get(event, -1) if kind == t.WAIT else step - 1, step))
+    return found
+
+
+def under_legacy_order(steps: Steps) -> Mask:
+    """The steps that order others just by being issued, even if they are only records or waits."""
+    default, blocking = steps.with_role("default"), steps.with_role("blocking")
+    return (default | blocking) & (default.any() and blocking.any())

@@ -1,0 +1,94 @@
+"""The closure of stream order and some forward edges, as vector clocks.
+
+What precedes a step on one stream is a prefix of that stream, so its last step stands for all of it.
+A step's clock changes only where an edge arrives, and only those steps get a row.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ordain.engines.indexed.arrays import Ints, Mask, distinct, heads, runs
+from ordain.engines.indexed.steps import Steps
+from ordain.model import progress
+
+# Past this many entries, the clocks are worked out for a few streams at a time.
+MAX_ENTRIES = 48_000_000
+_CHUNK = 50_000
+
+
+class Clocks:
+    def __init__(self, steps: Steps, sources: Ints, targets: Ints) -> None:
+        """Each edge runs from an earlier step to a later one."""
+        streams, size = steps.streams, steps.size
+        self._streams = streams
+        crossing = streams[sources] != streams[targets]
+        self.targets, self.sources = np.divmod(
+            distinct(targets[crossing] * size + sources[crossing]), size or 1
+        )
+        arrivals = self.targets[heads(self.targets)]
+        self._height = len(arrivals) + 1
+
+        # A step shares the row of the last arrival on its stream; row 0 knows nothing.
+        own = np.zeros(size, np.int64)
+        own[arrivals] = np.arange(1, self._height)
+        order = np.argsort(streams, kind="stable")
+        base = streams[order] * self._height
+        running = np.maximum.accumulate(base + own[order]) - base
+        self.rows, self.earlier_rows = np.empty(size, np.int32), np.empty(size, np.int32)
+        self.rows[order] = running
+        self.earlier_rows[order] = np.where(heads(base), 0, np.roll(running, 1))
+
+        senders = distinct(streams[self.sources])
+        self.columns = np.full(len(steps.trace.streams), -1)
+        self.columns[senders] = np.arange(len(senders))
+        self._width = max(1, min(len(senders), MAX_ENTRIES // self._height))
+        self._held: tuple[int, NDArray[np.int32]] | None = None
+
+    def last_before(self, stream: int, steps: Ints) -> Ints:
+        """For steps on other streams, the last step of `stream` that precedes each, or -1."""
+        if (column := int(self.columns[stream])) < 0:
+            return np.full(len(steps), -1)
+        block, column = divmod(column, self._width)
+        return self._block(block)[:, column][self.rows[steps]].astype(np.int64)
+
+    def holds(self, first: Ints, second: Ints) -> Mask:
+        ordered: Mask = (self._streams[first] == self._streams[second]) & (first < second)
+        columns = self.columns[self._streams[first]]
+        asked = np.flatnonzero((columns >= 0) & ~ordered)
+        asked = asked[np.argsort(columns[asked] // self._width, kind="stable")]
+        blocks, columns = np.divmod(columns[asked], self._width)
+        for run in runs(blocks):
+            at = asked[run]
+            ordered[at] = (
+                self._block(int(blocks[run.start]))[self.rows[second[at]], columns[run]] >= first[at]
+            )
+        return ordered
+
+    def table(self) -> NDArray[np.int32]:
+        """A copy of all the clocks: by `rows` of a step, then by `columns` of a stream."""
+        blocks = range(int(self.columns.max()) // self._width + 1)
+        return np.hstack([np.empty((self._height, 0), np.int32), *map(self._block, blocks)])
+
+    def _block(self, block: int) -> NDArray[np.int32]:
+        if self._held is None or self._held[0] != block:
+            self._held = None
+            self._held = block, self._sweep(block * self._width)
+        return self._held[1]
+
+    def _sweep(self, first_column: int) -> NDArray[np.int32]:
+        clocks = np.full((self._height, self._width), -1, np.int32)
+        width, maximum, entries = self._width, np.maximum, clocks.reshape(-1).data
+        rows = self.rows[self.targets]
+        starts = np.where(heads(self.targets), self.earlier_rows[self.targets], rows)
+        columns = self.columns[self._streams[self.sources]] - first_column
+        edges = (rows, starts, self.rows[self.sources], columns, self.sources)
+        for done in range(0, len(rows), _CHUNK):
+            progress.advance("ordering", done, len(rows))
+            for row, start, other, column, source in zip(*(e[done : done + _CHUNK].tolist() for e in edges)):
+                maximum(clocks[start], clocks[other], out=clocks[row])
+                if 0 <= column < width and entries[row * width + column] < source:
+                    entries[row * width + column] = source
+        progress.advance("ordering", len(rows), len(rows))
+        return clocks

@@ -1,0 +1,258 @@
+"""A trace as arrays, with a number for everything that a step can touch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordain.engines.indexed import cells
+from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, runs
+from ordain.engines.indexed.cells import Part, Shape
+from ordain.engines.indexed.keys import Keys, keys_of
+from ordain.model import trace as t
+from ordain.model.names import isl_names
+from ordain.model.trace import Box, TraceData, buffer_of
+from ordain.model.verdict import Element
+
+Cells = dict[int, Any]
+"""A set of cells: for each array that has some, an isl set."""
+
+_MODES = {"reads": t.READ, "writes": t.WRITE, "atomics": t.ATOMIC}
+_KINDS = {"allocs": t.ALLOC, "frees": t.FREE, "records": t.RECORD, "waits": t.WAIT}
+_POINT = Box("", (), ())
+
+
+class Touches(NamedTuple):
+    """A relation from steps to cells, as the step and the spot of each access."""
+
+    steps: Ints
+    spots: Ints
+
+    def where(self, keep: Mask | Ints) -> Touches:
+        return Touches(self.steps[keep], self.spots[keep])
+
+    @staticmethod
+    def join(*parts: Touches) -> Touches:
+        return Touches(*map(np.concatenate, zip(*parts)))
+
+
+class Index(NamedTuple):
+    """Rows of a spot and a key, by spot. A spot's posts meet another's asks if the two overlap."""
+
+    posts: Ints
+    asks: Ints
+    total: int
+    loose: Mask
+    """The spots for which that is not "only if"."""
+
+
+class Steps:
+    """An *array* is a buffer, an event, a stream or a step's result, numbered in that order.
+
+    A *spot* is a set of cells of one array. Spot k is all of array k; parts of buffers follow.
+    """
+
+    def __init__(self, trace: TraceData) -> None:
+        self.trace, self.size = trace, len(trace)
+        self.kinds, self.streams = np.asarray(trace.kinds), ints(trace.stream_ids)
+        self.first_event = len(trace.buffers)
+        self.first_stream = self.first_event + len(trace.events)
+        self.first_result = self.first_stream + len(trace.streams)
+        self.first_part = self.first_result + self.size
+        self._buffer_numbers = {name: k for k, name in enumerate(trace.buffers)}
+        self._parts: list[Part] = []
+        self._part_spots: dict[Part, int] = {}
+        self._index: Index | None = None
+        self._arrays = np.arange(self.first_part)
+        self._isl: dict[Hashable, Any] = {}
+        self._overlaps: dict[tuple[int, int], bool] = {}
+        spots = ints([*map(self.spot, trace.places), 0])
+        places = ints(trace.access_places)
+        listed = np.where(places < 0, self.first_result + ~places, spots[np.maximum(places, 0)])
+        empty = [self._buffer_numbers[name] for name, shape in trace.shapes.items() if 0 in shape]
+        keep = (listed >= 0) & ~np.isin(listed, empty)
+        self._accesses = Touches(ints(trace.access_steps), listed).where(keep)
+        self._modes = np.asarray(trace.access_modes)[keep]
+
+    def spot(self, place: t.Place) -> int:
+        """The number of a place, or -1 where it is an empty part."""
+        if isinstance(place, str):
+            return self._buffer_numbers[place]
+        if cells.is_empty(place):
+            return -1
+        spot = self._part_spots.setdefault(place, self.spot_count)
+        if spot == self.spot_count:
+            self._parts.append(place)
+        return spot
+
+    @property
+    def spot_count(self) -> int:
+        return self.first_part + len(self._parts)
+
+    @property
+    def arrays(self) -> Ints:
+        """The array of each spot."""
+        if fresh := self._parts[len(self._arrays) - self.first_part :]:
+            self._arrays = np.append(self._arrays, [self._buffer_numbers[part.buffer] for part in fresh])
+        return self._arrays
+
+    def array_of(self, spot: int) -> int:
+        return spot if spot < self.first_part else self._buffer_numbers[buffer_of(self.part(spot))]
+
+    def shape(self, array: int) -> Shape:
+        if array >= self.first_event:
+            return ()
+        name = self.trace.buffers[array]
+        return self.trace.shapes.get(name, (cells.UNBOUNDED,) * self.trace.ranks[name])
+
+    def has_row_major_order(self, array: int) -> bool:
+        return cells.UNBOUNDED not in self.shape(array)[1:]
+
+    def part(self, spot: int) -> Part:
+        if spot >= self.first_part:
+            return self._parts[spot - self.first_part]
+        if spot >= self.first_event:
+            return _POINT
+        shape = self.shape(spot)
+        return Box(self.trace.buffers[spot], (0,) * len(shape), shape)
+
+    def isl_set(self, spot: int) -> Any:
+        """Equal parts of buffers of one shape give the same object."""
+        part, shape = self.part(spot), self.shape(self.array_of(spot))
+        if (key := (part[1:], shape)) not in self._isl:
+            self._isl[key] = cells.isl_set(part, shape)
+        return self._isl[key]
+
+    def overlap(self, a: int, b: int) -> bool:
+        """Whether two spots of one array share a cell."""
+        if (a, b) not in self._overlaps:
+            shape = self.shape(self.array_of(a))
+            self._overlaps[a, b] = a == b or cells.overlap(self.part(a), self.part(b), shape)
+        return self._overlaps[a, b]
+
+    @property
+    def overlaps_tested(self) -> int:
+        return len(self._overlaps)
+
+    def outside(self, spots: Ints) -> Mask:
+        """Which of these spots reach out of bounds."""
+        used = np.flatnonzero(mask_at(spots, self.spot_count)[self.first_part :]) + self.first_part
+        shapes = {array: self.shape(array) for array in set(self.arrays[used].tolist())}
+        pairs = zip(used.tolist(), self.arrays[used].tolist())
+        found = [spot for spot, array in pairs if not cells.in_bounds(self.part(spot), shapes[array])]
+        return mask_at(ints(found), self.spot_count)[spots]
+
+    def element(self, found: Iterable[Cells]) -> Element | None:
+        """The least cell of some sets, by its array's name and then its index."""
+        named = [(self.label(array), part) for each in found for array, part in each.items()]
+        if not named:
+            return None
+        import islpy as isl
+
+        from ordain.engines.symbolic.witness import least
+
+        name = min(label for label, _ in named)
+        return Element(
+            name, min(least(isl.Map.from_range(part)).second for label, part in named if label == name)
+        )
+
+    def label(self, array: int) -> str:
+        trace = self.trace
+        if array >= self.first_result:
+            return trace.names[trace.name_ids[array - self.first_result]]
+        if array >= self.first_stream:
+            return trace.streams[array - self.first_stream]
+        return trace.events[array - self.first_event] if array >= self.first_event else trace.buffers[array]
+
+    def of_kind(self, kind: int) -> Ints:
+        return np.flatnonzero(self.kinds == kind)
+
+    def with_role(self, role: str) -> Mask:
+        return np.array([self.trace.roles.get(name) == role for name in self.trace.streams])[self.streams]
+
+    def named(self, labels: Sequence[Hashable]) -> Mask:
+        """The steps that have one of these as their name, or else as their tuple name."""
+        mask = np.array([name in labels for name in self.trace.names], np.bool_)[ints(self.trace.name_ids)]
+        for label in set(labels).difference(self.trace.names):
+            mask[self.tuple_names.index(str(label))] = True
+        return mask
+
+    def touches(self, relation: str) -> Touches:
+        """A base relation from steps to cells."""
+        accesses, ops = self._accesses, self.of_kind(t.OP)
+        if relation == "indexes":
+            queued = np.flatnonzero(self.streams)
+            others = (self.touches(name) for name in (*_MODES, "records", "waits"))
+            return Touches.join(*others, Touches(queued, self.first_stream + self.streams[queued]))
+        if relation in _MODES:
+            listed = accesses.where(self._modes == _MODES[relation])
+            return (
+                Touches.join(listed, Touches(ops, self.first_result + ops))
+                if relation == "writes"
+                else listed
+            )
+        if relation in ("allocs", "frees"):
+            return accesses.where(self.kinds[accesses.steps] == _KINDS[relation])
+        steps = self.of_kind(_KINDS[relation])
+        return Touches(steps, self.first_event + ints(np.asarray(self.trace.event_ids)[steps]))
+
+    def existing_arrays(self) -> list[int]:
+        """All but the host, and the results of steps that are not ops."""
+        named = [array for array in range(self.first_result) if array != self.first_stream]
+        return named + (self.first_result + self.of_kind(t.OP)).tolist()
+
+    @cached_property
+    def tuple_names(self) -> list[str]:
+        """The isl tuple name of each step, then of each of `existing_arrays`."""
+        labels = [self.trace.names[k] for k in self.trace.name_ids]
+        labels += [self.label(a) + ".result" * (a >= self.first_result) for a in self.existing_arrays()]
+        return isl_names(labels)
+
+    @cached_property
+    def groups(self) -> Ints:
+        """The statement of each step, numbered as they first appear. Repeats share a name and a source line.
+
+        With no source line, a step that is not an op is also told by its stream, and its event or buffer.
+        """
+        trace, sites = self.trace, ints(self.trace.site_ids)
+        bare = (sites < 0) & (self.kinds != t.OP)
+        subjects = ints(trace.event_ids)
+        subjects[self._accesses.steps] = self.arrays[self._accesses.spots]
+        groups = ints(trace.name_ids) * len(t.KINDS) + self.kinds
+        for column in (sites + 1, self.streams * bare, (subjects + 1) * bare):
+            combined = groups * (column.max(initial=0) + 1) + column
+            _, firsts, groups = np.unique(combined, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(firsts))[groups]
+
+    @property
+    def index(self) -> Index:
+        if self._index is None or len(self._index.loose) < self.spot_count:
+            self._index = self._build_index()
+        return self._index
+
+    def _build_index(self) -> Index:
+        arrays, total = self.arrays, self.first_part
+        loose = np.zeros(self.spot_count, np.bool_)
+        undivided = np.flatnonzero(~mask_at(arrays[total:], total))
+        posts, asks = ([np.stack((undivided, undivided), axis=1)] for _ in range(2))
+        by_array = total + np.argsort(arrays[total:], kind="stable")
+        known: dict[Hashable, Keys] = {}
+        for run in runs(arrays[by_array]):
+            array = int(arrays[by_array[run.start]])
+            shape = self.shape(array)
+            spots = by_array[run] if 0 in shape else np.append(array, by_array[run])
+            parts = [self.part(spot) for spot in spots.tolist()]
+            if (alike := (shape, *(part[1:] for part in parts))) not in known:
+                known[alike] = keys_of(parts, shape)
+            keys = known[alike]
+            for rows, pairs in ((posts, keys.posts), (asks, keys.asks)):
+                rows.append(np.stack((spots[pairs[::2]], total + pairs[1::2]), axis=1))
+            loose[spots] = keys.loose
+            total += keys.total
+        post_rows, ask_rows = (
+            t[np.argsort(t[:, 0], kind="stable")] for t in map(np.concatenate, (posts, asks))
+        )
+        return Index(post_rows, ask_rows, total, loose)

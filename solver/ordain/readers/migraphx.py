@@ -1,0 +1,171 @@
+"""MIGraphX's program printouts as traces. Buffers are counted in bytes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ordain.model.errors import InputError, Position
+from ordain.model.files import PathLike, opened
+from ordain.model.trace import Box, Place, Site, TraceData, Window
+from ordain.model.trace_builder import TraceBuilder
+from ordain.readers.jsonl import lines_of
+from ordain.readers.migraphx_lines import Instruction, Tensor, instructions
+
+_VIEWS = frozenset(
+    {"as_shape", "broadcast", "broadcast_for_dot", "broadcast_with_dims", "capture", "flatten"}
+    | {"get_tuple_elem", "identity", "multibroadcast", "reshape", "reshape_lazy", "scalar", "slice"}
+    | {"squeeze", "step", "transpose", "unsqueeze"}
+)
+_ALLOCATIONS = frozenset({"allocate", "hip::allocate", "hip::hip_allocate_memory", "@outline"})
+_ORDERING = frozenset({"gpu::set_stream", "gpu::record_event", "gpu::wait_event"})
+
+
+class _Value(NamedTuple):
+    buffer: str
+    place: Place
+    start: int | None
+    """Its first element's byte, where that is known."""
+    stop: int | None = None
+    """A byte that it lies before, where one is known."""
+    tensor: Tensor | None = None
+    makers: tuple[str, ...] = ()
+    """The kernels whose result it is."""
+
+
+def read_migraphx(path: PathLike) -> TraceData:
+    name = os.fspath(path)
+    with opened(path) as file:
+        return parse_migraphx(lines_of(file, name), name)
+
+
+def parse_migraphx(lines: Iterable[bytes], file: str) -> TraceData:
+    program = list(instructions(lines, file))
+    if not program:
+        raise InputError("there is no MIGraphX instruction in it", Position(file))
+    main = [each for each in program if each.module == program[0].module]
+    reader = _Reader(file, _returned(main))
+    for each in main:
+        reader.trace.line = each.line
+        try:
+            reader.add(each)
+        except InputError as error:
+            raise InputError(error.message, Position(file, each.line)) from None
+    if any(each.op in _ORDERING for each in program):
+        for each in program:
+            if each.calls or (each.op in _ORDERING and each.module != program[0].module):
+                reader.trace.gap(
+                    f"line {each.line}: {each.op} involves a submodule, and those are not modelled"
+                )
+                break
+    return reader.trace.build()
+
+
+def _returned(program: list[Instruction]) -> set[str]:
+    """The names that `@return` takes, directly or through views."""
+    names: set[str] = set()
+    for each in reversed(program):
+        if each.op == "@return" or (each.name in names and each.op in _VIEWS):
+            names.update(each.args)
+    return names
+
+
+class _Reader:
+    def __init__(self, file: str, returned: set[str]) -> None:
+        self.trace = TraceBuilder(file, "migraphx")
+        self._returned = returned
+        self._values: dict[str, _Value] = {}
+        self._buffers: set[str] = set()
+        self._stream = "0"
+
+    def add(self, each: Instruction) -> None:
+        if each.name in self._values:
+            raise InputError(f"{each.name} is defined twice")
+        for name in each.args:
+            if name not in self._values:
+                raise InputError(f"{name!r} is not defined on an earlier line")
+        args = [self._values[name] for name in each.args]
+        self._values[each.name] = self._value(each, args)._replace(tensor=each.tensor)
+
+    def _value(self, each: Instruction, args: list[_Value]) -> _Value:
+        trace, site = self.trace, Site(self.trace.file, each.line)
+        match each.op:
+            case "gpu::set_stream":
+                self._stream = str(each.number("stream"))
+            case "gpu::record_event":
+                trace.record(self._stream, str(each.number("event")), site)
+            case "gpu::wait_event":
+                trace.wait(self._stream, str(each.number("event")), site=site)
+            case "hip::sync_stream":
+                trace.synchronize(self._stream, site=site)
+                return args[0] if args else self._fresh(each)
+            case "@return":
+                # The caller waits for the current stream only, so the results must be ready on it.
+                trace.op(each.op, self._stream, [name for arg in args for name in arg.makers], site=site)
+            case "load":
+                return _loaded(each, args)
+            case op if op in _VIEWS and args:
+                return _viewed(each, args)
+            case "hip::copy_to_gpu" if len(args) == 1:
+                return args[0]
+            case "hip::copy_from_gpu" if len(args) == 1:
+                return self._kernel(each, [*args, self._fresh(each)])
+            case op if args and op not in _ALLOCATIONS:
+                return self._kernel(each, args)
+        return self._fresh(each)
+
+    def _fresh(self, each: Instruction) -> _Value:
+        named = re.search(r"(?:^|,)id=([^,]+)", each.attributes)
+        buffer = named[1] if named else each.name
+        size = each.tensor.bytes if each.tensor else None
+        if each.op == "hip::hip_allocate_memory" and size is not None and buffer not in self._buffers:
+            self.trace.buffer(buffer, [size])
+        self._buffers.add(buffer)
+        return _Value(buffer, buffer, 0, size)
+
+    def _kernel(self, each: Instruction, args: list[_Value]) -> _Value:
+        position = each.number("output_arg", -1)
+        if not -len(args) <= position < len(args):
+            raise InputError(f"output_arg is {position}, but there are {len(args)} arguments")
+        output = args.pop(position)
+        makers = (each.name,) if each.name in self._returned else ()
+        reads = [arg.place for arg in args]
+        self.trace.op(
+            each.op, self._stream, reads, [output.place, *makers], site=Site(self.trace.file, each.line)
+        )
+        return output._replace(makers=makers)
+
+
+def _loaded(each: Instruction, args: list[_Value]) -> _Value:
+    offset, end = each.number("offset"), each.number("end")
+    if len(args) != 1:
+        raise InputError("load takes one argument")
+    if end < offset:
+        raise InputError(f"this load ends at {end}, before its offset {offset}")
+    (base,) = args
+    if base.start is None:
+        return base
+    start, stop = base.start + offset, base.start + end
+    return _Value(base.buffer, Box(base.buffer, (start,), (stop,)), start, stop)
+
+
+def _viewed(each: Instruction, args: list[_Value]) -> _Value:
+    """A view stands for all of its input, unless it is a slice whose bytes the printout tells."""
+    base = args[0]._replace(makers=tuple(dict.fromkeys(name for arg in args for name in arg.makers)))
+    if each.op not in ("slice", "get_tuple_elem"):
+        return base
+    axes, starts = each.numbers("axes"), each.numbers("starts")
+    whole, part = base.tensor, each.tensor
+    vague = base._replace(start=None)
+    if len(args) > 1 or not (whole and part and axes and starts) or base.start is None or base.stop is None:
+        return vague
+    if len(axes) != len(starts) or not all(-len(whole.lens) <= axis < len(whole.lens) for axis in axes):
+        return vague
+    firsts = (max(0, k + whole.lens[axis] * (k < 0)) * whole.strides[axis] for axis, k in zip(axes, starts))
+    start = base.start + whole.item * sum(firsts)
+    if start + part.bytes > base.stop:
+        return vague
+    strides = (*(stride * part.item for stride in part.strides), 1)
+    return base._replace(place=Window(base.buffer, start, (*part.lens, part.item), strides), start=start)
