@@ -10,6 +10,7 @@ from typing import Any
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
+from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options
 from ordain.api.limits import limited_each, timed_out
 from ordain.model import progress
@@ -30,6 +31,7 @@ def check(
     deny: Names = None,
     certify: bool = True,
     smt2: PathLike | None = None,
+    cache: CacheOption = False,
     timeout: float | None = None,
     jobs: int = 1,
 ) -> Verdict:
@@ -52,8 +54,14 @@ def check(
                 folder = smt2
                 if smt2 and (several or len(models) > 1):
                     folder = os.path.join(smt2, f"{number + 1}-{k}")
+                judge = partial(_check_model, model, options, certify, folder)
+                if kept and not smt2:  # the obligations' files come only from judging
+                    from ordain.api.cached import checked
+
+                    reread = partial(models_of, sources[number], include_dirs=include_dirs, lenient=True)
+                    judge = partial(checked, kept, model, options, certify, judge, reread, defines)
                 with progress.adapting(lambda so_far: Verdict.joining([*parts, so_far])):
-                    parts.append(_check_model(model, options, certify, folder))
+                    parts.append(judge())
         except UndecidedError as error:
             parts.append(Verdict("unknown", reason=str(error), file=_name(sources[number])))
         except InputError as error:
@@ -68,7 +76,8 @@ def check(
         return replace(timed_out(so_far, timeout), file=_name(sources[number]), parts=())
 
     works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
-    return Verdict.joining(limited_each(works, timeout, cut_short, jobs))
+    with caching(cache) as kept:
+        return Verdict.joining(limited_each(works, timeout, cut_short, jobs))
 
 
 def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:

@@ -22,6 +22,11 @@ class Description(ABC):
     @abstractmethod
     def _build(self) -> Built: ...
 
+    def _build_for(self, key: str) -> Built:
+        """The plan, which is not to be kept if a file changed between making the key and now."""
+        built = self._build()
+        return built._replace(final=built.final and self._key() == key)
+
 
 def whole_number(name: str, value: object, least: int, most: int = 2**62) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:

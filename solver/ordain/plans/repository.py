@@ -115,7 +115,8 @@ class PlanRepository:
             key = key_of((identity, description))
             kind, build = cls.__name__, lambda: Built(planner(description), repr(description)[:200])
         elif isinstance(description, Description):
-            key, kind, build = description._key(), description._KIND, description._build
+            key, kind = description._key(), description._KIND
+            build = partial(description._build_for, key)
         else:
             raise InputError(f"there is no planner for a {cls.__name__}; give one to register()")
         handle = Handle(self, key)
@@ -150,7 +151,7 @@ class PlanRepository:
         store = self._store
         stored = store.database.entries() if store.database else []
         with store.lock:
-            counts = (store.activity.builds, store.activity.hits, len(self._handles), len(store.in_memory()))
+            counts = (store.builds, store.hits, len(self._handles), len(store.in_memory()))
             return Stats(*counts, store.size, len(stored), sum(entry.size for entry in stored))
 
     def entries(self) -> list[Entry]:

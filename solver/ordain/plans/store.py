@@ -36,20 +36,10 @@ class Kept:
     holders: WeakSet[Any] = field(default_factory=WeakSet)
 
 
-@dataclass
-class Activity:
-    """What a store has done. A child process hands its own to the parent, with the answers that it met."""
-
-    builds: int = 0
-    hits: int = 0
-    met: list[tuple[Entry, Any]] = field(default_factory=list)
-
-
 class Store:
     def __init__(self, database: Database | None, limit: int) -> None:
         self.database, self.limit = database, limit
-        self.activity = Activity()
-        self.size = 0
+        self.builds = self.hits = self.size = 0
         self._memory: OrderedDict[str, Kept] = OrderedDict()
         self._start(forked=False)
         _stores.add(self)
@@ -57,23 +47,23 @@ class Store:
     def _start(self, forked: bool) -> None:
         self.lock = threading.RLock()
         self._turns: dict[str, tuple[int, threading.Event]] = {}
-        self._reporting = False
         if forked:  # the fork may have caught another thread between two updates
             self.size = sum(kept.entry.size for kept in self._memory.values())
 
-    def find(self, key: str, holder: object = None) -> Kept | None:
+    def find(
+        self, key: str, holder: object = None, usable: Callable[[Any], bool] | None = None
+    ) -> Kept | None:
         """The answer under a key, counted as a hit. It is not evicted while `holder` holds it."""
+        kept = self._memory.get(key)
+        if kept is None and self.database:
+            with suppress(UnavailableError, LookupError):  # a class that has changed shape is a miss
+                if found := self.database.read(key):
+                    kept = Kept(found[0], decode(found[1]))
+        if kept is None or (usable and not usable(kept.value)):
+            return None
         with self.lock:
-            if kept := self._memory.get(key):
-                self.activity.hits += 1
-                return self._hold(kept, holder)
-        with suppress(UnavailableError, LookupError):  # a class that has changed shape is a miss
-            if found := self.database and self.database.read(key):
-                value = decode(found[1])
-                with self.lock:
-                    self.activity.hits += 1
-                    return self._admit(found[0], value, holder)
-        return None
+            self.hits += 1
+            return self._admit(kept.entry, kept.value, holder)
 
     def obtain(self, key: str, kind: str, build: Callable[[], Built], holder: object = None) -> Kept:
         """The answer under a key, which `build` makes if there is none."""
@@ -93,7 +83,7 @@ class Store:
             except UnavailableError as error:
                 _log.warning("warning: the result was not saved: %s", error)
         with self.lock:
-            self.activity.builds += 1
+            self.builds += 1
             return self._admit(entry, value, holder) if built.final else Kept(entry, value)
 
     @contextmanager
@@ -114,16 +104,11 @@ class Store:
         if entry.key not in self._memory:
             self._memory[entry.key] = Kept(entry, value)
             self.size += entry.size
-            if self._reporting:
-                self.activity.met.append((entry, value))
-        kept = self._hold(self._memory[entry.key], holder)
-        self.evict()
-        return kept
-
-    def _hold(self, kept: Kept, holder: object) -> Kept:
-        self._memory.move_to_end(kept.entry.key)
+        self._memory.move_to_end(entry.key)
+        kept = self._memory[entry.key]
         if holder is not None:
             kept.holders.add(holder)
+        self.evict()
         return kept
 
     def evict(self) -> None:
@@ -156,16 +141,12 @@ class Store:
         with self.lock:
             return [kept.entry for kept in reversed(self._memory.values())]
 
-    def report(self) -> Activity:
-        """In a forked child: starts a fresh record of activity, for the parent to `merge`."""
-        self._reporting, self.activity = True, Activity()
-        return self.activity
-
-    def merge(self, activity: Activity) -> None:
+    def note(self, built: bool, entry: Entry | None, value: Any) -> None:
+        """Takes in a build or a hit that happened in a forked child. One that was not kept has no entry."""
         with self.lock:
-            self.activity.builds += activity.builds
-            self.activity.hits += activity.hits
-            for entry, value in activity.met:
+            self.builds += built
+            self.hits += not built
+            if entry:
                 self._admit(entry, value, None)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import json
 import sys
+from array import array
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from functools import cached_property
@@ -106,6 +107,8 @@ class _Writer:
                 f"a plan cannot hold a {cls.__name__}: make it of frozen dataclasses, named tuples, "
                 "enumerations, built-in containers, numbers and text"
             )
+        if isinstance(value, array):
+            return ["array", value.typecode, hashlib.sha256(value).hexdigest()]
         if isinstance(value, PurePath):
             return ["path", str(value)]
         if cls.__new__ is object.__new__ and cls is not object:  # so it has no state outside Python
@@ -154,7 +157,7 @@ def _class(name: str) -> Any:
     found: Any = _seen.get(name)
     if found is None:
         module, _, path = name.partition(":")
-        if module.startswith(("ordain.model.", "ordain.analyses.", "ordain.plans.")):
+        if module.startswith(("ordain.model.", "ordain.analyses.", "ordain.plans.", "ordain.api.")):
             try:
                 import_module(module)
             except ImportError:

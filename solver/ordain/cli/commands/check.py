@@ -18,6 +18,7 @@ def check(
     certify: options.Certify = True,
     smt2: options.Smt2 = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Check this many files at a time.")] = 1,
+    cache: options.Cache = False,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
@@ -34,6 +35,7 @@ def check(
             deny=deny,
             certify=certify,
             smt2=smt2,
+            cache=cache,
             timeout=timeout,
             jobs=jobs,
         )

@@ -1,0 +1,60 @@
+"""`ordain plan`."""
+
+from typing import Annotated
+
+import typer
+
+from ordain.cli import options
+from ordain.cli.commands.plans import Repository
+from ordain.cli.output import show, show_json
+from ordain.model.errors import InputError
+
+
+def plan(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    streams: Annotated[int, typer.Option(metavar="K", help="Use up to this many streams.")] = 1,
+    output: options.Output = None,
+    define: options.Defines = None,
+    size: Annotated[
+        list[str] | None, typer.Option(metavar="TENSOR=BYTES", help="Give a size that cannot be inferred.")
+    ] = None,
+    rules: options.Rules = None,
+    allow: options.Allow = None,
+    deny: options.Deny = None,
+    launch_ns: Annotated[int | None, typer.Option(metavar="N", help="What a kernel costs at least.")] = None,
+    bytes_per_ns: Annotated[int | None, typer.Option(metavar="N", help="The memory's bandwidth.")] = None,
+    effort: Annotated[int | None, typer.Option(metavar="N", help="Solver calls to spend on fusion.")] = None,
+    cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Keep the plan, and reuse it.")] = True,
+    repository: Repository = None,
+    as_json: options.Json = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Fuse a model into kernels and schedule them on streams, with a proof. -o writes the trace."""
+    import ordain
+    from ordain.reports.plans import plan_lines
+
+    if repository and not cache:
+        raise InputError("--repository and --no-cache contradict each other")
+    tuning = {"launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort}
+    result = ordain.plan(
+        model,
+        streams,
+        defines=options.definitions(define),
+        sizes=options.definitions(size),
+        rules=rules,
+        allow=allow,
+        deny=deny,
+        cache=repository or cache,
+        timeout=timeout,
+        **{name: value for name, value in tuning.items() if value is not None},
+    )
+    if output:
+        result.save(output)
+    if as_json:
+        show_json(result.to_json())
+    else:
+        show(plan_lines(result))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(plan)

@@ -1,0 +1,133 @@
+"""From fused groups to a proved plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from sortedcontainers import SortedDict
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.traces.check import check_trace
+from ordain.model.errors import UndecidedError
+from ordain.model.graph import GraphData, Step
+from ordain.model.verdict import Verdict
+from ordain.plans.streams.plan import CostModel, Kernel, Placement, StreamPlan
+from ordain.plans.streams.schedule import critical_chain, list_schedule, synchronise
+from ordain.plans.streams.scratch import place
+
+MAX_SCRATCH_BYTES = 2**60
+
+
+def plan_streams(
+    graph: GraphData, groups: Sequence[Sequence[int]], optimal: bool, streams: int, costs: CostModel
+) -> StreamPlan:
+    """Each group is a kernel. Constant operators are taken to have run beforehand, like weights."""
+    steps = [step for step in graph.steps(groups) if not graph.operators[step.operators[0]].constant]
+    times = [costs.time(sum(graph.tensor[t].bytes or 0 for t in s.inputs + s.outputs)) for s in steps]
+    slots = list_schedule(_needs(steps, _after(graph, steps)), times, streams)
+    steps, times = [steps[slot.task] for slot in slots], [times[slot.task] for slot in slots]
+    after, stream_of = _after(graph, steps), [slot.stream for slot in slots]
+    needs = _needs(steps, after)
+    waits, clocks = synchronise(needs, stream_of)
+    kernels = (
+        Kernel(
+            f"k{k} {'+'.join(graph.operators[index].op_type for index in step.operators)}",
+            step.operators,
+            step.inputs,
+            step.outputs,
+            slot.stream,
+            slot.start,
+            slot.start + times[k],
+            tuple(sorted(waits[k])),
+            tuple(sorted(after[k])),
+        )
+        for k, (step, slot) in enumerate(zip(steps, slots))
+    )
+    plan = StreamPlan(
+        graph.name,
+        streams,
+        tuple(kernels),
+        _placements(graph, steps, stream_of, clocks),
+        costs,
+        tuple(critical_chain(needs, times)),
+        optimal,
+        Verdict("unknown", assumptions=tuple(_assumptions(graph, steps))),
+    )
+    return replace(plan, verdict=prove(plan))
+
+
+def prove(plan: StreamPlan) -> Verdict:
+    """The verdict of `check` on the plan's trace. Anything but `proved` is raised.
+
+    With no race, every run gives what issue order gives. That this is the graph's own result is the
+    second half: replayed in issue order, each kernel must find its inputs not yet overwritten.
+    """
+    verdict = check_trace(plan._trace_data(), RuleOptions())
+    reason = _overwritten(plan) if verdict else verdict.reason or verdict.findings[0].message
+    if reason:
+        raise UndecidedError(f"the plan could not be proved: {reason}")
+    return replace(verdict, subject=None)
+
+
+def _overwritten(plan: StreamPlan) -> str | None:
+    places = {placement.tensor: placement for placement in plan.placements}
+    intact = SortedDict()  # disjoint placements, by offset
+    for kernel in plan.kernels:
+        for new in (places[name] for name in kernel.outputs if name in places):
+            while (k := intact.bisect_left(new.end) - 1) >= 0 and intact.peekitem(k)[1].end > new.offset:
+                intact.popitem(k)
+            intact[new.offset] = new
+        for name in kernel.inputs + kernel.outputs:  # a kernel may read while it writes
+            if name in places and intact.get(places[name].offset) != places[name]:
+                return f"{name!r} is overwritten while {kernel.name} needs it"
+    return None
+
+
+def _after(graph: GraphData, steps: Sequence[Step]) -> list[set[int]]:
+    step_of = {index: k for k, step in enumerate(steps) for index in step.operators}
+    return [
+        {step_of.get(first, k) for index in step.operators for first in graph.operators[index].after} - {k}
+        for k, step in enumerate(steps)
+    ]
+
+
+def _needs(steps: Sequence[Step], after: Sequence[set[int]]) -> list[set[int]]:
+    """The producers of one tensor take turns, and all of them come before its consumers."""
+    last_writer: dict[str, int] = {}
+    needs = []
+    for k, step in enumerate(steps):
+        needs.append(after[k] | {last_writer[t] for t in step.inputs + step.outputs if t in last_writer})
+        last_writer.update(dict.fromkeys(step.outputs, k))
+    return needs
+
+
+def _placements(
+    graph: GraphData, steps: Sequence[Step], stream_of: Sequence[int], clocks: Sequence[list[int]]
+) -> tuple[Placement, ...]:
+    outside = {*graph.inputs, *graph.outputs}
+    outside.update(name for op in graph.operators if op.constant for name in op.outputs)
+    users: dict[str, list[int]] = {t: [] for step in steps for t in step.outputs if t not in outside}
+    for k, step in enumerate(steps):
+        for name in users.keys() & {*step.inputs, *step.outputs}:
+            users[name].append(k)
+    sizes = []
+    for tensor in (graph.tensor[name] for name in users):
+        if tensor.bytes is None:
+            hint = " ".join(f"-D {name}=..." for name in tensor.needs) or "--size TENSOR=BYTES"
+            raise graph.error(
+                f"the size of {tensor.name!r} is not known, so it cannot be placed; give {hint}"
+            )
+        sizes.append(tensor.bytes)
+    if sum(sizes) > MAX_SCRATCH_BYTES:
+        raise graph.error("the tensors take more than the limit of 2**60 bytes")
+    return tuple(map(Placement, users, place(sizes, list(users.values()), stream_of, clocks), sizes))
+
+
+def _assumptions(graph: GraphData, steps: Sequence[Step]) -> Iterable[str]:
+    if graph.ordered:
+        yield "each tensor has memory of its own: operators keep their order, but none changes its input"
+    moved = dict.fromkeys(name for step in steps for name in step.inputs + step.outputs)
+    if unknown := [name for name in moved if graph.tensor[name].bytes is None]:
+        more = f" and {len(unknown) - 3} more" * (len(unknown) > 3)
+        yield f"the times leave out tensors of unknown size: {', '.join(unknown[:3])}{more}"

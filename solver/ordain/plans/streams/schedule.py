@@ -1,0 +1,105 @@
+"""Puts tasks on streams by critical path, and finds the waits that they need.
+
+Tasks are numbered so that each comes after all that it `needs`.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+Needs = Sequence[Collection[int]]
+
+
+class Slot(NamedTuple):
+    task: int
+    stream: int
+    start: int
+
+
+def tails(needs: Needs, times: Sequence[int]) -> list[int]:
+    """For each task, the time of the longest chain that starts with it."""
+    longest = list(times)
+    for task in reversed(range(len(times))):
+        for source in needs[task]:
+            longest[source] = max(longest[source], times[source] + longest[task])
+    return longest
+
+
+def critical_chain(needs: Needs, times: Sequence[int]) -> list[int]:
+    longest, users = tails(needs, times), _users(needs)
+    chain: list[int] = []
+    choices: Sequence[int] = range(len(times))
+    while choices:
+        chain.append(max(choices, key=longest.__getitem__))
+        choices = users[chain[-1]]
+    return chain
+
+
+def list_schedule(needs: Needs, times: Sequence[int], streams: int) -> list[Slot]:
+    """Slots by start time. Whenever a stream is free, it takes the ready task with the longest tail.
+
+    No stream idles while a task is ready, so the end is within 2 - 1/streams of the best (Graham).
+    """
+    longest, users = tails(needs, times), _users(needs)
+    missing = [len(sources) for sources in needs]
+    ready = sorted((-longest[task], task) for task, count in enumerate(missing) if not count)
+    free = set(range(min(streams, len(times))))
+    running: list[tuple[int, int]] = []
+    placed: dict[int, Slot] = {}
+    now = 0
+    while ready or running:
+        starting = [heapq.heappop(ready)[1] for _ in range(min(len(ready), len(free)))]
+        chosen: dict[int, int] = {}
+        for task in starting:  # following a task on its own stream saves a wait
+            for source in sorted(needs[task], key=lambda s: -(placed[s].start + times[s])):
+                if task not in chosen and placed[source].stream in free:
+                    chosen[task] = placed[source].stream
+                    free.remove(chosen[task])
+        for task in starting:
+            stream = chosen[task] if task in chosen else min(free)
+            free.discard(stream)
+            placed[task] = Slot(task, stream, now)
+            heapq.heappush(running, (now + times[task], task))
+        now = running[0][0]
+        while running and running[0][0] == now:
+            _, task = heapq.heappop(running)
+            free.add(placed[task].stream)
+            for user in users[task]:
+                missing[user] -= 1
+                if not missing[user]:
+                    heapq.heappush(ready, (-longest[user], user))
+    return list(placed.values())
+
+
+def synchronise(needs: Needs, stream_of: Sequence[int]) -> tuple[list[list[int]], list[list[int]]]:
+    """For tasks numbered in issue order: those that each waits for, and each one's clock, which is the
+    last task of every stream that ends before it starts, or -1.
+
+    A wait is added only for a source that neither the stream's last task nor a later source comes
+    after. No other path can then order the two, so without the wait they race.
+    """
+    count = max(stream_of, default=-1) + 1
+    known = [[-1] * count for _ in range(count)]
+    waits: list[list[int]] = []
+    clocks: list[list[int]] = []
+    for task, stream in enumerate(stream_of):
+        clock = known[stream]
+        waits.append([])
+        for source in sorted(needs[task], reverse=True):
+            if clock[stream_of[source]] < source:
+                waits[task].append(source)
+                clock = list(map(max, clock, clocks[source]))
+                clock[stream_of[source]] = source
+        clocks.append(clock)
+        known[stream] = [*clock[:stream], task, *clock[stream + 1 :]]
+    return waits, clocks
+
+
+def _users(needs: Needs) -> list[list[int]]:
+    users: list[list[int]] = [[] for _ in needs]
+    for task, sources in enumerate(needs):
+        for source in sources:
+            users[source].append(task)
+    return users
