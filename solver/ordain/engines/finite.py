@@ -63,7 +63,8 @@ class FiniteEvaluator:
         """What breaks a rule: a member, a pair, a cycle, or a source followed by one target too many."""
         rows = self.value(rule.expr)
         if rule.form == "acyclic":
-            yield from map(tuple, cycles(self._successors(rule.expr)))
+            count = self.counts[rule.expr.target]
+            yield from (tuple(n for n in cycle if n < count) for cycle in cycles(self._graph(rule.expr)))
         elif rule.form == "at_most":
             crowded = (source for source in sorted(rows) if rows[source].bit_count() > rule.limit)
             yield from ((source, *islice(bits(rows[source]), rule.limit + 1)) for source in crowded)
@@ -72,8 +73,11 @@ class FiniteEvaluator:
         else:
             yield from ((source, target) for source in sorted(rows) for target in bits(rows[source]))
 
-    def _successors(self, expr: Expr) -> list[list[int]]:
-        return [list(bits(self.row(expr, source))) for source in range(self.counts[expr.target])]
+    def _graph(self, expr: Expr) -> list[list[int]]:
+        """Successor lists with one more node for each distinct row, so that equal rows are spelled once."""
+        rows, count = self.value(expr), self.counts[expr.target]
+        via = {row: node for node, row in enumerate(dict.fromkeys(rows.values()), count)}
+        return [[via[rows[a]]] if a in rows else [] for a in range(count)] + [list(bits(row)) for row in via]
 
     def _evaluate(self, expr: Expr) -> Rows:
         if expr.op == "base":
@@ -120,13 +124,13 @@ class FiniteEvaluator:
 
     def _closure(self, expr: Expr) -> Rows:
         # The members of a strong component reach the same elements, and it comes after all that it reaches.
-        successors = self._successors(expr)
+        successors, rows = self._graph(expr), self.value(expr)
         reach: dict[int, int] = {}
         for component in strong_components(successors):
-            step = reduce(or_, (self.row(expr, member) for member in component))
-            row = reduce(or_, (reach.get(target, 0) for target in bits(step)), step)
+            row = reduce(or_, (rows.get(member, 0) for member in component))
+            row = reduce(or_, (reach.get(t, 0) for member in component for t in successors[member]), row)
             reach.update(dict.fromkeys(component, row))
-        return _kept(reach.items())
+        return {source: reach[source] for source in rows}
 
 
 def sources_by_row(rows: Rows) -> dict[int, int]:

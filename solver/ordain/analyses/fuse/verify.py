@@ -1,0 +1,71 @@
+"""Evaluating the rules on a given partition. Nothing here is shared with the search's clauses or cuts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
+
+from ordain.algebra.rules import Rule
+from ordain.analyses.fuse.rules import finding, instance
+from ordain.engines.partition.relations import Labels, Nodes
+from ordain.engines.partition.shapes import connects_groups, orders_groups
+from ordain.model.digraph import adjacency, components, cycles
+from ordain.model.graph import GraphData
+from ordain.model.verdict import MAX_FINDINGS, Finding, Verdict
+
+Groups = Sequence[Sequence[int]]
+
+
+def verify(graph: GraphData, supported: Collection[int], groups: Groups, rules: Sequence[Rule]) -> Verdict:
+    # The rules see the groups as given, unsupported members and all, so that each fault is shown at once.
+    seen: set[int] = set()
+    disjoint = []
+    for group in groups:
+        disjoint.append([i for i in group if i not in seen and not graph.operators[i].constant])
+        seen.update(group)
+    nodes = Nodes(graph, supported)
+    found = chain(_misplaced(graph, set(supported), groups), broken(nodes, rules, nodes.labels(disjoint)))
+    return Verdict.of(islice(found, MAX_FINDINGS + 1), file=graph.file, name=graph.name)
+
+
+def _misplaced(graph: GraphData, supported: set[int], groups: Groups) -> Iterator[Finding]:
+    listed = Counter(index for group in groups for index in group)
+    for index, operator in enumerate(graph.operators):
+        times = listed[index]
+        if times and operator.constant:
+            rule, fault = "constant_operator", "computes nothing from the inputs, so it belongs in no group"
+        elif times and index not in supported:
+            rule, fault = "unsupported_operator", f"is in a group, but {operator.op_type} is not supported"
+        elif times > 1:
+            rule, fault = "repeated_operator", f"is listed {times} times"
+        elif not times and index in supported and not operator.constant:
+            rule, fault = "missing_operator", "is supported, but in no group"
+        else:
+            continue
+        yield Finding(rule, (instance(graph, index),), f"{operator.name} {fault}")
+
+
+def broken(nodes: Nodes, rules: Iterable[Rule], labels: Labels) -> Iterator[Finding]:
+    """Two shapes are checked in linear time, as their relations hold every pair of a large group."""
+    evaluator = cache(lambda: nodes.evaluator(labels))
+    for rule in rules:
+        witnesses: Iterable[Sequence[int]]
+        if orders_groups(rule):
+            witnesses = _group_cycles(nodes, labels)
+        elif connects_groups(rule):
+            piece = components(len(nodes), ((u, v) for u, v in nodes.feeds if labels[u] == labels[v]))
+            witnesses = [(labels[node], node) for node in sorted(set(piece)) if labels[node] != node]
+        else:
+            witnesses = evaluator().witnesses(rule)
+        if rule.form == "at_most":  # The members of a group that is too full share one witness.
+            witnesses = sorted({tuple(w[1:]): w for w in reversed(list(witnesses))}.values(), key=tuple)
+        yield from (finding(nodes, rule, witness) for witness in witnesses)
+
+
+def _group_cycles(nodes: Nodes, labels: Labels) -> Iterator[list[int]]:
+    edges = (*nodes.feeds, *nodes.ordered)
+    between = {(labels[u], labels[v]): (u, v) for u, v in edges if labels[u] != labels[v]}
+    for cycle in cycles(adjacency(len(nodes), between)):
+        yield list(dict.fromkeys(n for pair in zip(cycle, cycle[1:] + cycle[:1]) for n in between[pair]))

@@ -1,0 +1,1 @@
+"""The search for the best `same_group` that a graph's rules allow."""

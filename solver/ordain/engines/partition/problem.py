@@ -1,0 +1,170 @@
+"""A partitioning problem in plain numbers, and what is wrong with a candidate for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from ordain.algebra.rules import Rule
+from ordain.engines.finite import bits, mask_of
+from ordain.engines.partition.relations import Labels
+from ordain.model.digraph import adjacency, classes, cycles
+from ordain.model.graph import Edge
+
+# An edge may only order its ends, or also join them into a group, or be sure to run between two groups.
+# Of parallel edges the greatest kind counts.
+ORDER, JOIN, CUT = range(3)
+
+
+class Limit(NamedTuple):
+    """A group with one of `holders` has at most `cap` of `counted`. Both are bit sets."""
+
+    cap: int
+    holders: int
+    counted: int
+    rule: Rule
+
+
+class Net(NamedTuple):
+    """A tensor, which costs `weight` unless all of `nodes` share a group."""
+
+    weight: int
+    nodes: tuple[int, ...]
+    edges: tuple[Edge, ...]
+
+
+class Breach(NamedTuple):
+    """A broken rule, with a witness as `FiniteEvaluator.witnesses` gives it."""
+
+    rule: Rule
+    witness: tuple[int, ...]
+
+
+class Nogood(NamedTuple):
+    """No legal partition has all these pairs together and all those apart."""
+
+    together: tuple[Edge, ...]
+    apart: tuple[Edge, ...]
+    breach: Breach
+
+
+@dataclass(frozen=True)
+class Problem:
+    supported: tuple[bool, ...]
+    edges: tuple[tuple[int, int, int], ...]
+    """Source, target and kind, sorted. Each source is less than its target."""
+    acyclic: Rule | None
+    joined: bool
+    """Only groups that JOIN edges hold together need be considered."""
+    limits: tuple[Limit, ...] = ()
+    nets: tuple[Net, ...] | None = None
+    """None where the cost is the number of groups."""
+    judge: Callable[[Labels], Iterable[Nogood]] | None = None
+    """Stands for the rules of no special shape."""
+
+    def __len__(self) -> int:
+        return len(self.supported)
+
+    @cached_property
+    def kinds(self) -> dict[Edge, int]:
+        return {(u, v): kind for u, v, kind in self.edges}
+
+    @cached_property
+    def joins(self) -> list[Edge]:
+        return [(u, v) for u, v, kind in self.edges if kind == JOIN]
+
+    @cached_property
+    def successors(self) -> list[list[int]]:
+        return adjacency(len(self), self.kinds)
+
+    @cached_property
+    def held(self) -> list[list[int]]:
+        """For each node, the positions of the limits that it holds."""
+        pairs = ((node, k) for k, limit in enumerate(self.limits) for node in bits(limit.holders))
+        return adjacency(len(self), pairs)
+
+    def exceeds(self, held: Iterable[int], members: int) -> bool:
+        """Whether a group, given as a bit set, is over one of the limits that it holds."""
+        return any((self.limits[k].counted & members).bit_count() > self.limits[k].cap for k in held)
+
+    def cost(self, labels: Labels) -> int:
+        if self.nets is None:
+            return sum(free and labels[node] == node for node, free in enumerate(self.supported))
+        return sum(net.weight for net in self.nets if any(labels[u] != labels[v] for u, v in net.edges))
+
+    def objections(self, labels: Labels) -> list[Nogood]:
+        """Empty exactly when the partition is legal, given that it is `joined` where it has to be."""
+        return [*self._cycles(labels), *self._crowds(labels), *(self.judge(labels) if self.judge else ())]
+
+    def _cycles(self, labels: Labels) -> Iterator[Nogood]:
+        if self.acyclic is None:
+            return
+        crossing = {(labels[u], labels[v]): (u, v) for u, v in self.kinds if labels[u] != labels[v]}
+        for cycle in cycles(adjacency(len(self), crossing), lambda node: not self.supported[node]):
+            edges = [crossing[pair] for pair in zip(cycle, cycle[1:] + cycle[:1])]
+            first = edges.index(min(edges))
+            edges = edges[first:] + edges[:first]
+            inner = tuple((a[1], b[0]) for a, b in zip(edges, edges[1:] + edges[:1]) if a[1] != b[0])
+            breach = Breach(self.acyclic, tuple(dict.fromkeys(node for edge in edges for node in edge)))
+            # With these pairs together, the whole cycle has to lie in one group.
+            for edge in [edge for edge in edges if self.kinds[edge] == CUT][:1] or edges:
+                yield Nogood(inner, (edge,), breach)
+
+    def _crowds(self, labels: Labels) -> Iterator[Nogood]:
+        if not self.limits:
+            return
+        for group in classes(labels).values():
+            members = mask_of(group)
+            for holder in group:
+                for k in self.held[holder]:
+                    if self.exceeds([k], members):
+                        cap, _, counted, rule = self.limits[k]
+                        crowd = list(islice(self._nearest(holder, counted & members, members), cap + 1))
+                        pairs = tuple((holder, node) for node in crowd if node != holder)
+                        yield Nogood(pairs, (), Breach(rule, (holder, *sorted(crowd))))
+
+    @cached_property
+    def _neighbours(self) -> list[list[int]]:
+        return adjacency(len(self), [*self.joins, *((v, u) for u, v in self.joins)])
+
+    def _nearest(self, start: int, wanted: int, members: int) -> Iterator[int]:
+        """The wanted members of a group, nearest first, which makes for short clauses."""
+        queue, unseen = [start], members & ~(1 << start)
+        for node in queue:
+            if wanted >> node & 1:
+                yield node
+            for neighbour in self._neighbours[node]:
+                if unseen >> neighbour & 1:
+                    unseen ^= 1 << neighbour
+                    queue.append(neighbour)
+        yield from bits(wanted & unseen)
+
+
+@dataclass
+class Best:
+    """The cheapest legal partition so far, and a cost that none is below: infinite where none is legal."""
+
+    problem: Problem
+    labels: Labels | None = None
+    cost: float = math.inf
+    lower: float = 0
+    chain: tuple[int, ...] = field(default=(), repr=False)
+    """Nodes along one path, no two of which can share a group."""
+
+    @property
+    def settled(self) -> bool:
+        return self.lower >= self.cost
+
+    def offer(self, labels: Labels) -> list[Nogood]:
+        """Keeps a candidate if it is legal and better, and returns the objections to it."""
+        objections = self.problem.objections(labels)
+        if not objections and (cost := self.problem.cost(labels)) < self.cost:
+            self.labels, self.cost = labels, cost
+        return objections
+
+    def bound(self, lower: float) -> None:
+        self.lower = max(self.lower, lower)

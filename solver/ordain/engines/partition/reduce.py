@@ -1,0 +1,139 @@
+"""Steps that make a problem smaller and keep its optimum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ordain.engines.finite import bits, mask_of
+from ordain.engines.partition.problem import CUT, JOIN, Net, Problem
+from ordain.model.digraph import adjacency, strong_components
+
+
+def prune(problem: Problem) -> Problem:
+    """Marks as CUT the edges that no legal partition keeps inside a group."""
+    if problem.limits:
+        problem = _cut_crowded(problem)
+    return _cut_bypassed(problem) if problem.acyclic else problem
+
+
+def _cut_crowded(problem: Problem) -> Problem:
+    # Where groups have an order, a group holds every path between two of its nodes.
+    above = [1 << node for node in range(len(problem))]
+    below = above.copy()
+    if problem.acyclic:
+        for u, v, _ in problem.edges:
+            above[v] |= above[u]
+        for u, v, _ in reversed(problem.edges):
+            below[u] |= below[v]
+    edges = []
+    for u, v, kind in problem.edges:
+        hull = below[u] & above[v] | 1 << u | 1 << v
+        held = (k for node in bits(hull) for k in problem.held[node])
+        edges.append((u, v, CUT if kind == CUT or problem.exceeds(held, hull) else kind))
+    return replace(problem, edges=tuple(edges))
+
+
+def _cut_bypassed(problem: Problem) -> Problem:
+    # An edge beside a path through a CUT edge would close a cycle. Bit k of a node's sets stands for the
+    # node k places before it, and only as many are kept as the longest edge spans.
+    window = (2 << max((v - u for u, v, _ in problem.edges), default=0)) - 1
+    above, severed = [1] * len(problem), [0] * len(problem)
+    cut = set()
+    sources = adjacency(len(problem), ((v, u) for u, v, _ in problem.edges))
+    kinds, successors = problem.kinds, problem.successors
+    for v, entering in enumerate(sources):
+        for u in entering:
+            above[v] |= above[u] << (v - u) & window
+            severed[v] |= (above if kinds[u, v] == CUT else severed)[u] << (v - u) & window
+            if successors[u][-1] == v:
+                above[u] = severed[u] = 0
+        cut.update((u, v) for u in entering if severed[v] >> (v - u) & 1)
+    return replace(
+        problem, edges=tuple((u, v, CUT if (u, v) in cut else kind) for u, v, kind in problem.edges)
+    )
+
+
+def open_nets(problem: Problem) -> list[Net]:
+    """The tensors that some partition may keep inside a group."""
+    return [net for net in problem.nets or () if all(problem.kinds[edge] != CUT for edge in net.edges)]
+
+
+def blocks(problem: Problem) -> Iterator[tuple[list[int], Problem]]:
+    """The parts of a joined problem with no judge that can be solved apart, with their nodes, if several.
+
+    With JOIN edges taken both ways, every group and every cycle of groups lies in one strong component.
+    """
+    forward = list(problem.kinds) if problem.acyclic else problem.joins
+    graph = adjacency(len(problem), [*forward, *((v, u) for u, v in problem.joins)])
+    nets_at: dict[int, list[Net]] = {}
+    for net in open_nets(problem):
+        nets_at.setdefault(net.nodes[0], []).append(net)
+    for members in strong_components(graph):
+        if len(members) > 1:
+            yield members, _restricted(problem, members, [n for u in members for n in nets_at.get(u, ())])
+
+
+def _restricted(problem: Problem, members: Sequence[int], nets: Sequence[Net]) -> Problem:
+    local = {node: number for number, node in enumerate(members)}
+    edges = (
+        (local[u], local[v], problem.kinds[u, v])
+        for u in members
+        for v in problem.successors[u]
+        if v in local
+    )
+    limits = []
+    if problem.limits:
+        inside = mask_of(members)
+        for k in dict.fromkeys(k for node in members for k in problem.held[node]):
+            limit = problem.limits[k]
+            holders, counted = (mask_of(local[n] for n in bits(m & inside)) for m in limit[1:3])
+            if counted.bit_count() > limit.cap:
+                limits.append(limit._replace(holders=holders, counted=counted))
+    renamed = (
+        Net(weight, tuple(local[node] for node in nodes), tuple((local[u], local[v]) for u, v in pairs))
+        for weight, nodes, pairs in nets
+    )
+    return replace(
+        problem,
+        supported=tuple(problem.supported[node] for node in members),
+        edges=tuple(edges),
+        limits=tuple(limits),
+        nets=None if problem.nets is None else tuple(renamed),
+    )
+
+
+def contract(problem: Problem) -> tuple[list[int], Problem]:
+    """Merges chains, where only order and connection constrain the fewest groups. Gives each node's image.
+
+    Let a node's one predecessor join it, and at most one successor. It is a leaf of any group that lacks
+    that predecessor, so it can move over at no cost. The same holds with the arrows reversed.
+    """
+    if problem.limits or problem.nets is not None:
+        return list(range(len(problem))), problem
+    after: list[dict[int, int]] = [{} for _ in problem.supported]
+    before: list[dict[int, int]] = [{} for _ in problem.supported]
+    for u, v, kind in problem.edges:
+        after[u][v] = before[v][u] = kind
+    absorbed: dict[int, int] = {}
+    waiting = list(range(len(problem)))
+    while waiting:
+        node = waiting.pop()
+        for near, far in ((before, after), (after, before)):
+            if node in absorbed or len(near[node]) != 1 or JOIN not in near[node].values():
+                continue
+            if list(far[node].values()).count(JOIN) <= 1:
+                (host,) = near[node]
+                absorbed[node] = host
+                del far[host][node]
+                for other, kind in far[node].items():
+                    del near[other][node]
+                    far[host][other] = near[other][host] = max(kind, far[host].get(other, kind))
+                waiting += [host, *far[node]]
+    kept = [node for node in range(len(problem)) if node not in absorbed]
+    image = {node: number for number, node in enumerate(kept)}
+    for node, host in reversed(absorbed.items()):
+        image[node] = image[host]
+    edges = sorted((image[u], image[v], kind) for u in kept for v, kind in after[u].items())
+    smaller = replace(problem, supported=tuple(problem.supported[node] for node in kept), edges=tuple(edges))
+    return [image[node] for node in range(len(problem))], prune(smaller)

@@ -1,0 +1,141 @@
+"""Choosing the method for a problem, and running it a turn at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from ordain.engines.finite import mask_of
+from ordain.engines.partition import greedy, levels, maxsat, reduce, slots
+from ordain.engines.partition.problem import JOIN, Best, Limit, Problem
+from ordain.engines.partition.relations import Labels
+from ordain.engines.partition.sat import Z3
+from ordain.model.progress import remaining
+
+_TURNS = 100  # that one block takes before the next has its own
+_RETRIES = 30  # of a greedy method against a judge
+
+
+def improve(best: Best) -> Iterator[None]:
+    """Works until `best` is settled or no method is left, yielding between short turns."""
+    problem, shared = best.problem, Z3()
+    if problem.judge or problem.limits:
+        objections = best.offer(range(len(problem)))
+        if any(not nogood.together and not nogood.apart for nogood in objections):
+            best.bound(math.inf)
+            return
+    if problem.judge:
+        yield from _judged(best, shared)
+    elif problem.joined:
+        yield from _by_blocks(best, shared)
+    elif problem.acyclic and not problem.limits:
+        # One group for each level is legal, and one path has as many stretches as there are levels.
+        best.offer(levels.by_level(problem, levels.earliest(problem)))
+        best.chain = levels.longest_chain(problem, [n for n, free in enumerate(problem.supported) if free])
+        best.bound(len(best.chain))
+    else:
+        best.problem = reduce.prune(problem)
+        _estimate(best)
+        yield from slots.minimise(best, shared)
+
+
+def _judged(best: Best, shared: Z3) -> Iterator[None]:
+    problem = best.problem = reduce.prune(best.problem)
+    _estimate(best)
+    yield
+    # With fewer rules the optimum is no greater, and it is often legal still.
+    if problem.joined or problem.nets is None:
+        relaxed = Best(replace(problem, judge=None))
+    else:
+        edges = tuple((u, v, max(kind, JOIN)) for u, v, kind in problem.edges)
+        relaxed = Best(replace(problem, judge=None, joined=True, edges=edges))
+    yield from islice(improve(relaxed), 20 * _TURNS)
+    if relaxed.labels is not None:
+        best.offer(relaxed.labels)
+    best.bound(relaxed.lower)
+    if not best.settled:
+        method = maxsat if problem.joined or problem.nets is not None else slots
+        yield from method.minimise(best, shared)
+
+
+def _estimate(best: Best) -> None:
+    """Greedy partitions, and the bound that needs no search."""
+    problem = best.problem
+    if problem.nets is None:
+        best.bound(levels.fewest_groups(problem))
+    else:
+        best.bound(sum(net.weight for net in problem.nets) - sum(n.weight for n in reduce.open_nets(problem)))
+    if problem.nets is None and not problem.joined:
+        _persist(best, lambda stricter, _: greedy.scheduled(stricter))
+    elif problem.nets is None and problem.acyclic and not problem.limits and not problem.judge:
+        for level in (levels.earliest, levels.following):
+            if not best.settled:
+                best.offer(greedy.merged(problem, levels.by_level(problem, level(problem)), problem.joins))
+    else:
+        alone, wishes = range(len(problem)), greedy.wishes(problem)
+        _persist(best, lambda stricter, first: greedy.merged(stricter, alone, [*first, *wishes]))
+
+
+def _persist(best: Best, build: Callable[[Problem, list[tuple[int, int]]], Labels]) -> None:
+    """Reruns a greedy method, each time barring the groups that the judge refused."""
+    stricter = best.problem
+    first: list[tuple[int, int]] = []
+    for _ in range(_RETRIES):
+        labels = build(stricter, first)
+        if not (objections := best.offer(labels)) or not remaining():
+            return
+        barred = {}
+        for together, apart, breach in objections:
+            if together:
+                group = mask_of(n for pair in together for n in pair if labels[n] == labels[together[0][0]])
+                barred[group] = Limit(group.bit_count() - 1, group, group, breach.rule)
+            else:
+                first += apart[:1]
+        stricter = replace(stricter, limits=(*stricter.limits, *barred.values()))
+
+
+def _by_blocks(best: Best, shared: Z3) -> Iterator[None]:
+    problem = reduce.prune(best.problem)
+    solved: dict[Problem, tuple[list[int], Best]] = {}
+    placed = []
+    for members, block in reduce.blocks(problem):
+        if block not in solved:
+            image, smaller = reduce.contract(block)
+            solved[block] = (image, Best(smaller))
+            _estimate(solved[block][1])
+        placed.append((members, *solved[block]))
+    parts = [part for _, part in solved.values()]
+
+    def gather() -> None:
+        if (cost := outside + sum(part.cost for *_, part in placed)) < best.cost:
+            best.labels, best.cost = assembled(), cost
+        best.bound(outside + sum(part.lower for *_, part in placed))
+
+    def assembled() -> Labels:
+        labels = list(range(len(problem)))
+        for members, image, part in placed:
+            assert part.labels is not None, "with no judge, the greedy partition is legal"
+            least: dict[int, int] = {}
+            for node, inner in zip(members, image):
+                labels[node] = least.setdefault(part.labels[inner], node)
+        return labels
+
+    outside = problem.cost(assembled()) - sum(part.cost for *_, part in placed)
+    gather()
+    unsettled = sorted((part for part in parts if not part.settled), key=lambda part: len(part.problem))
+    queue = deque((part, maxsat.minimise(part, shared)) for part in unsettled)
+    while queue:
+        part, work = queue.popleft()
+        for _ in range(_TURNS):
+            before = (part.cost, part.lower)
+            finished = next(work, True)
+            if before != (part.cost, part.lower):
+                gather()
+            yield
+            if finished:
+                break
+        else:
+            queue.append((part, work))

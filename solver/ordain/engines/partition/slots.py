@@ -1,0 +1,115 @@
+"""The fewest groups, joined or not: each node takes one of a row of slots, and the row shrinks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+
+from ordain.engines.finite import bits
+from ordain.engines.partition import levels
+from ordain.engines.partition.problem import CUT, Best, Nogood, Problem
+from ordain.engines.partition.relations import Labels
+from ordain.engines.partition.sat import FALSE, TRUE, Z3, Sat
+from ordain.model.graph import Edge
+
+_MAX_CHOICES = 400_000  # of a node and a slot
+
+
+def minimise(best: Best, shared: Z3) -> Iterator[None]:
+    """Any partition with an order of its groups fits as many slots as it has groups, so a refusal is a bound."""
+    most = sum(best.problem.supported)
+    learnt: list[Nogood] = []
+    while not best.settled:
+        count = int(min(best.cost - 1 if best.labels is not None else 2 * best.lower, most))
+        slots = _Slots(Sat(shared), best.problem, count)
+        if sum(map(len, slots.window)) > _MAX_CHOICES:
+            return
+        if not (yield from slots.fill(best, learnt)):
+            best.bound(count + 1 if count < most else math.inf)
+
+
+class _Slots:
+    """An unsupported node in slot j runs before the group of that slot, or after all in the one beyond the last."""
+
+    def __init__(self, sat: Sat, problem: Problem, count: int) -> None:
+        self.sat, self.problem = sat, problem
+        margins = zip(levels.earliest(problem), levels.following(problem), problem.supported)
+        self.window = [
+            range(before, count - after + (not free)) if problem.acyclic else range(count if free else 1)
+            for before, after, free in margins
+        ]
+        self._from: list[list[int]] = []
+        self._at: dict[Edge, int] = {}
+        self._same: dict[Edge, int] = {}
+
+    def fill(self, best: Best, learnt: list[Nogood]) -> Generator[None, None, bool]:
+        """Whether a legal partition fits, which `best` then has."""
+        if not all(self.window):
+            return False
+        yield from self._encode()
+        fresh = list(learnt)
+        while True:
+            for together, apart, _ in fresh:
+                self.sat.add(*(-self._shared(*p) for p in together), *(self._shared(*p) for p in apart))
+            if not (yield from self.sat.solve()):
+                return False
+            if not (fresh := best.offer(self._read())):
+                return True
+            learnt += fresh
+
+    def _encode(self) -> Iterator[None]:
+        sat, problem = self.sat, self.problem
+        for node, window in enumerate(self.window):
+            self._from.append([sat.fresh() for _ in window[1:]])
+            for slot in window[2:]:
+                sat.add(-self._reaches(node, slot), self._reaches(node, slot - 1))
+        for u, v, kind in problem.edges if problem.acyclic else ():
+            step = kind == CUT and problem.supported[u]
+            for slot in self.window[u]:
+                sat.add(-self._reaches(u, slot), self._reaches(v, slot + step))
+        for limit in problem.limits:
+            holding, counted = self._by_slot(limit.holders), self._by_slot(limit.counted)
+            for slot, literals in counted.items():
+                excess = sat.at_least(tuple(literals), limit.cap + 1)
+                for holder in holding.get(slot, ()):
+                    sat.add(-holder, -excess)
+                if len(literals) > 100:
+                    yield
+
+    def _by_slot(self, nodes: int) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for node in bits(nodes):
+            for slot in self.window[node] if self.problem.supported[node] else ():
+                found.setdefault(slot, []).append(self._takes(node, slot))
+        return found
+
+    def _reaches(self, node: int, slot: int) -> int:
+        """The node is in this slot or a later one."""
+        window = self.window[node]
+        if slot <= window.start:
+            return TRUE
+        return self._from[node][slot - window.start - 1] if slot in window else FALSE
+
+    def _takes(self, node: int, slot: int) -> int:
+        """A literal that holds if the node is in this slot."""
+        if (node, slot) not in self._at:
+            self._at[node, slot] = self.sat.fresh()
+            self.sat.add(-self._reaches(node, slot), self._reaches(node, slot + 1), self._at[node, slot])
+        return self._at[node, slot]
+
+    def _shared(self, u: int, v: int) -> int:
+        if not (self.problem.supported[u] and self.problem.supported[v]):
+            return FALSE
+        if (u, v) not in self._same:
+            same = self._same[u, v] = self.sat.fresh()
+            for slot in self.window[u]:
+                elsewhere = (-self._reaches(u, slot), self._reaches(u, slot + 1))
+                self.sat.add(*elsewhere, -self._reaches(v, slot), self._reaches(v, slot + 1), same)
+                self.sat.add(*elsewhere, -same, self._reaches(v, slot))
+                self.sat.add(*elsewhere, -same, -self._reaches(v, slot + 1))
+        return self._same[u, v]
+
+    def _read(self) -> Labels:
+        true = self.sat.true_among(variable for row in self._from for variable in row)
+        taken = [window.start + len(true.intersection(row)) for window, row in zip(self.window, self._from)]
+        return levels.by_level(self.problem, taken)

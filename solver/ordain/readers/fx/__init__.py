@@ -1,0 +1,164 @@
+"""torch.fx graphs and exported programs as graphs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.passes.shape_prop import TensorMetadata
+
+from ordain.model.errors import InputError, nearest
+from ordain.model.graph import GraphData, Operator, Tensor
+from ordain.readers.fx.effects import Effects, short_name
+
+_CALLS = ("call_function", "call_method", "call_module")
+
+
+def module_of(model: Any) -> GraphModule:
+    return model.graph_module if isinstance(model, torch.export.ExportedProgram) else model
+
+
+def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: bool = True) -> GraphData:
+    """Operator `i` is the `i`th of `graph.nodes`. Without `fold`, no call counts as constant.
+
+    Placeholders, attributes and the output compute nothing. Nor does a `getitem` that takes a tuple
+    apart: its value is one of the outputs of the call that made the tuple.
+    """
+    module = module_of(model)
+    nodes = list(module.graph.nodes)
+    effects = Effects(module, nodes)
+    weights = _weights(model)
+    symbols = _symbols(nodes, defines or {})
+    operators, tensors, constants = [], [], set()
+    for index, node in enumerate(nodes):
+        op_type, *aliases = type_names(module, node)
+        op = Operator(node.name, op_type, constant=True, aliases=tuple(aliases))
+        made: list[Node] = []
+        if node.op in _CALLS and not _is_part(node):
+            made = [part for part in (node, *parts_of(node)) if not _is_tuple(part)]
+            inputs = tuple(source.name for source in node.all_input_nodes)
+            steady = fold and constants.issuperset(inputs) and effects.is_steady(index)
+            outputs = tuple(part.name for part in made)
+            op = Operator(node.name, op_type, inputs, outputs, effects.after[index], steady, op.aliases)
+        elif node.op in ("placeholder", "get_attr"):
+            made = [node]
+            steady = (node.op == "get_attr" or node.name in weights) and effects.is_steady(index)
+        for part in made:
+            tensors.append(replace(_sized(part, symbols), constant=steady))
+            constants.update([part.name] if steady else [])
+        operators.append(op)
+    given = (node.name for node in nodes if node.op in ("placeholder", "get_attr"))
+    return GraphData(
+        tuple(operators),
+        tuple(tensors),
+        tuple(name for name in given if name not in constants),
+        tuple(source.name for node in nodes if node.op == "output" for source in node.all_input_nodes),
+        type(module).__name__,
+    )
+
+
+def parts_of(node: Node) -> Iterator[Node]:
+    """The `getitem` nodes that take its result apart, which have to stay with it."""
+    stack = [node]
+    while stack:
+        if _is_tuple(top := stack.pop()):
+            yield from top.users
+            stack.extend(top.users)
+
+
+def type_names(module: GraphModule, node: Node) -> tuple[str, ...]:
+    """A node's type, as `add` or `Conv2d`, and then its longer spellings."""
+    if node.op == "call_module":
+        return spellings(type(module.get_submodule(node.target)))
+    return spellings(node.target) if node.op in _CALLS else (node.op,)
+
+
+@cache
+def spellings(target: Any) -> tuple[str, ...]:
+    """The names of a function, an operator or a class of module, from the shortest to the most exact."""
+    name = short_name(target)
+    if isinstance(target, str):
+        return (name,)
+    if isinstance(target, torch._ops.OpOverload):
+        return (*spellings(target.overloadpacket), f"torch.ops.{target}", str(target))
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return (name, f"torch.ops.{target}", str(target))
+    home = getattr(target, "__module__", None) or "torch"
+    home = "torch.nn" if home.startswith("torch.nn.modules") else home
+    home = {"_operator": "operator", "torch._C._nn": "torch.nn.functional"}.get(home, home)
+    return (name, f"{home}.{name}")
+
+
+def is_known(name: str) -> bool:
+    """Whether PyTorch has an operator, a function, a method or a module of this name."""
+    homes = (torch, torch.nn, torch.nn.functional, torch.Tensor, torch.ops.aten, operator)
+    words = name.removeprefix("torch.ops.").split(".")
+    last = words[1] if words[0] == "aten" and len(words) > 1 else words[-1]
+    return last.isidentifier() and any(hasattr(home, last) for home in homes)
+
+
+def _is_getitem(node: Node) -> bool:
+    return (
+        node.target is operator.getitem and isinstance(node.args[1], int) and len(node.all_input_nodes) == 1
+    )
+
+
+def _is_tuple(node: Node) -> bool:
+    """As torch.fx decides it, by its users, unless its recorded value says that it is a tensor."""
+    if node.op not in _CALLS or not node.users or not all(map(_is_getitem, node.users)):
+        return False
+    return not isinstance(_value(node), torch.Tensor | TensorMetadata)
+
+
+def _is_part(node: Node) -> bool:
+    return _is_getitem(node) and _is_tuple(node.all_input_nodes[0])
+
+
+def _weights(model: Any) -> set[str]:
+    if not isinstance(model, torch.export.ExportedProgram):
+        return set()
+    signature = model.graph_signature
+    changed = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+    return {s.arg.name for s in signature.input_specs if s.target is not None and s.target not in changed}
+
+
+def _value(node: Node) -> Any:
+    return next((node.meta[key] for key in ("val", "example_value", "tensor_meta") if key in node.meta), None)
+
+
+def _symbols(nodes: list[Node], defines: Mapping[str, int | str]) -> dict[str, int]:
+    known = {name for node in nodes for name in _sized(node, {}).needs} if defines else set()
+    for name, value in defines.items():
+        if name not in known:
+            raise InputError(f"the graph has no symbolic dimension {name!r}{nearest(name, known)}")
+        if not isinstance(value, int) or value < 0:
+            raise InputError(f"the dimension {name} must be a whole number, not {value!r}")
+    return {name: int(value) for name, value in defines.items()}
+
+
+def _sized(node: Node, symbols: Mapping[str, int]) -> Tensor:
+    value = _value(node)
+    if value is None and not issubclass(node.meta.get("type", torch.Tensor), torch.Tensor):
+        return Tensor(node.name, 0)  # ShapeProp saw a value that holds no tensor
+    size = _bytes(value) if value is not None or "val" in node.meta else None
+    if size is None or isinstance(size, int):
+        return Tensor(node.name, size)
+    size = size.subs({symbol: symbols[symbol.name] for symbol in size.free_symbols if symbol.name in symbols})
+    needs = tuple(sorted(symbol.name for symbol in size.free_symbols))
+    return Tensor(node.name, None if needs else int(size), needs=needs)
+
+
+def _bytes(value: Any) -> Any:
+    """An integer, or a sympy expression in the symbolic dimensions. Numbers and shapes weigh nothing."""
+    if isinstance(value, torch.Tensor | TensorMetadata):
+        lengths = (n.node.expr if isinstance(n, torch.SymInt) else n for n in value.shape)
+        return math.prod(lengths) * value.dtype.itemsize
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_bytes, value.values() if isinstance(value, dict) else value))
+    return 0
