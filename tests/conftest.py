@@ -31,7 +31,7 @@ def run(tmp_path):
         done = subprocess.run(
             [sys.executable, "-m", "ordain", *map(str, args)],
             cwd=tmp_path,
-            env={**os.environ, "ORDAIN_CACHE": str(tmp_path / "cache"), **(env or {})},
+            env={**os.environ, **(env or {})},
             capture_output=True,
             encoding="utf-8",
         )
@@ -39,3 +39,9 @@ def run(tmp_path):
         return done
 
     return command
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(tmp_path, monkeypatch):
+    """Keeps every test out of the user's own plan repository."""
+    monkeypatch.setenv("ORDAIN_CACHE", str(tmp_path / "cache"))

@@ -15,7 +15,7 @@ _EXPORTS = {
     "api.groups": ("groups", "Stage", "StageGraph"),
     "api.fuse": ("fuse", "Graph"),
     "api.trace": ("Trace",),
-    "api.plan": ("plan", "FFT", "PlanRepository"),
+    "api.plan": ("plan", "FFT", "Inference", "PlanRepository"),
     "regions": ("Region", "View", "Access"),
     "model.verdict": ("Verdict", "Finding"),
     "model.errors": ("OrdainError", "InputError", "ViolationError", "UndecidedError"),

@@ -5,7 +5,7 @@ A program is parsed and never executed, so these exist for editors, linters and 
 
 from __future__ import annotations
 
-import ast
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -45,18 +45,17 @@ class program:
         return f"<program {self.__name__}>"
 
     def __reduce__(self) -> Any:
-        return self._model().__reduce_ex__(2)
+        return copy.copy, (self._model(),)
 
     def _model(self) -> Program:
         from ordain.readers.python.modules import Module, constant
 
         code = self._function.__code__
         module = Module(self._text or "", code.co_filename)
-        for node in ast.walk(module.tree):
-            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-                first = min(part.lineno for part in (node, *node.decorator_list))
-                if first <= code.co_firstlineno <= node.lineno:
-                    return module.program(node, {k: constant(v) for k, v in self._surroundings().items()})
+        for node in module.definitions:
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            if node.name == code.co_name and first <= code.co_firstlineno <= node.lineno:
+                return module.program(node, {k: constant(v) for k, v in self._surroundings().items()})
         raise InputError(f"the source of {self.__name__} cannot be found; define it in a file or a notebook")
 
     def _surroundings(self) -> dict[str, object]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
+from ordain.analyses.fix.suggest import with_suggestions
 from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options
 from ordain.api.limits import limited_each, timed_out
@@ -82,7 +83,9 @@ def check(
 
 def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:
     if isinstance(model, Program):
-        return check_program(model, options, certify=certify, smt2=smt2)
+        verdict = check_program(model, options, certify=certify, smt2=smt2)
+        progress.publish(verdict)
+        return with_suggestions(model, verdict, options)
     if smt2:
         raise InputError("SMT-LIB obligations exist for loop programs, not for traces")
     from ordain.analyses.traces.check import check_trace

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from rich.text import Text
 
 from ordain.model import progress
 from ordain.model.verdict import Verdict
-from ordain.reports.terminal import line
+from ordain.reports.terminal import line, printable
 from ordain.reports.text import verdict_lines
 
 EXIT = {"proved": 0, "violated": 1, "bad input": 2, "unknown": 3}
@@ -23,8 +24,17 @@ EXIT = {"proved": 0, "violated": 1, "bad input": 2, "unknown": 3}
 def show(lines: Iterable[Text], stderr: bool = False) -> None:
     """Prints lines unwrapped. Rich leaves out the colours in a pipe and under NO_COLOR."""
     console = Console(stderr=stderr, soft_wrap=True, highlight=False)
-    for line in lines:
-        console.print(line)
+    for text in lines:
+        console.print(text)
+
+
+def show_diff(diff: str) -> None:
+    """In colour on a terminal; elsewhere with its tabs and line endings, so that `patch` takes it."""
+    if sys.stdout.isatty():
+        colours = {"+": "green", "-": "red", "@": "cyan"}
+        show(line((row.rstrip("\r"), colours.get(row[0], ""))) for row in diff.split("\n")[:-1])
+    else:
+        sys.stdout.write(re.sub(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f]", lambda char: printable(char[0]), diff))
 
 
 def show_json(value: Any) -> None:

@@ -134,6 +134,14 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Which function of its source a program is, counted in source order, and the constants around it."""
+
+    number: int
+    constants: Mapping[str, object]
+
+
+@dataclass(frozen=True)
 class Program:
     name: str
     params: tuple[str, ...]
@@ -148,6 +156,8 @@ class Program:
     """Parameters whose value was given. They stay in `params` and `context`, and are in no other term."""
     assumptions: tuple[str, ...] = ()
     """Sentences that a verdict on this program must repeat."""
+    origin: Origin | None = field(default=None, repr=False, compare=False)
+    """Set for the program language, whose text `fix` can edit and read again."""
     gaps: tuple[str, ...] = ()
     """What the reader could not model, each with its line. With any, no verdict is `proved`."""
 

@@ -37,8 +37,14 @@ def verdict_lines(verdict: Verdict) -> Iterator[Text]:
 
 
 def repair_lines(repair: Repair) -> Iterator[Text]:
-    for row in repair.diff.split("\n")[:-1]:
-        yield line((row, {"+": "green", "-": "red", "@": "cyan"}.get(row[0], "")))
+    """What follows the diff."""
+    if repair.text != repair.original:
+        yield line("With these changes:")
+    yield from verdict_lines(repair.verdict)
+    if repair.reason:
+        yield line(("not mended: ", "bold red"), repair.reason)
+    elif repair and repair.text == repair.original:
+        yield line("There is nothing to change.")
 
 
 def _summary(verdict: Verdict) -> str:

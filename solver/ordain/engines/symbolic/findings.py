@@ -46,12 +46,15 @@ def outcomes(evaluator: Evaluator, rules: Sequence[Rule]) -> Iterator[Outcome]:
             key = (rule.name, rule.kind, *((space.label, space.line) for space in sides))
             groups.setdefault(key, []).append(Claim(rule, source, target))
     for claims in groups.values():
-        try:
-            with evaluator.limited():
-                outcome = _decide(evaluator, tuple(claims))
-        except UndecidedError as error:
-            outcome = Outcome(tuple(claims), doubt=f"{subject_of(claims[0])}: {error}")
-        yield outcome
+        yield decide(evaluator, tuple(claims))
+
+
+def decide(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:
+    try:
+        with evaluator.limited():
+            return _outcome(evaluator, claims)
+    except UndecidedError as error:
+        return Outcome(claims, doubt=f"{subject_of(claims[0])}: {error}")
 
 
 def subject_of(claim: Claim) -> str:
@@ -75,7 +78,7 @@ def finding_at(evaluator: Evaluator, claim: Claim, witness: Witness, **condition
     return Finding(rule.name, instances, message, rule.kind, element, params, **condition)
 
 
-def _decide(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:
+def _outcome(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:
     blocks = [
         (claim, evaluator.actual(claim.rule.forbidden(), claim.source, claim.target)) for claim in claims
     ]

@@ -54,6 +54,7 @@ def chain_of(path: Path, ops: Operators, params: Sequence[str]) -> Chain:
 
 def _least_middle(reach: Bounds, hop: Bounds, params: Sequence[str]) -> tuple[Term, ...]:
     middles = reach.upper.flat_domain_product(hop.upper.reverse())
-    function = middles.lexmin_pw_multi_aff().coalesce()
+    least, _ = middles.partial_lexmin(middles.domain())
+    function = least.as_pw_multi_aff().coalesce()
     inputs = xs(reach.upper.dim(isl.dim_type.in_)) + ys(hop.upper.dim(isl.dim_type.out))
     return terms_of(function, inputs, [Var(name) for name in params])

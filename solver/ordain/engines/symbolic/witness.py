@@ -10,6 +10,7 @@ import islpy as isl
 from ordain.algebra.expr import Expr
 from ordain.engines.symbolic.bounds import Bounds
 from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
 
 _SET, _PARAM = isl.dim_type.set, isl.dim_type.param
@@ -44,7 +45,7 @@ def smallest(points: Any) -> Point:
     total = " + ".join(f"size{k}" for k in axes)
     absolute = " and ".join(f"-size{k} <= v{k} <= size{k}" for k in axes)
     text = f"{{ [{values}] -> [total, {ranking}] : total = {total} and {absolute} }}"
-    best = _coordinates(points.apply(isl.Map.read_from_str(points.get_ctx(), text)).lexmin())
+    best = _lexmin(points.apply(isl.Map.read_from_str(points.get_ctx(), text)))
     return tuple(-value for value in best[2::2])
 
 
@@ -112,9 +113,15 @@ def _fixed(value: Any, kind: Any, values: Sequence[int]) -> Any:
 def _first(points: Any) -> Point:
     """The lexicographic minimum at fixed parameters, or the point nearest the origin where there is none."""
     points = points.project_out(_PARAM, 0, points.dim(_PARAM))
-    return _coordinates(points.lexmin()) if points.is_bounded() else smallest(points)
+    return _lexmin(points) if points.is_bounded() else smallest(points)
 
 
-def _coordinates(single: Any) -> Point:
-    point = single.sample_point()
-    return tuple(point.get_coordinate_val(_SET, k).to_python() for k in range(single.dim(_SET)))
+def _lexmin(points: Any) -> Point:
+    """One axis at a time, since isl's own `lexmin` fails on some sets with strides."""
+    values = []
+    for k in range(points.dim(_SET)):
+        values.append(value := points.dim_min_val(k))
+        points = points.fix_val(_SET, k, value)
+    if points.is_empty():
+        raise UndecidedError("isl gave a witness that is not in its own set")
+    return tuple(value.to_python() for value in values)

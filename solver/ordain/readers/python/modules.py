@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position
-from ordain.model.program import Program
+from ordain.model.program import Origin, Program
 from ordain.model.terms import Var
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.statements import Body
@@ -27,11 +27,11 @@ class Module:
         self.tree = _parse(text, file)
         self._aliases = dict(_aliases(self.tree))
         words = Expressions(file, {}, self._aliases)
+        self.definitions = [
+            node for node in _outside_expressions(self.tree) if isinstance(node, ast.FunctionDef)
+        ]
         self.functions = [
-            node
-            for node in _outside_expressions(self.tree)
-            if isinstance(node, ast.FunctionDef)
-            and any(words.word(d) == "program" for d in node.decorator_list)
+            node for node in self.definitions if any(words.word(d) == "program" for d in node.decorator_list)
         ]
 
     def programs(self, name: str | None = None) -> list[Program]:
@@ -62,7 +62,10 @@ class Module:
             *(terms.le(1, Var(name)) for name in params if name in scope.sizes), *body.assumed
         )
         arrays, statements = tuple(body.arrays.values()), tuple(body.statements)
-        return Program(function.name, params, context, arrays, statements, self.file, self.text)
+        origin = Origin(self.definitions.index(function), constants)
+        return Program(
+            function.name, params, context, arrays, statements, self.file, self.text, origin=origin
+        )
 
     def _constants(self) -> dict[str, object]:
         """Names that the module sets. One is a constant only where a single plain assignment sets it."""

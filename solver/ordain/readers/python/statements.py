@@ -92,7 +92,7 @@ class Body:
     def _issue(self, node: Any, name: str, kind: Kind, accesses: Sequence[Access] = (), **rest: Any) -> None:
         at, scope = self._at, self.scope
         if not at.placed:
-            scope.fail(node, "this program has streams, so put this under `with a_stream:` or `with host:`")
+            scope.fail(node, "with streams, put every statement under `with a_stream:` or `with host:`")
         if "form" not in rest:
             rest["form"], rest["operands"] = form_of(node, scope.values)
         self.statements.append(

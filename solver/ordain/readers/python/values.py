@@ -46,7 +46,7 @@ class Range(NamedTuple):
         up = terms.conj(self.rising, terms.le(self.start, value), terms.lt(value, self.stop))
         down = terms.conj(terms.negate(self.rising), terms.lt(self.stop, value), terms.le(value, self.start))
         on_step = terms.eq(terms.mod(terms.sub(value, self.start), self.step), 0)
-        return terms.conj(terms.disj(up, down), on_step)
+        return terms.conj(on_step, terms.disj(up, down))  # a zero step shows even in an empty range
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Adding the synchronisation that a program lacks, and removing what it does not need."""

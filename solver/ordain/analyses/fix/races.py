@@ -1,0 +1,62 @@
+"""The pairs that a draft leaves unordered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ordain.algebra.expr import Expr
+from ordain.algebra.rules import Rule, RuleOptions
+from ordain.analyses.check import stream_rules
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.model.program import Program
+from ordain.model.program_facts import ProgramFacts
+
+
+class Race(NamedTuple):
+    """Two statements by position, and the isl map of their instances that may be unordered."""
+
+    first: int
+    second: int
+    pairs: Any
+
+
+def asks_for_order(rule: Rule) -> bool:
+    """Whether a rule has the shape `pairs \\ R+`, which more synchronisation can satisfy."""
+    expr = rule.expr
+    shaped = rule.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure"
+    return shaped and expr.source == "instance"
+
+
+class Survey:
+    """One program under the rules, with an evaluator to ask about it."""
+
+    def __init__(self, program: Program, options: RuleOptions) -> None:
+        self.program = program
+        self.facts = ProgramFacts(program)
+        self.rules = stream_rules(self.facts, options)
+        self.evaluator = Evaluator(self.facts)
+        self._wanted = [rule.expr for rule in self.rules.rules if asks_for_order(rule)]
+
+    def block(self, expr: Expr | str, first: int, second: int) -> Any:
+        """The upper bound between two statements, or None where it is empty."""
+        expr = self.rules.expression(expr) if isinstance(expr, str) else expr
+        bounds = self.evaluator.block(expr, self.facts.spaces[first], self.facts.spaces[second])
+        return bounds and bounds.upper
+
+    def instances(self, number: int) -> Any:
+        bounds = self.evaluator.existing(self.facts.spaces[number])
+        return bounds and bounds.upper.range()
+
+    def race(self, first: int, second: int) -> Race | None:
+        found = [pairs for expr in self._wanted if (pairs := self.block(expr, first, second)) is not None]
+        for other in found[1:]:
+            found[0] = found[0].union(other)
+        return Race(first, second, found[0].coalesce()) if found else None
+
+    def races(self) -> Iterator[Race]:
+        """Earliest target and latest source first: a wait for that one tends to mend others too."""
+        pairs = {(a.number, b.number) for expr in self._wanted for a, b in self.evaluator.support.pairs(expr)}
+        for first, second in sorted(pairs, key=lambda pair: (pair[1], pair[0] >= pair[1], -pair[0])):
+            if race := self.race(first, second):
+                yield race

@@ -1,0 +1,128 @@
+"""`fix` for the program language. Whatever is offered has been checked afresh from its own text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from ordain.algebra.expr import ISSUED_BEFORE
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.check import check_program
+from ordain.analyses.fix.draft import Draft
+from ordain.analyses.fix.general import mend_in_general, troublesome
+from ordain.analyses.fix.mend import Hopeless, mend_all, without_idle_waits, without_spare_mends
+from ordain.analyses.fix.races import Survey, asks_for_order
+from ordain.model import progress
+from ordain.model.errors import InputError, OrdainError, Position
+from ordain.model.program import Program, Statement
+from ordain.model.repair import Repair
+from ordain.model.verdict import Verdict
+
+
+def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
+    if program.origin is None:
+        raise InputError("fix edits programs in Ordain's language, and traces", Position(program.file))
+    with progress.adapting(
+        lambda verdict: Repair(verdict, program.source, program.source, file=program.file)
+    ):
+        verdict = check_program(program, options, certify=True)
+    unchanged = Repair(verdict, program.source, program.source, file=program.file)
+    with progress.watching(on_partial=None):
+        try:
+            draft = Draft.of(program) if verdict else _mended(program, options)
+        except Hopeless as error:
+            return replace(unchanged, reason=error.message)
+        if prune:
+            draft = _pruned(draft, options)
+        if draft.text == program.source:
+            return replace(unchanged, reason=_still_broken(verdict))
+        draft = draft.with_imports()
+        verdict = check_program(draft.program, options, certify=True)
+    return Repair(verdict, program.source, draft.text, _changes(draft), _still_broken(verdict), program.file)
+
+
+def _mended(program: Program, options: RuleOptions) -> Draft:
+    rules = Survey(program, options).rules.rules
+    mendable = {rule.name for rule in rules if asks_for_order(rule) or rule.name == "unrecorded_wait"}
+    others = {rule.name for rule in rules} - mendable
+    only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
+    if check_program(program, only):
+        return Draft.of(program)
+    for draft in _attempts(program, options, "unrecorded_wait" in mendable):
+        if check_program(draft.program, only):
+            return _needed(draft, only) if troublesome(program) else draft
+    raise Hopeless("no fix was found that could be proved for all sizes")
+
+
+def _attempts(program: Program, options: RuleOptions, idle: bool) -> Iterator[Draft]:
+    if params := troublesome(program):
+        with suppress(OrdainError):
+            if guess := mend_in_general(program, params, options):
+                yield guess
+    draft = without_idle_waits(Draft.of(program), options) if idle else Draft.of(program)
+    yield without_spare_mends(mend_all(draft, options), options)
+
+
+def _needed(draft: Draft, options: RuleOptions) -> Draft:
+    """Without the added waits that isl's bounds asked for and Z3 shows to be needless."""
+    for mend in draft.mends:
+        with suppress(InputError):
+            if check_program(draft.without(mend).program, options):
+                draft = draft.without(mend)
+    return draft
+
+
+def _pruned(draft: Draft, options: RuleOptions) -> Draft:
+    """Each removal is proved on what the earlier ones left. The broadest waits are tried first."""
+    if not check_program(draft.program, options):
+        return draft
+    for on_host, kind in (
+        (True, "barrier"),
+        (True, "join"),
+        (True, "wait"),
+        (False, "join"),
+        (False, "wait"),
+    ):
+        for number in reversed(range(len(draft.program.statements))):
+            statement = draft.program.statements[min(number, len(draft.program.statements) - 1)]
+            if (statement.stream is None, statement.kind) != (on_host, kind) or _is_final(
+                draft, statement, options
+            ):
+                continue
+            number = draft.program.statements.index(statement)
+            apart = draft.unfolded([statement])
+            fewer = apart.removing(apart.path_to(apart.program.statements[number]))
+            if check_program(fewer.program, options):
+                draft = fewer
+    return draft
+
+
+def _is_final(draft: Draft, statement: Statement, options: RuleOptions) -> bool:
+    """Whether this is the host waiting after all the work: that is for the program's caller, so it stays."""
+    if statement.stream:
+        return False
+    survey, statements = Survey(draft.program, options), draft.program.statements
+    later = (k for k, other in enumerate(statements) if other.computes)
+    return all(survey.block(ISSUED_BEFORE, statements.index(statement), k) is None for k in later)
+
+
+def _changes(draft: Draft) -> tuple[str, ...]:
+    kept = {row.number for row in draft.rows}
+    lines = draft.original.source.split("\n")
+    waits = (s for s in draft.original.statements if s.line not in kept and s.kind != "mark")
+    changes = [(s.line, f"removed `{lines[s.line - 1].strip()}`") for s in waits]
+    above, pending = 0, ""
+    for row in draft.rows:
+        above = row.number or above
+        if not row.number and not row.text.lstrip().startswith(("#", "pass")):
+            pending = f"{pending} {row.text.strip()}".lstrip()
+        if pending and (row.number or not pending.endswith(":")):
+            changes.append((above + (not row.number), f"added `{pending}`"))
+            pending = ""
+    return tuple(f"line {line}: {what}" for line, what in sorted(changes, key=lambda change: change[0]))
+
+
+def _still_broken(verdict: Verdict) -> str | None:
+    names = ", ".join(dict.fromkeys(finding.rule for finding in verdict.findings))
+    return f"no synchronisation helps with {names}" if names else None

@@ -1,0 +1,60 @@
+"""`ordain.fix`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ordain.api.inputs import Names, Paths, is_path, model_of, rule_options
+from ordain.api.limits import limited, timed_out
+from ordain.model.files import PathLike, encoding_of, opened, replacing
+from ordain.model.program import Program
+from ordain.model.repair import Repair
+from ordain.readers.load import Defines
+
+
+def fix(
+    source: Any,
+    *,
+    prune: bool = False,
+    output: PathLike | None = None,
+    defines: Defines | None = None,
+    rules: Paths = None,
+    allow: Names = None,
+    deny: Names = None,
+    timeout: float | None = None,
+) -> Repair:
+    """Adds the synchronisation that removes every race; with `prune`, also removes needless waits.
+
+    The result's text goes to `output` if it has changed or is proved as it was.
+    """
+
+    def work() -> Repair:
+        model, options = model_of(source, defines), rule_options(rules, allow, deny)
+        if not isinstance(model, Program):
+            from ordain.analyses.traces.fix import fix_trace
+
+            return fix_trace(model, options, prune)
+        from ordain.analyses.fix.repair import fix_program
+
+        repair = fix_program(model, options, prune)
+        return _as_saved(repair) if is_path(source) else repair
+
+    def cut_short(partial: Any) -> Repair:
+        return Repair(timed_out(partial.verdict if isinstance(partial, Repair) else partial, timeout))
+
+    repair = limited(work, timeout, cut_short)
+    if output is not None and (repair or repair.text != repair.original):
+        with replacing(output) as file:
+            file.write(repair.text.encode())
+    return repair
+
+
+def _as_saved(repair: Repair) -> Repair:
+    """With the line endings and the byte order mark that the user's file has."""
+    with opened(repair.file) as file:
+        data = file.read()
+    mark = "\ufeff" if encoding_of(data)[0] else ""
+    ending = "\r\n" if 2 * data.count(b"\r") > data.count(b"\n") else "\n"
+    original, text = (mark + part.replace("\n", ending) for part in (repair.original, repair.text))
+    return replace(repair, original=original, text=text)
