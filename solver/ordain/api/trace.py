@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, Self
 
 from ordain.model.errors import InputError
@@ -11,8 +12,10 @@ from ordain.model.files import PathLike
 from ordain.model.trace import Box, TraceData, Window
 from ordain.model.trace_builder import TraceBuilder
 from ordain.model.verdict import Verdict
-from ordain.readers.jsonl import encoded, read_into, records, write_trace
+from ordain.readers.jsonl import add_lines, encoded, read_into, records, write_trace
 from ordain.readers.jsonl_lines import add_record
+
+_MAX_BOXES = 100_000
 
 Source = tuple[str, int] | Mapping[str, Any] | None
 
@@ -20,8 +23,9 @@ Source = tuple[str, int] | Mapping[str, Any] | None
 class Trace:
     """Steps in issue order. Each method adds the line of that kind, and takes that line's keys.
 
-    A place is a buffer's name, a box or a window as a dict, a named `Region`, or a pair of a name
-    and a `Region` or `View`. `source` is the (file, line) that findings point at.
+    A place is a buffer's name, a box or a window as a dict, or a pair of a name and a `Region`
+    or a `View`; a `Region` made from a named isl set needs no pair.
+    `source` is the (file, line) that findings point at.
     """
 
     def __init__(self, name: str = "", *, meta: Any = None) -> None:
@@ -34,6 +38,12 @@ class Trace:
         trace = cls()
         trace._builder = read_into(path)
         trace._builder.format = ""
+        return trace
+
+    @classmethod
+    def from_jsonl(cls, text: str) -> Self:
+        trace = cls()
+        add_lines(trace._builder, text.removeprefix("\ufeff").encode(errors="replace").splitlines())
         return trace
 
     @classmethod
@@ -171,13 +181,47 @@ def _listed(items: Any) -> list[Any]:
 
 def _places(items: Any) -> list[Any]:
     places: list[Any] = []
-    for item in _listed(items):
+    for item in [items] if isinstance(items, Box | Window) or _is_pair(items) else _listed(items):
         if isinstance(item, str):
             places.append(item)
         elif isinstance(item, Mapping):
             places.append({key: _integers(value) for key, value in item.items()})
         elif isinstance(item, Box | Window):
             places.append(item._asdict())
+        elif isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+            places += _parts(*item)
         else:
-            raise InputError(f"{item!r:.80} is not a place")
+            places += _parts(_named(item), item)
     return places
+
+
+def _is_pair(items: Any) -> bool:
+    """Whether this is one (name, Region or View), as against two places."""
+    return (
+        isinstance(items, tuple)
+        and len(items) == 2
+        and not isinstance(items[1], str | Mapping | tuple | list)
+    )
+
+
+def _named(region: Any) -> str:
+    from ordain.regions import Region
+
+    if isinstance(region, Region) and region.isl.has_tuple_name():
+        return region.isl.get_tuple_name()
+    raise InputError(f"{region!r:.80} names no buffer; give a name, a dict, or (name, Region or View)")
+
+
+def _parts(buffer: str, cells: Any) -> list[dict[str, Any]]:
+    from ordain.regions import Region, View
+
+    if isinstance(cells, View):
+        return [Window(buffer, cells.offset, (*cells.shape, cells.itemsize), (*cells.strides, 1))._asdict()]
+    if not isinstance(cells, Region):
+        raise InputError(f"a Region or a View belongs beside {buffer!r}, not {cells!r:.80}")
+    boxes = list(islice(cells.boxes(), _MAX_BOXES + 1))
+    if len(boxes) > _MAX_BOXES:
+        raise InputError(f"this region of {buffer!r} has over {_MAX_BOXES:,} boxes; give a View instead")
+    if not all(isinstance(n, int) for box in boxes for n in (*box.lower, *box.upper)):
+        raise InputError(f"this region of {buffer!r} has symbols, and a trace has fixed sizes; use subs")
+    return [Box(buffer, box.lower, box.upper)._asdict() for box in boxes]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ordain.algebra.rules import Rule, RuleOptions
-from ordain.analyses.traces.rules import order_wanted, rules_for
+from ordain.analyses.traces.rules import engine_for, order_wanted, rules_for
 from ordain.analyses.traces.sources import instances, site_of
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.engine import Breach, Engine
@@ -28,7 +28,7 @@ _PREVIEW = 20
 
 
 def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: bool = False) -> Verdict:
-    engine = Engine(trace)
+    engine = engine_for(trace)
     rules = rules_for(engine.steps, options).rules
     found: dict[tuple[object, ...], tuple[Rule, Breach]] = {}
     doubts = list(trace.gaps)

@@ -10,9 +10,8 @@ from typing import Any
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.traces.check import check_trace
 from ordain.analyses.traces.drafts import Draft
-from ordain.analyses.traces.rules import rules_for
+from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.waits import Demands, bindings, under_legacy_order
-from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.relations import UnshapedError
 from ordain.engines.indexed.steps import Steps
 from ordain.model import progress
@@ -85,7 +84,7 @@ def _obstacle(verdict: Verdict) -> str:
 
 
 def _mended(draft: Draft, options: RuleOptions | None) -> tuple[Draft, list[str]]:
-    engine = Engine(draft.trace)
+    engine = engine_for(draft.trace)
     rules = rules_for(engine.steps, options).rules
     idle = [wait for record, wait in bindings(engine.steps) if record < 0]
     changes = []
@@ -94,7 +93,7 @@ def _mended(draft: Draft, options: RuleOptions | None) -> tuple[Draft, list[str]
             f"remove the wait on line {draft.line_of(step)}, which no record precedes" for step in idle
         ]
         draft = draft.edited(idle)
-        engine = Engine(draft.trace)
+        engine = engine_for(draft.trace)
     trace, fresh, markers = draft.trace, draft.fresh_events(), _Markers(engine.steps)
     before: dict[int, list[dict[str, Any]]] = {}
     after: dict[int, list[dict[str, Any]]] = {}
@@ -144,7 +143,7 @@ class _Markers:
 
 def _spare(draft: Draft, options: RuleOptions | None) -> tuple[list[int], bool]:
     """Waits that can all go, and whether all were tried. The host's stay: it may look at results."""
-    engine = Engine(draft.trace)
+    engine = engine_for(draft.trace)
     steps, legacy = engine.steps, under_legacy_order(engine.steps)
     waits = [(record, wait) for record, wait in bindings(steps) if steps.streams[wait]]
     simple = [(record, wait) for record, wait in waits if record >= 0 and not legacy[record] | legacy[wait]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.traces.rules import rules_for
+from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.engines.finite import bits
 from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.relations import UnshapedError
@@ -26,7 +26,7 @@ _Part = tuple[int | None, int, Any]
 
 def query_trace(trace: TraceData, text: str, options: RuleOptions | None = None) -> Any:
     """An isl UnionMap, or a UnionSet where the expression is a set."""
-    engine = Engine(trace)
+    engine = engine_for(trace)
     steps = engine.steps
     expr = rules_for(steps, options).expression(text)
     names = {

@@ -1,16 +1,18 @@
-"""The rules as they apply to one trace."""
+"""The engine and the rules for one trace."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import Rule, RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
+from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.steps import Steps
 from ordain.model.facts import Sort
+from ordain.model.trace import TraceData
 
 
 class _Tuples(Mapping[str, tuple[Sort, int]]):
@@ -48,6 +50,16 @@ class _Stages:
 
     def __len__(self) -> int:
         return len(self._names)
+
+
+def engine_for(trace: TraceData) -> Engine:
+    return Engine(trace, _solvable)
+
+
+def _solvable(terms: Sequence[tuple[int, int, int]], total: int) -> bool:
+    from ordain.regions.diophantine import Unknown, solve
+
+    return solve([Unknown(*term) for term in terms], total) is not None
 
 
 def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ordain.model.trace import Box, Window
@@ -13,6 +13,8 @@ UNBOUNDED = 2**80
 
 Part = Box | Window
 Shape = tuple[int, ...]
+Solvable = Callable[[Sequence[tuple[int, int, int]], int], bool]
+"""Whether terms `weight * x`, each given as (weight, least x, greatest x), can make a sum."""
 
 
 class Lattice(NamedTuple):
@@ -69,7 +71,7 @@ def in_bounds(part: Part, shape: Shape) -> bool:
     return cells.offset >= 0 and cells.end <= math.prod(shape)
 
 
-def overlap(a: Part, b: Part, shape: Shape) -> bool:
+def overlap(a: Part, b: Part, shape: Shape, solvable: Solvable | None = None) -> bool:
     """Whether two parts of one buffer, neither empty, share a cell."""
     if isinstance(a, Box) and isinstance(b, Box):
         return all(map(int.__lt__, a.lower, b.upper)) and all(map(int.__lt__, b.lower, a.upper))
@@ -77,6 +79,11 @@ def overlap(a: Part, b: Part, shape: Shape) -> bool:
     step = math.gcd(*(stride for stride, _ in p.axes + q.axes)) or 1
     if p.end <= q.offset or q.end <= p.offset or (p.offset - q.offset) % step:
         return False
+    if solvable and all(isinstance(part, Window) or in_bounds(part, shape) for part in (a, b)):
+        terms = [
+            (sign * stride, 0, count - 1) for sign, side in ((1, p), (-1, q)) for stride, count in side.axes
+        ]
+        return solvable(terms, q.offset - p.offset)
     return not isl_set(a, shape).is_disjoint(isl_set(b, shape))
 
 

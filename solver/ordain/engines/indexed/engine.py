@@ -12,6 +12,7 @@ import numpy as np
 from ordain.algebra.expr import Expr, apply
 from ordain.algebra.rules import Rule
 from ordain.engines.indexed.arrays import NONE, Ints, distinct, ints
+from ordain.engines.indexed.cells import Solvable
 from ordain.engines.indexed.relations import Pairs, UnshapedError
 from ordain.engines.indexed.shapes import Shapes
 from ordain.engines.indexed.steps import Cells, Steps
@@ -40,8 +41,9 @@ class Breaches(NamedTuple):
 
 
 class Engine:
-    def __init__(self, trace: TraceData) -> None:
-        self.steps = Steps(trace)
+    def __init__(self, trace: TraceData, solvable: Solvable | None = None) -> None:
+        """`solvable` decides the overlap of awkward windows, which is otherwise left to isl."""
+        self.steps = Steps(trace, solvable)
         self.shapes = Shapes(self.steps)
 
     @cached_property
@@ -52,9 +54,9 @@ class Engine:
 
     def breaches(self, rule: Rule) -> Breaches:
         tally = Tally(self.steps)
-        with suppress(UnshapedError):
-            return Breaches(self.by_shape(rule, tally))
         try:
+            with suppress(UnshapedError):
+                return Breaches(self.by_shape(rule, tally))
             return Breaches(self.by_definition(rule))
         except UndecidedError as error:
             return Breaches(_from_terms(tally), f"{rule.name} is undecided, as {error.message}")

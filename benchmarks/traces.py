@@ -1,0 +1,162 @@
+"""Steps a second on JSON Lines traces, file reading included, beside the CUDA Sanitizer in the same run.
+
+Usage: python benchmarks/traces.py [SHAPE...]
+Each trace is checked in a process of its own, so that the peak memory is that of the check.
+"""
+
+import json
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+
+from sanitizer import ring_pipeline, sanitizer_seconds
+
+SIZES = (10**5, 10**6)
+SLICES = 100_000
+
+
+def handing_over(place) -> Iterator[dict]:
+    """One stream fills parts of a buffer, a second reads each, and now and then the first reads it all."""
+    for i in count():
+        yield {"kind": "op", "name": "fill", "stream": "a", "writes": [place(i % SLICES)]}
+        yield {"kind": "wait", "stream": "b", "on": "a"}
+        yield {"kind": "op", "name": "use", "stream": "b", "reads": [place(i % SLICES)]}
+        if i % 100 == 99:
+            yield {"kind": "wait", "stream": "a", "on": "b"}
+            yield {"kind": "op", "name": "sum", "stream": "a", "reads": ["x"]}
+
+
+def slices() -> Iterator[dict]:
+    return handing_over(lambda k: {"buffer": "x", "lower": [64 * k], "upper": [64 * k + 64]})
+
+
+def tiles() -> Iterator[dict]:
+    def tile(k: int) -> dict:
+        row, column = (32 * n for n in divmod(k, 400))
+        return {"buffer": "x", "lower": [row, column], "upper": [row + 32, column + 32]}
+
+    return handing_over(tile)
+
+
+def columns() -> Iterator[dict]:
+    return handing_over(lambda k: {"buffer": "x", "offset": k, "shape": [10**6], "strides": [SLICES]})
+
+
+def overlapping() -> Iterator[dict]:
+    rng = random.Random(0)
+    ends = [sorted(rng.sample(range(10**7), 2)) for _ in range(SLICES)]
+    for line in handing_over(lambda k: {"buffer": "x", "lower": ends[k][:1], "upper": ends[k][1:]}):
+        yield line
+        if line.get("name") == "use":
+            yield {"kind": "wait", "stream": "a", "on": "b"}
+
+
+def readers() -> Iterator[dict]:
+    """64 streams read one buffer, which is rewritten every 2,000 steps."""
+    for i in count():
+        if i % 2000 == 0:
+            yield {"kind": "synchronize"}
+            yield {"kind": "op", "name": "update", "stream": "host", "writes": ["weights"]}
+        yield {
+            "kind": "op",
+            "name": f"k{i}",
+            "stream": f"s{i % 64}",
+            "reads": ["weights"],
+            "writes": [f"y{i}"],
+        }
+
+
+def dataflow() -> Iterator[dict]:
+    yield {"kind": "op", "name": "k0", "stream": "s0"}
+    for i in count(1):
+        yield {"kind": "wait", "stream": f"s{i % 4}", "on": f"s{(i - 1) % 4}"}
+        yield {"kind": "op", "name": f"k{i}", "stream": f"s{i % 4}", "inputs": [f"k{i - 1}"]}
+
+
+def allocator() -> Iterator[dict]:
+    rng = random.Random(0)
+    while True:
+        start = 512 * rng.randrange(300)
+        block = {"buffer": "pool", "lower": [start], "upper": [start + 512 * rng.randint(1, 40)]}
+        yield {"kind": "alloc", "stream": "a", "buffer": block}
+        yield {"kind": "op", "name": "k", "stream": "a", "writes": [block]}
+        yield {"kind": "op", "name": "l", "stream": "a", "reads": [block]}
+        yield {"kind": "free", "stream": "a", "buffer": block}
+
+
+def without_waits(lines: Iterator[dict]) -> Iterator[dict]:
+    return (line for line in lines if line["kind"] not in ("wait", "synchronize"))
+
+
+# What each gives, and its verdict.
+SHAPES = {
+    "ring": (lambda: ring_pipeline(sys.maxsize), "proved"),
+    "ring-64-streams": (lambda: ring_pipeline(sys.maxsize, 64), "proved"),
+    "slices": (slices, "proved"),
+    "tiles": (tiles, "proved"),
+    "columns": (columns, "proved"),
+    "overlapping": (overlapping, "proved"),
+    "readers": (readers, "proved"),
+    "dataflow": (dataflow, "proved"),
+    "allocator": (allocator, "proved"),
+    "ring-racing": (lambda: without_waits(ring_pipeline(sys.maxsize)), "violated"),
+    "ring-64-racing": (lambda: without_waits(ring_pipeline(sys.maxsize, 64)), "violated"),
+    "slices-racing": (lambda: without_waits(slices()), "violated"),
+    "readers-racing": (lambda: without_waits(readers()), "violated"),
+}
+
+
+def check_here(path: str) -> None:
+    import ordain
+
+    warm = ordain.Trace()
+    warm.op("k", "s")
+    ordain.check(warm)
+    start = time.process_time()
+    status = ordain.check(path).status
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+    print(json.dumps([status, time.process_time() - start, peak]))
+
+
+def measure(shape: str, steps: int) -> tuple[float, float]:
+    lines, expected = SHAPES[shape]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.jsonl")
+        with path.open("w") as file:
+            file.writelines(f"{json.dumps(line)}\n" for line in islice(lines(), steps))
+        status, seconds, peak = json.loads(
+            subprocess.check_output([sys.executable, __file__, "--check", path])
+        )
+    if status != expected:
+        raise AssertionError(f"{shape} is {status}")
+    return seconds, peak
+
+
+def main(shapes: list[str]) -> None:
+    print(f"{'trace':18}{'10^5 steps':>12}{'10^6 steps':>12}{'growth':>8}{'peak':>9}")
+    times = {}
+    for shape in shapes:
+        (small, _), (times[shape], peak) = (measure(shape, steps) for steps in SIZES)
+        print(
+            f"{shape:18}{small:10.2f} s{times[shape]:10.2f} s{times[shape] / small:7.1f}x{peak:6.0f} MB",
+            flush=True,
+        )
+    if "ring" in times:
+        for label, stacks in (("as shipped", True), ("with stack capture off", False)):
+            theirs = sanitizer_seconds(SIZES[-1], stacks=stacks)
+            print(
+                f"ring: {theirs / times['ring']:.2f}x the steps a second of the CUDA Sanitizer {label} ({theirs:.2f} s)"
+            )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--check"]:
+        check_here(sys.argv[2])
+    else:
+        main(sys.argv[1:] or list(SHAPES))
