@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ordain.model import terms
+from ordain.model.program import Program
 from ordain.model.terms import Formula, Term, Var, conj, disj
 
 
@@ -51,12 +52,12 @@ class NewSchedule:
     controls and runs just ahead of it; where it controls nothing it is not missed."""
     assumptions: tuple[str, ...] = ()
 
-    @property
-    def is_function(self) -> bool:
-        """Whether its form alone shows that every instance with a run has exactly one time."""
-        return not self.riders and all(
-            len(runs) <= 1 and all(run.when is True and not run.hidden for run in runs) for runs in self.runs
-        )
+
+class Rescheduled(NamedTuple):
+    """What a verdict of `legal` is about."""
+
+    program: Program
+    schedule: NewSchedule
 
 
 def levels(a: Run, b: Run) -> Iterator[tuple[Term, Term, int | None]]:

@@ -30,7 +30,7 @@ class ScheduleFacts(ProgramFacts):
     def own_targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         match leaf.name:
             case "new_order":
-                return self._work if self.statement(source).computes else []
+                return self._steps
             case "work" | "scheduled" | "repeated":
                 return self._work
             case "same_reduction":
@@ -57,8 +57,9 @@ class ScheduleFacts(ProgramFacts):
         return super().own_block(leaf, source, target)
 
     def _runs(self, space: Space, coordinates: tuple[Var, ...]) -> list[Run]:
-        values = dict(zip(self.statement(space).variables, coordinates))
-        return [run.substitute(values) for run in self.schedule.runs[space.number]]
+        statement = self.statement(space)
+        values = dict(zip(statement.variables, coordinates))
+        return [run.substitute(values) for run in self.schedule.runs[space.number] if statement.computes]
 
     def _new_order(self, source: Space, target: Space) -> Formula:
         rides = source.number in self.schedule.riders and source.number in self.statement(target).tests

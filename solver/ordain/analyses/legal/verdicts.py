@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ordain.algebra.expr import base
 from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
+from ordain.analyses.check import about
 from ordain.analyses.judge import judge
+from ordain.model import progress
+from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
-from ordain.model.schedule import NewSchedule
+from ordain.model.schedule import NewSchedule, Rescheduled
 from ordain.model.schedule_facts import ScheduleFacts
 from ordain.model.verdict import Verdict
 
@@ -22,6 +26,29 @@ VOCABULARY = replace(
     STEPS, relations=(*STEPS.relations, NEW_ORDER, SAME_REDUCTION, WORK, SCHEDULED, REPEATED)
 )
 
+REDUCTIONS = (
+    "relies on reordering reductions: their updates are taken as associative and commutative, "
+    "and as atomic where they run in parallel"
+)
+_TESTS = "a condition on data is tested once, at its place in the new order, and its outcome is kept"
+_STREAMS = "the new schedule alone orders the statements; streams and events play no part"
+
+
+@dataclass(frozen=True)
+class LoopVerdict(Verdict):
+    """The answer to `legal` for steps or a schedule."""
+
+    loops: str | None = None
+    """The program as it would then be written."""
+    schedule: str | None = None
+    """The times that the steps give, in isl notation."""
+    repair: str | None = None
+    """The steps, with the least shifts and skews added that make them legal."""
+
+    def to_json(self) -> dict[str, Any]:
+        extras = {"loops": self.loops, "schedule": self.schedule, "repair": self.repair}
+        return super().to_json() | {key: value for key, value in extras.items() if value}
+
 
 def legal_rules(program: Program, options: RuleOptions | None = None) -> RuleSet:
     return load_rules(["legal.rules"], VOCABULARY.naming(ProgramFacts(program)), options)
@@ -30,11 +57,37 @@ def legal_rules(program: Program, options: RuleOptions | None = None) -> RuleSet
 def judge_schedule(
     program: Program,
     schedule: NewSchedule,
-    options: RuleOptions | None = None,
+    options: RuleOptions | RuleSet | None = None,
     *,
     reductions: bool = False,
     certify: bool = False,
-    smt2: Path | None = None,
+    smt2: PathLike | None = None,
 ) -> Verdict:
-    facts = ScheduleFacts(program, schedule, reductions)
-    return judge(facts, legal_rules(program, options), certify=certify, smt2=smt2)
+    rules = options if isinstance(options, RuleSet) else legal_rules(program, options)
+    with progress.adapting(lambda so_far: framed(program, schedule, so_far)):
+        verdict = judge(ScheduleFacts(program, schedule, reductions), rules, certify=certify, smt2=smt2)
+    relied = False
+    if verdict and reductions and any(statement.reduction for statement in program.statements):
+        with progress.watching(on_partial=None):
+            relied = not judge(ScheduleFacts(program, schedule), rules)
+    return framed(program, schedule, verdict, relied)
+
+
+def framed(program: Program, schedule: NewSchedule, verdict: Verdict, relied: bool = False) -> Verdict:
+    """A verdict with all that it assumes. `relied` says that it holds only with reductions reordered."""
+    notes = [*verdict.assumptions, *schedule.assumptions, *[REDUCTIONS] * relied]
+    if any(statement.kind == "test" for statement in program.statements):
+        notes.append(_TESTS)
+    if any(statement.stream for statement in program.statements):
+        notes.append(_STREAMS)
+    return about(program, replace(verdict, assumptions=tuple(notes), subject=Rescheduled(program, schedule)))
+
+
+def doubted(verdict: Verdict, doubts: Sequence[str]) -> Verdict:
+    """The verdict, where some things forbid `proved`."""
+    if not doubts:
+        return verdict
+    reason = "; ".join(filter(None, (*doubts, verdict.reason)))
+    if verdict.status == "violated":
+        return replace(verdict, reason=reason)
+    return replace(verdict, status="unknown", reason=reason, certified=False)

@@ -1,0 +1,35 @@
+"""`ordain.deps`."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from ordain.analyses.deps.dependences import dependences
+from ordain.analyses.deps.results import Dependences
+from ordain.api.inputs import Paths
+from ordain.api.limits import limited, timed_out
+from ordain.api.schedule import schedule_of
+from ordain.model.errors import UndecidedError
+from ordain.readers.load import Defines
+
+
+def deps(
+    source: Any,
+    *,
+    apply: str | None = None,
+    defines: Defines | None = None,
+    include_dirs: Paths = (),
+    timeout: float | None = None,
+) -> Dependences:
+    """Memory- and value-based dependences with their distances, and the parallel and permutable loops.
+
+    For an `ordain.Schedule`, or with steps to `apply`, distances and loops are those after the steps.
+    """
+
+    def work() -> Dependences:
+        return dependences(schedule_of(source, defines, include_dirs).apply(apply or "")._nest)
+
+    def give_up(_: object) -> NoReturn:
+        raise UndecidedError(timed_out(None, timeout).reason or "")
+
+    return limited(work, timeout, give_up)

@@ -1,0 +1,160 @@
+"""`ordain.legal` and `ordain.legal_many`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import islpy as isl
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.legal.study import Candidate, Notation
+from ordain.api.candidates import judge_all
+from ordain.api.inputs import Names, Paths, is_path, rule_options
+from ordain.api.limits import limited_verdict
+from ordain.api.schedule import Schedule, loop_program, schedule_of
+from ordain.model.errors import InputError, Position
+from ordain.model.files import PathLike, read_text
+from ordain.model.verdict import Verdict
+from ordain.readers.load import Defines, format_of, specialised, split_name
+from ordain.readers.schedule import is_notation
+from ordain.readers.steps import read_steps
+
+__all__ = ["Schedule", "legal", "legal_many"]
+
+_POLYHEDRAL = ("jscop", "openscop")
+
+
+def legal(
+    before: Any,
+    after: Any = None,
+    *,
+    schedule: Any = None,
+    apply: str | Iterable[str] | Schedule | None = None,
+    reductions: bool = False,
+    loops: bool | None = None,
+    defines: Defines | None = None,
+    include_dirs: Paths = (),
+    rules: Paths = None,
+    allow: Names = None,
+    deny: Names = None,
+    certify: bool = True,
+    smt2: PathLike | None = None,
+    timeout: float | None = None,
+) -> Verdict:
+    """Proves that a new order keeps every dependence and runs every instance once, at every size.
+
+    The order is one of: `after`, a second version of the program; `schedule`, a relation or schedule
+    tree in isl notation, or a file that holds one; `apply`, named steps; or `before` itself, where
+    that is an `ordain.Schedule`. `loops` asks for the transformed loops, which steps give by default.
+    """
+    given = [order for order in (after, schedule, apply) if order is not None]
+    if len(given) > 1 or not (given or isinstance(before, Schedule)):
+        raise InputError("give exactly one new order: a second version, a schedule, or steps to apply")
+    options = rule_options(rules, allow, deny)
+
+    def work() -> Verdict:
+        if after is not None and not _is_candidate(after):
+            how = {"reductions": reductions, "certify": certify, "smt2": smt2}
+            return _versions(before, after, defines, include_dirs, options, how)
+        start = schedule_of(before, defines, include_dirs)
+        candidate = _candidate(
+            start, {"schedule": schedule} if schedule is not None else given[0] if given else ""
+        )
+        printed = not isinstance(candidate, Notation) if loops is None else loops
+        return start._study(options, reductions).verdict(candidate, certify=certify, smt2=smt2, loops=printed)
+
+    return limited_verdict(work, timeout)
+
+
+def legal_many(
+    program: Any,
+    candidates: Iterable[Any],
+    executor: Executor | None = None,
+    *,
+    reductions: bool = False,
+    witnesses: bool = False,
+    certify: bool = False,
+    defines: Defines | None = None,
+    include_dirs: Paths = (),
+    rules: Paths = None,
+    allow: Names = None,
+    deny: Names = None,
+    timeout: float | None = None,
+) -> list[Verdict]:
+    """A verdict for each candidate, in order: steps, a schedule in isl notation, or an `ordain.Schedule`.
+
+    Findings are worked out when `.findings` is first read, or at once with `witnesses` or `certify`.
+    A candidate that is malformed, or takes longer than `timeout`, is `unknown` and loses no other.
+    """
+    if isinstance(candidates, str | Mapping | Schedule):
+        raise InputError("candidates is a list; for one, use ordain.legal")
+    start = schedule_of(program, defines, include_dirs)
+    study = start._study(rule_options(rules, allow, deny), reductions)
+    read: list[Candidate | InputError] = []
+    for candidate in candidates:
+        try:
+            read.append(_candidate(start, candidate))
+        except InputError as error:
+            read.append(error)
+    return judge_all(study, read, executor, witnesses or certify, certify, timeout)
+
+
+def _is_candidate(after: Any) -> bool:
+    if isinstance(after, str):
+        return not os.path.exists(split_name(after)[0]) and after.rstrip().endswith(("}", ")"))
+    return isinstance(after, Schedule | isl.UnionMap | isl.Map | isl.Schedule)
+
+
+def _candidate(start: Schedule, given: Any) -> Candidate:
+    """Steps continue from `start`; a schedule in isl notation takes the place of its steps."""
+    match given:
+        case Schedule():
+            if given._nest.program is not start._nest.program and given._nest.program != start._nest.program:
+                raise InputError("this schedule is of another program")
+            return list(given._steps)
+        case str() if not is_notation(given):
+            return [*start._steps, *read_steps(given)]
+        case str() | isl.UnionMap() | isl.Map() | isl.BasicMap() | isl.Schedule():
+            return Notation(str(given))
+        case os.PathLike():
+            return Notation(read_text(given), os.fspath(given))
+        case {"schedule": str(text), **rest} if not rest and not is_notation(text):
+            if not os.path.exists(text):
+                message = "neither a file nor isl notation, such as '{ S0[i, j] -> [j, i] }'"
+                raise InputError(f"the schedule {text[:80]!r} is {message}")
+            return Notation(read_text(text), text)
+        case {"schedule": inner, **rest} | {"apply": inner, **rest} if not rest:
+            return _candidate(start, inner)
+        case list() | tuple() if all(isinstance(step, str) for step in given):
+            return [*start._steps, *read_steps("; ".join(given))]
+    raise InputError(f"expected steps, isl notation or an ordain.Schedule, not {type(given).__name__}")
+
+
+def _versions(
+    before: Any,
+    after: Any,
+    defines: Defines | None,
+    include_dirs: Paths,
+    options: RuleOptions,
+    how: dict[str, Any],
+) -> Verdict:
+    kinds = [format_of(split_name(source)[0]) if is_path(source) else "python" for source in (before, after)]
+    if (kinds[0] in _POLYHEDRAL) != (kinds[1] in _POLYHEDRAL):
+        raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
+    if kinds[0] not in _POLYHEDRAL:
+        from ordain.analyses.matching.compare import compare
+
+        first, second = (loop_program(source, defines, include_dirs) for source in (before, after))
+        return compare(first, second, options, **how)
+    from ordain.analyses.legal.pairs import judge_pair
+    from ordain.readers.jscop import parse_jscop
+    from ordain.readers.openscop import parse_openscop
+    from ordain.readers.scop import program_of
+
+    old = parse_jscop(before) if kinds[0] == "jscop" else parse_openscop(before)
+    new = parse_jscop(after, old) if kinds[1] == "jscop" else parse_openscop(after)
+    (program,) = specialised([program_of(old)], defines or {})
+    return judge_pair(old, new, program, options, **how)

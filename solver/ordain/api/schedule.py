@@ -1,0 +1,149 @@
+"""`ordain.Schedule`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.legal.code import loops_text, schedule_map
+from ordain.analyses.legal.nest import Nest
+from ordain.analyses.legal.steps import applied
+from ordain.analyses.legal.study import Study
+from ordain.analyses.legal.verdicts import legal_rules
+from ordain.api.inputs import Paths, is_path, model_of
+from ordain.model.errors import InputError, Position
+from ordain.model.program import Program
+from ordain.model.verdict import Verdict
+from ordain.readers.load import Defines
+from ordain.readers.steps import Step, read_steps, written
+
+
+def loop_program(source: Any, defines: Defines | None, include_dirs: Paths) -> Program:
+    program = model_of(source, defines, include_dirs)
+    if not isinstance(program, Program):
+        raise InputError(
+            "a trace has no loops; this takes a program", Position(str(source) * is_path(source))
+        )
+    return program
+
+
+class Schedule:
+    """A program with steps applied to its loops. Each method returns a new schedule, and judges nothing.
+
+    Schedules that come from one `Schedule(program)` share its dependences. A loop goes by its
+    variable, as in "i", or by a statement in it too, as in "S1.i".
+    """
+
+    def __init__(self, program: Any, *, defines: Defines | None = None, include_dirs: Paths = ()) -> None:
+        self._nest = Nest.of(loop_program(program, defines, include_dirs))
+        self._steps: tuple[Step, ...] = ()
+        self._studies: dict[Any, Study] = {}
+
+    def interchange(self, first: str, second: str) -> Schedule:
+        """for i: for j: S  ->  for j: for i: S"""
+        return self._step("interchange", first, second)
+
+    def tile(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Schedule:
+        """for i: for j: S  ->  for i_tile: for j_tile: for i: for j: S"""
+        return self._step("tile", *(f"{loop}={size}" for loop, size in {**(sizes or {}), **more}.items()))
+
+    def reverse(self, loop: str) -> Schedule:
+        """for i = 0 .. N  ->  for i = N .. 0"""
+        return self._step("reverse", loop)
+
+    def skew(self, loop: str, by: str, factor: int = 1) -> Schedule:
+        """for t: for i: S(t, i)  ->  for t: for i: S(t, i - factor * t)"""
+        return self._step("skew", loop, by, factor)
+
+    def shift(self, loop: str, amount: int | str) -> Schedule:
+        """for j: S(j)  ->  for j: S(j - amount). The amount may be affine in the parameters: "N - 1"."""
+        return self._step("shift", loop, amount)
+
+    def fuse(self, *loops: str) -> Schedule:
+        """for i: S0; for j: S1  ->  for i: (S0; S1)"""
+        return self._step("fuse", *loops)
+
+    def distribute(self, loop: str, *before: str) -> Schedule:
+        """for i: (S0; S1)  ->  for i: S0; for i: S1. With statements named, it cuts only before those."""
+        return self._step("distribute", loop, *before)
+
+    def reorder(self, *names: str) -> Schedule:
+        """Nested loops, outermost first; or statements and loops side by side, earliest first."""
+        return self._step("reorder", *names)
+
+    def unroll(self, loop: str, factor: int | None = None) -> Schedule:
+        """Changes no order."""
+        return self._step("unroll", loop, *(() if factor is None else (factor,)))
+
+    def parallel(self, loop: str) -> Schedule:
+        """The loop's iterations are no longer ordered."""
+        return self._step("parallel", loop)
+
+    def vectorize(self, loop: str, width: int | None = None) -> Schedule:
+        """As `parallel`. With a width, the loop is first tiled by that."""
+        return self._step("vectorize", loop, *(() if width is None else (width,)))
+
+    def apply(self, steps: str) -> Schedule:
+        """Steps as `--apply` takes them."""
+        return self._then(*read_steps(steps))
+
+    def legal(self, **options: Any) -> Verdict:
+        """`ordain.legal` of this schedule."""
+        from ordain.api.legal import legal
+
+        return legal(self, **options)
+
+    @property
+    def steps(self) -> str:
+        return written(self._steps)
+
+    @property
+    def loops(self) -> str:
+        """The program as it would now be written."""
+        return loops_text(self._nest.program, self._nest.schedule, self._nest)
+
+    @property
+    def isl(self) -> Any:
+        """The times as an `islpy.UnionMap`, which cannot say that a loop is parallel."""
+        return schedule_map(self._nest.program, self._nest.schedule, plain=True)
+
+    def __str__(self) -> str:
+        return self.loops
+
+    def __repr__(self) -> str:
+        return f"<Schedule of {self._nest.program.name}: {self.steps or 'as written'}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schedule) and self._nest == other._nest
+
+    def __hash__(self) -> int:
+        return hash(self._nest.rows)
+
+    def _step(self, name: str, *args: object) -> Schedule:
+        return self._then(Step(name, tuple(map(str, args))))
+
+    def _then(self, *steps: Step) -> Schedule:
+        result = copy.copy(self)
+        for step in steps:
+            result._nest = applied(result._nest, step)
+        result._steps += steps
+        return result
+
+    def _study(self, options: RuleOptions, reductions: bool) -> Study:
+        """A user's rule files are read at each call, as they may have changed."""
+        program = self._nest.program
+        rules = legal_rules(program, options) if options.files else None
+        key = (options, reductions, rules and rules.texts)
+        if key not in self._studies:
+            self._studies[key] = Study(program, rules or legal_rules(program, options), reductions)
+        return self._studies[key]
+
+
+def schedule_of(source: Any, defines: Defines | None, include_dirs: Paths) -> Schedule:
+    if not isinstance(source, Schedule):
+        return Schedule(source, defines=defines, include_dirs=include_dirs)
+    if defines or include_dirs:
+        raise InputError("give defines and include_dirs to ordain.Schedule, which has loaded the program")
+    return source

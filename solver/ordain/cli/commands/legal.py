@@ -1,0 +1,64 @@
+"""`ordain legal`."""
+
+from typing import Annotated
+
+import typer
+
+from ordain.cli import options
+from ordain.cli.output import finish, progress_bar, show
+
+
+def legal(
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A program, C, JSCoP or OpenScop file.")],
+    after: Annotated[str | None, typer.Argument(metavar="[AFTER]", help="A second version of it.")] = None,
+    schedule: Annotated[
+        str | None,
+        typer.Option(metavar="ISL", help="A relation or schedule tree in isl notation, or its file."),
+    ] = None,
+    apply: Annotated[
+        list[str] | None, typer.Option(metavar="STEPS", help="Steps, such as 'shift(j, 1); fuse(i, j)'.")
+    ] = None,
+    reductions: Annotated[
+        bool, typer.Option("--reductions", help="Let associative updates be reordered.")
+    ] = False,
+    loops: Annotated[
+        bool | None, typer.Option("--loops/--no-loops", help="Print the new loops; --apply does by default.")
+    ] = None,
+    define: options.Defines = None,
+    include: options.Includes = None,
+    rules: options.Rules = None,
+    allow: options.Allow = None,
+    deny: options.Deny = None,
+    certify: options.Certify = True,
+    smt2: options.Smt2 = None,
+    as_json: options.Json = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Prove that a new order of a program's loops keeps every dependence and runs every instance once."""
+    import ordain
+    from ordain.reports.loops import code_lines
+
+    with progress_bar():
+        verdict = ordain.legal(
+            before,
+            after,
+            schedule=schedule,
+            apply=apply or None,
+            reductions=reductions,
+            loops=loops,
+            defines=options.definitions(define),
+            include_dirs=include,
+            rules=rules,
+            allow=allow,
+            deny=deny,
+            certify=certify,
+            smt2=smt2,
+            timeout=timeout,
+        )
+    if not as_json:
+        show(code_lines(verdict))
+    finish(verdict, as_json)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(legal)
