@@ -1,0 +1,69 @@
+"""`ordain capture`."""
+
+import atexit
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ordain.cli import options
+from ordain.cli.output import finish
+
+
+def capture(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A PyTorch script. It is run.")],
+    args: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS...]", help="Its arguments.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="TRACE", help="Save the trace as JSON Lines.")
+    ] = None,
+    rules: options.Rules = None,
+    allow: options.Allow = None,
+    deny: options.Deny = None,
+    certify: options.Certify = True,
+    as_json: options.Json = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Run a PyTorch script without a GPU, and check its CUDA streams. The only command that runs code."""
+    import ordain.torch
+
+    with _printing_to_stderr() if as_json else nullcontext():
+        verdict = ordain.torch.check_script(
+            script,
+            args or (),
+            output=output,
+            rules=rules,
+            allow=allow,
+            deny=deny,
+            certify=certify,
+            timeout=timeout,
+        )
+    finish(verdict, as_json)
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Keeps stdout for the JSON, also from the script's C libraries, child processes and exit handlers."""
+    stdout = os.dup(1)
+    _divert()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _divert()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+        atexit.register(_divert)
+
+
+def _divert() -> None:
+    if sys.__stdout__:
+        sys.__stdout__.flush()
+    os.dup2(2, 1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(capture)

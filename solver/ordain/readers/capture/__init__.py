@@ -1,0 +1,1 @@
+"""Runs PyTorch code for CUDA on the CPU, and notes what it would have asked of the GPU."""

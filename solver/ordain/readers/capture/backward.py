@@ -1,0 +1,199 @@
+"""The autograd engine's use of streams, which it skips for the CPU tensors that stand in here.
+
+A node runs on the stream of its forward op. A gradient that crosses streams is waited for and given to
+`record_stream`, and at the end the caller's stream waits for the streams of the leaves.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from ordain.readers.capture.memory import Memory, tensors
+from ordain.readers.capture.steps import DEFAULT, Block, Marker, Queue
+from ordain.readers.capture.timeline import Timeline
+
+_KEY = "ordain stream"
+
+
+@dataclass
+class _Pass:
+    """One run of the engine."""
+
+    caller: Queue
+    outer: Any
+    """The node whose backward started this pass, if any."""
+    node: Any = None
+    queue: Queue = DEFAULT
+    on_device: bool = False
+    over: bool = False
+    slots: set[tuple[Any, int]] = field(default_factory=set)
+    """The inputs of nodes that hold a gradient already."""
+    ready: dict[Any, dict[int, Marker | None]] = field(default_factory=lambda: defaultdict(dict))
+    """For each node yet to run that has device gradients, the event after which each is there."""
+    sums: list[tuple[Block | None, Any, int]] = field(default_factory=list)
+    """Gradients that the node has returned, and that the engine is about to add to earlier ones."""
+    leaves: dict[Queue, None] = field(default_factory=dict)
+
+
+class Backward:
+    def __init__(self, timeline: Timeline, memory: Memory, state: Any) -> None:
+        self._timeline, self._memory, self._state = timeline, memory, state
+        self._passes: list[_Pass] = []
+        self._numbers, self._queues = [0], [DEFAULT]
+
+    @property
+    def on_device(self) -> bool:
+        return bool(self._passes) and self._timeline.is_own_thread() and self._passes[-1].on_device
+
+    def switch(self, queue: Queue) -> None:
+        """Makes a stream current. Nodes are numbered as they are made, so the number tells their stream."""
+        if queue is not self._state.queue and self._timeline.may_issue():
+            self._numbers.append(torch.autograd._get_sequence_nr())
+            self._queues.append(queue)
+        self._state.queue = queue
+
+    def note(self, roots: Iterable[Any]) -> None:
+        """Gives new nodes their streams. A leaf's accumulator keeps that of its first use while it lives."""
+        fresh: dict[Any, None] = {}
+        stack = list(roots)
+        while stack:
+            node = stack.pop()
+            if node is not None and node not in fresh and _KEY not in node.metadata:
+                fresh[node] = None
+                stack.extend(child for child, _ in node.next_functions)
+        # Accumulators have the greatest number, so each is met as a child before it is met itself.
+        for node in sorted(fresh, key=lambda node: node._sequence_nr()):
+            made_on = self._queues[bisect_right(self._numbers, node._sequence_nr()) - 1]
+            queue = node.metadata.setdefault(_KEY, made_on)
+            for child, _ in node.next_functions:
+                if isinstance(child, torch._C._functions.AccumulateGrad):
+                    child.metadata.setdefault(_KEY, queue)
+
+    def run(self, outputs: Sequence[Any], grads: Sequence[Any], engine: Callable[[], Any]) -> Any:
+        self.catch_up()
+        edges = [
+            torch.autograd.graph.get_gradient_edge(output) if isinstance(output, torch.Tensor) else output
+            for output in outputs
+            if not isinstance(output, torch.Tensor) or output.requires_grad
+        ]
+        self.note(edge.node for edge in edges)
+        nodes = _reachable(edge.node for edge in edges)
+        this = _Pass(self._state.queue, torch._C._current_autograd_node(), queue=self._state.queue)
+        hooks = [node.register_hook(partial(self._returned, this)) for node in nodes]
+        self._passes.append(this)
+        try:
+            for edge, grad in zip(edges, grads):
+                self._send(this, grad, edge.node, edge.output_nr)
+            result = engine()
+            self._finish(this)
+            return result
+        finally:
+            self._passes.pop()
+            self.switch(this.caller)
+            for hook in hooks:
+                hook.remove()
+
+    def catch_up(self) -> None:
+        """Follows the engine to the node that it is at. Asked for on demand, as no hook runs early enough."""
+        if not self._passes or not self._timeline.is_own_thread() or self._passes[-1].over:
+            return
+        this, node = self._passes[-1], torch._C._current_autograd_node()
+        if node is this.outer:
+            if this.node is not None:
+                self._finish(this)
+        elif node is not None and node is not this.node and _KEY in node.metadata:
+            self._enter(this, node)
+
+    def summing(self, operands: Sequence[Any]) -> Queue | None:
+        """Where an addition is the engine's sum of two gradients, orders it and gives its stream."""
+        self.catch_up()
+        if not self._passes or not self._timeline.is_own_thread() or not self._passes[-1].sums:
+            return None
+        this, block = self._passes[-1], self._memory.block(tensors(operands)[-1])
+        entry = next((entry for entry in this.sums if entry[0] is block), None)
+        if entry is None or block is None:
+            return None
+        this.sums.remove(entry)
+        _, node, slot = entry
+        queue: Queue = node.metadata[_KEY]
+        self._timeline.wait(queue, this.queue)
+        block.recorded.add(queue)
+        if earlier := this.ready[node].get(slot):
+            self._timeline.wait(queue, earlier)
+        this.ready[node][slot] = None
+        return queue
+
+    def _enter(self, this: _Pass, node: Any) -> None:
+        this.node, this.on_device, this.sums = node, node in this.ready, []
+        this.queue = node.metadata[_KEY] if this.on_device else this.caller
+        self.switch(this.queue)
+        for event in this.ready.pop(node, {}).values():
+            if event:
+                self._timeline.wait(this.queue, event)
+        if this.on_device and not node.next_functions:
+            this.leaves[this.queue] = None
+
+    def _returned(self, this: _Pass, grads: Sequence[Any], _: Any) -> None:
+        self.catch_up()
+        if isinstance(this.node, torch._C._functions.AccumulateGrad):
+            self._name_gradient(this.node.variable)
+        for grad, (node, slot) in zip(grads, this.node.next_functions):
+            if node is not None and _is_needed(node):
+                self._send(this, grad, node, slot)
+
+    def _name_gradient(self, leaf: torch.Tensor) -> None:
+        owner, block = self._memory.block(leaf), leaf.grad is not None and self._memory.block(leaf.grad)
+        if owner and block and block.size == owner.size:
+            block.name = f"{owner.name}.grad"
+
+    def _send(self, this: _Pass, grad: Any, node: Any, slot: int) -> None:
+        block = self._memory.block(grad) if isinstance(grad, torch.Tensor) else None
+        if block is None or block.kind != "device":
+            return
+        if (node, slot) in this.slots:
+            this.sums.append((block, node, slot))
+            return
+        this.slots.add((node, slot))
+        event = None
+        if node.metadata[_KEY] is not this.queue:
+            block.recorded.add(node.metadata[_KEY])
+            event = Marker("gradient ready")
+            self._timeline.record(event, this.queue)
+        this.ready[node][slot] = event
+
+    def _finish(self, this: _Pass) -> None:
+        if this.over:
+            return
+        this.over = True
+        for node in list(this.ready):  # `torch.autograd.grad` takes the inputs of these without running them
+            self._enter(this, node)
+            this.leaves[this.queue] = None
+        for queue in this.leaves:
+            self._timeline.wait(this.caller, queue)
+        this.on_device = False
+        self.switch(this.caller)
+
+
+def _reachable(roots: Iterable[Any]) -> dict[Any, None]:
+    nodes: dict[Any, None] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in nodes:
+            nodes[node] = None
+            stack.extend(child for child, _ in node.next_functions)
+    return nodes
+
+
+def _is_needed(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # PyTorch refuses to say for a leaf whose gradient `torch.autograd.grad` returns
+        return True

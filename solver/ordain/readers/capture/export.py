@@ -1,0 +1,88 @@
+"""From the steps of a capture to a trace: names made unique, and bytes turned into cells."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+from ordain.model.trace import Place, Site, Window
+from ordain.model.trace_builder import TraceBuilder
+from ordain.readers.capture.advice import Advice, Buffer
+from ordain.readers.capture.steps import DEFAULT, HOST, Block, Reuse, Span, Step
+
+
+class _Names(dict[Any, str]):
+    """Distinct names for things that the user's code calls the same: `x`, `x#2`, `x#3`."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def __missing__(self, thing: Any) -> str:
+        name = thing.name
+        while name in self._taken:
+            self._counts[thing.name] += 1
+            name = f"{thing.name}#{self._counts[thing.name] + 1}"
+        self._taken.add(name)
+        self[thing] = name
+        return name
+
+
+def export(steps: list[Step], builder: TraceBuilder) -> Advice:
+    """Adds the steps to the builder, and returns what words suggestions for findings on them."""
+    units: dict[Block, int] = {}
+    for step in steps:
+        for span in step.reads + step.writes:
+            if isinstance(span, Span):
+                unit = units.get(span.block, span.block.size)
+                units[span.block] = math.gcd(unit, span.itemsize, span.offset, *span.strides)
+
+    # An event shares no name with a buffer, as both are cells to the rules.
+    streams, names, buffers = _Names(), _Names(), {}
+    host, _ = streams[HOST], streams[DEFAULT]
+
+    def place(part: Span | Reuse) -> Place:
+        thing = part if isinstance(part, Reuse) else part.block
+        name = names[thing]
+        if name not in buffers:
+            if isinstance(thing, Reuse):
+                buffers[name] = Buffer("reused", thing.old.name, thing.new.name, streams[thing.old.home])
+                builder.buffer(name, ())
+            else:
+                buffers[name] = Buffer(thing.kind, thing.name)
+                cells = thing.size // units[thing]
+                builder.buffer(name, thing.shape if math.prod(thing.shape) == cells else (cells,))
+        return name if isinstance(part, Reuse) else _window(name, part, units[part.block])
+
+    for step in steps:
+        site = Site(step.site.file, step.site.line) if step.site.file else None
+        stream, event = step.queue and streams[step.queue], step.event and names[step.event]
+        if step.kind == "op":
+            reads, writes = list(map(place, step.reads)), list(map(place, step.writes))
+            builder.op(step.name, stream or host, reads, writes, site=site)
+        elif step.kind == "record" and stream and event:
+            builder.record(stream, event, site)
+        elif step.kind == "wait" and stream:
+            builder.wait(stream, event, step.on and streams[step.on], site)
+        else:
+            builder.synchronize(stream, event, site)
+    return Advice(buffers)
+
+
+def _window(name: str, span: Span, unit: int) -> Place:
+    """The same cells on the fewest axes. Order and repeats do not matter, so axes are sorted and dropped."""
+    axes = [(stride // unit, extent) for extent, stride in zip(span.shape, span.strides)]
+    merged: list[tuple[int, int]] = []
+    for stride, extent in sorted([*axes, (1, span.itemsize // unit)]):
+        if stride == 0 or extent == 1:
+            continue
+        if merged and stride == math.prod(merged[-1]):
+            merged[-1] = (merged[-1][0], merged[-1][1] * extent)
+        else:
+            merged.append((stride, extent))
+    merged = merged[::-1] or [(1, 1)]
+    if span.offset == 0 and merged == [(1, span.block.size // unit)]:
+        return name
+    strides, shape = zip(*merged)
+    return Window(name, span.offset // unit, shape, strides)

@@ -1,0 +1,253 @@
+"""Makes PyTorch's functions accept "cuda", and tensors answer as if they were there."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.overrides import TorchFunctionMode
+
+from ordain.readers.capture.device import CUDA, Call, Device
+from ordain.readers.capture.memory import tensors
+from ordain.readers.capture.sites import is_machinery
+
+_DEVICE_ANSWERS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+_FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
+_PASSED_ON = {"device", "_parse_to", "__set__", "__delete__", "untyped_storage", "_set_grad_enabled"}
+_POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface__"}
+_HANDING_OVER = {"handle_torch_function", "__torch_function__", *_POINTERS}
+_NAMES = {"device": "cuda", "host": "cpu"}
+_PRINTING = {"__repr__", "__format__", "tolist"}
+# The second result of these is a CPU tensor of lengths, wherever the data is.
+_PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
+
+
+class _Transfer(torch.autograd.Function):
+    """A copy between the host and the device, whose gradient makes the way back."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, there: Callable[..., Any], back: Callable[..., Any]) -> Any:
+        ctx.back = back
+        return there(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        return ctx.back(grad), None, None
+
+
+class Functions(TorchFunctionMode):
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self._device, self._memory = device, device.memory
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        if self._device.closed:  # a thread may outlive the capture
+            return func(*args, **kwargs)
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
+            if name in _DEVICE_ANSWERS and self._memory.on_device(args[0]):
+                return _DEVICE_ANSWERS[name]
+            if name not in _POINTERS:
+                return func(*args)
+        if name == "device" and args and isinstance(args[0], int):
+            return func("cuda", args[0])
+        if name == "_parse_to" and any(map(self._memory.on_device, tensors(args))):
+            return func(CUDA, args[0].dtype, *args[1:], **kwargs)
+        if name in _PASSED_ON:
+            return func(*args, **kwargs)
+        if args and isinstance(args[0], torch.Tensor):
+            answer = self._method(func, name, args[0], args[1:], kwargs)
+            if answer is not NotImplemented:
+                return answer
+        return self._function(func, name, args, kwargs)
+
+    def _method(self, func: Any, name: str, tensor: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The methods that move a tensor, ask where it is, or reach its values without the dispatcher."""
+        device, on_device = self._device, self._memory.on_device(tensor)
+        match name:
+            case "to":
+                return self._to(tensor, args, kwargs)
+            case "cuda":
+                options = dict(zip(("device", "non_blocking"), args)) | kwargs
+                self._place(options.pop("device", None))
+                return self._move(tensor, "device", **options)
+            case "cpu":
+                return self._move(tensor, "host", **kwargs)
+            case "type_as":
+                return self._to(tensor, tensors([args, kwargs]), {})
+            case "type":
+                return self._type(tensor, *args, **kwargs)
+            case "pin_memory" if on_device:
+                raise RuntimeError("cannot pin a CUDA tensor: only dense CPU tensors can be pinned")
+            case "pin_memory":
+                with device.calling(Call("to", "pinned")):
+                    return tensor if self._memory.is_pinned(tensor) else tensor.to(tensor.dtype, copy=True)
+            case "is_pinned":
+                return self._memory.is_pinned(tensor)
+            case "share_memory_" if on_device:
+                return tensor
+            case "get_device" if on_device:
+                return 0
+            case "numpy" | "__array__" if on_device:
+                if not kwargs.get("force"):
+                    raise TypeError(
+                        "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first."
+                    )
+                return self._move(tensor.detach(), "host").numpy(force=True)
+            case "numpy" | "__array__":
+                array = func(tensor, *args, **kwargs)
+                shares = isinstance(array.base, torch.Tensor) and self._memory.block(array.base)
+                if not shares:
+                    device.fetch(name, [tensor])
+                return device.arrays.expose(tensor, array) if shares else array
+            case "copy_" if torch.is_grad_enabled():
+                if any(
+                    t.requires_grad and self._memory.on_device(t) != on_device
+                    for t in tensors([args, kwargs])
+                ):
+                    device.timeline.doubt(
+                        "a gradient through copy_ between the CPU and the GPU is not modelled"
+                    )
+            case "apply_" | "map_" | "map2_":
+                device.timeline.host_op(name, writes=self._memory.spans([tensor]))
+            case _ if name in _PRINTING:
+                device.fetch("tolist" if name == "tolist" else "print", [tensor])
+                with torch.utils._python_dispatch._disable_current_modes():
+                    return func(tensor, *args, **kwargs)
+            case _ if name in _POINTERS and self._memory.block(tensor) and not _called_by_pytorch():
+                device.timeline.doubt(f"a raw pointer ({name}), as for a custom kernel, is not modelled")
+        return NotImplemented
+
+    def _function(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        device, given = self._device, tensors([args, kwargs])
+        on_device = any(map(self._memory.on_device, given))
+        asked = kwargs.get("device")
+        if asked is None and func in torch.utils._device._device_constructors():
+            # These do not follow a tensor that they are given, as in `torch.full((2,), x[0])`.
+            follows = name in _FROM_DATA or "out" in kwargs
+            asked = torch.utils._device.CURRENT_DEVICE or (None if follows else "cpu")
+        place = self._place(asked)
+        if place:
+            kwargs["device"] = "cpu"
+        if kwargs.get("pin_memory") and place != "device" and (place or not on_device):
+            place, kwargs["pin_memory"] = "pinned", False
+        if name in _FROM_DATA and not _gives_sizes(name, args):
+            return self._from_data(func, name, args, kwargs, place)
+        with device.calling(Call(name, place, on_device)), _autocast(on_device):
+            result = func(*args, **kwargs)
+        if name in _PACKING:
+            with device.calling(Call(name, "host")):
+                result = (result[0], result[1].to(result[1].dtype, copy=True))
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
+            device.backward.note(tensor.grad_fn for tensor in tensors(result))
+        return result
+
+    def _from_data(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], place: str | None) -> Any:
+        """`torch.tensor` and its kin build on the host, and then make a blocking copy."""
+        method = name.startswith("new")
+        data = args[method] if len(args) > method else kwargs.get("data", kwargs.get("obj"))
+        like = args[0] if method else data
+        if place is None:
+            place = "device" if isinstance(like, torch.Tensor) and self._memory.on_device(like) else "host"
+        if not isinstance(data, torch.Tensor):
+            self._device.fetch(name, tensors(data))
+        needs_grad = kwargs.pop("requires_grad", False)
+        with self._device.calling(Call(name)):
+            made = func(*args, **kwargs)
+        if place == "pinned":
+            made = self._method(None, "pin_memory", made, (), {})
+        else:
+            made = self._move(made, place)
+        return made.requires_grad_() if needs_grad else made
+
+    def _place(self, asked: Any) -> str | None:
+        """The side that a `device` argument names; None for no device, or one such as "meta"."""
+        if not isinstance(asked, int | str | torch.device):
+            return None
+        device = torch.device("cuda", asked) if isinstance(asked, int) else torch.device(asked)
+        if device.type == "cuda":
+            self._device.select(device.index)
+        return {"cuda": "device", "cpu": "host"}.get(device.type)
+
+    def _to(self, tensor: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+        options = dict(kwargs)
+        first = args[0] if args else options.pop("other", options.pop("tensor", None))
+        if isinstance(first, torch.Tensor):
+            options |= {
+                "device": CUDA if self._memory.on_device(first) else first.device,
+                "dtype": first.dtype,
+            }
+            options |= dict(zip(("non_blocking", "copy"), args[1:]))
+        else:
+            names = ("device", "dtype", "non_blocking", "copy")
+            options |= dict(zip(names[isinstance(first, torch.dtype) :], args))
+        asked = options.pop("device", None)
+        place = self._place(asked)
+        if asked is not None and place is None:
+            return tensor.to(*args, **kwargs)
+        return self._move(tensor, place, **options)
+
+    def _type(self, tensor: torch.Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+        if dtype is None:
+            return tensor.type().replace(
+                "torch.", "torch.cuda." if self._memory.on_device(tensor) else "torch."
+            )
+        if isinstance(dtype, torch.dtype):
+            return self._move(tensor, None, dtype=dtype, non_blocking=non_blocking)
+        text = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+        kind = getattr(torch, text.rpartition(".")[2])
+        kind = kind.dtype if isinstance(kind.dtype, torch.dtype) else torch.get_default_dtype()
+        return self._move(
+            tensor, "device" if ".cuda." in text else "host", dtype=kind, non_blocking=non_blocking
+        )
+
+    def _move(self, tensor: torch.Tensor, place: str | None, **options: Any) -> Any:
+        origin = "device" if self._memory.on_device(tensor) else "host"
+        if place in (None, origin):
+            with self._device.calling(Call("to", None, origin == "device")):
+                moved = tensor.to(**({"device": "cpu"} if place else {}), **options)
+        else:
+
+            def there(source: torch.Tensor) -> Any:
+                with self._device.calling(Call("to", place)), torch._C.DisableTorchFunction():
+                    return source.to("cpu", **options | {"copy": True})
+
+            dtype = tensor.dtype
+            if tensor.requires_grad and torch.is_grad_enabled():
+                moved = _Transfer.apply(tensor, there, lambda grad: grad.to(_NAMES[origin], dtype))
+            else:
+                moved = there(tensor)
+        self._device.backward.note([moved.grad_fn])
+        return moved
+
+
+def intercepting(device: Device) -> AbstractContextManager[Any]:
+    """Turns the mode on where it is off: in another thread, or in user code that a PyTorch function calls."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    if any(isinstance(mode, Functions) and mode._device is device for mode in modes):
+        return nullcontext()
+    return Functions(device)
+
+
+def _gives_sizes(name: str, args: Any) -> bool:
+    """Whether this is the old `x.new(2, 3)`, which takes no data."""
+    return name == "new" and all(isinstance(arg, int | torch.Size) for arg in args[1:])
+
+
+def _called_by_pytorch() -> bool:
+    frame = sys._getframe(1)
+    while frame.f_back and (frame.f_code.co_filename == __file__ or frame.f_code.co_name in _HANDING_OVER):
+        frame = frame.f_back
+    return is_machinery(frame)
+
+
+def _autocast(on_device: bool) -> AbstractContextManager[Any]:
+    """CUDA's autocast as the CPU's, so that its casts, and its cache of cast weights, are seen."""
+    if on_device and torch.is_autocast_enabled("cuda"):
+        return torch.autocast("cpu", torch.get_autocast_dtype("cuda"))
+    return nullcontext()

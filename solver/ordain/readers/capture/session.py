@@ -1,0 +1,74 @@
+"""One capture from start to end."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from ordain.model.errors import InputError
+from ordain.model.trace_builder import TraceBuilder
+from ordain.readers.capture.advice import Advice
+from ordain.readers.capture.device import Device
+from ordain.readers.capture.export import export
+from ordain.readers.capture.patches import Patches
+from ordain.readers.capture.sites import is_users
+from ordain.readers.capture.steps import HOST
+
+_ONE_RUN = "a captured trace covers the sizes and the path of that run only"
+_running = threading.Lock()
+
+
+class Session:
+    def __init__(self) -> None:
+        self._device = Device()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if not _running.acquire(blocking=False):
+            raise InputError("a capture is already running, and there can be only one at a time")
+        device, threads = self._device, set(threading.enumerate())
+        with ExitStack() as undo:
+            undo.callback(_running.release)
+            undo.callback(device.close)
+            if any(map(_runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
+                device.timeline.doubt("a thread that started before the capture cannot be watched")
+            Patches(device, undo).apply()
+            try:
+                yield
+            except BaseException as error:
+                if not isinstance(error, SystemExit) or error.code not in (0, None):
+                    device.timeline.doubts["stopped"] = _stopped(error)
+                raise
+            if any(_runs_users_code(new) for new in set(threading.enumerate()) - threads if not new.daemon):
+                device.timeline.doubt("a thread was still running when the capture ended")
+
+    def fill(self, builder: TraceBuilder) -> Advice:
+        """Adds all that was captured so far."""
+        timeline = self._device.timeline
+        self._device.arrays.compare()
+        for text in (_ONE_RUN, *self._device.assumptions):
+            builder.assumption(text)
+        for text in timeline.doubts.values():
+            builder.gap(text)
+        if not timeline.doubts and all(step.kind != "op" or step.queue is HOST for step in timeline.steps):
+            builder.gap("the code issued no CUDA work, so there was nothing to check")
+        return export(timeline.steps, builder)
+
+
+def _stopped(error: BaseException) -> str:
+    places = [
+        f"{frame.f_code.co_filename}:{line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users(frame)
+    ]
+    detail = str(error).strip().partition("\n")[0]
+    what = f"{type(error).__name__}: {detail}" if detail else type(error).__name__
+    return f"{''.join(places[-1:])}the code stopped early with {what}"
+
+
+def _runs_users_code(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and any(is_users(each) for each, _ in traceback.walk_stack(frame))

@@ -1,0 +1,97 @@
+"""What a capture notes: queues, allocations, and the steps that use them. No tensor is kept alive here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ordain.readers.capture.sites import Site
+
+Clock = dict["Queue", int]
+"""For each queue, how many of its steps are sure to have ended."""
+
+
+@dataclass(eq=False)
+class Queue:
+    """A CUDA stream, or the host."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Marker:
+    """A CUDA event."""
+
+    name: str
+
+
+HOST = Queue("host")
+DEFAULT = Queue("default")
+
+
+@dataclass(eq=False)
+class Block:
+    """One allocation, on the device or in host memory that the device copies to or from."""
+
+    name: str
+    kind: Literal["device", "pinned", "pageable"]
+    address: int = 0
+    size: int = 0
+    shape: tuple[int, ...] = ()
+    """The shape of the tensor that it was made for."""
+    home: Queue = DEFAULT
+    """The stream that was current when it was allocated."""
+    born: int = 0
+    """How many blocks had been freed by then."""
+    recorded: set[Queue] = field(default_factory=set)
+    """The streams given to `record_stream`."""
+    last: dict[Queue, Step] = field(default_factory=dict)
+    """Its latest use on each stream."""
+    writers: set[Queue] = field(default_factory=set)
+
+
+class Span(NamedTuple):
+    """The part of a block that a tensor sees. The offset and strides are in bytes."""
+
+    block: Block
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    itemsize: int = 1
+
+    @property
+    def end(self) -> int:
+        return self.offset + sum((n - 1) * s for n, s in zip(self.shape, self.strides)) + self.itemsize
+
+
+@dataclass(eq=False)
+class Reuse:
+    """Memory that the allocator may hand from the `old` block to the `new` one."""
+
+    old: Block
+    new: Block
+
+    @property
+    def name(self) -> str:
+        return f"the freed memory of {self.old.name}"
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    kind: Literal["op", "record", "wait", "synchronize"]
+    site: Site
+    queue: Queue | None = None
+    """Where it runs; for `synchronize`, the stream that the host waits for."""
+    name: str = ""
+    reads: tuple[Span | Reuse, ...] = ()
+    writes: tuple[Span | Reuse, ...] = ()
+    event: Marker | None = None
+    on: Queue | None = None
+    tick: int = 0
+    """An op's position among the ops of its queue, from 1."""
+
+
+def join(clock: Clock, other: Clock) -> None:
+    for queue, tick in other.items():
+        if tick > clock.get(queue, 0):
+            clock[queue] = tick

@@ -1,0 +1,106 @@
+"""Running a user's script under a capture."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from ordain.api.check import check
+from ordain.api.limits import limited_verdict
+from ordain.api.trace import Trace
+from ordain.model.errors import InputError, Position
+from ordain.model.files import PathLike, opened
+from ordain.model.verdict import Verdict
+from ordain.torch.capturing import capture
+
+
+def check_script(
+    path: PathLike,
+    args: Sequence[str] = (),
+    *,
+    output: PathLike | None = None,
+    timeout: float | None = None,
+    **options: Any,
+) -> Verdict:
+    """Runs a script as `python path args...` would, under `capture`, and checks its trace.
+
+    The trace is saved to `output`. The other keywords are those of `ordain.check`.
+    """
+    file = os.fspath(path)
+    code = _compiled(file)
+    if output is not None:
+        if os.path.exists(output) and os.path.samefile(output, file):
+            raise InputError("the trace would overwrite the script; choose another name", Position(file))
+        if not os.path.isdir(os.path.dirname(os.path.abspath(output))):
+            raise InputError("cannot write it: its folder does not exist", Position(os.fspath(output)))
+    check(Trace(), **options)  # a mistake in the rules should not wait for the script to end
+
+    def work() -> Verdict:
+        trace = _run(code, file, args)
+        if output is not None:
+            trace.save(output)
+        return check(trace, **options)
+
+    return replace(limited_verdict(work, timeout), file=file)
+
+
+def _compiled(file: str) -> types.CodeType:
+    with opened(file) as source:
+        text = source.read()
+    try:
+        return compile(text, os.path.abspath(file), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise InputError(error.msg, Position(file, error.lineno or 0, error.offset or 0)) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"Python cannot compile it: {error}", Position(file)) from None
+
+
+def _run(code: types.CodeType, file: str, args: Sequence[str]) -> Trace:
+    trace = None
+    try:
+        with _as_main(file, args) as namespace, capture() as trace:
+            exec(code, namespace)
+    except (Exception, SystemExit) as error:
+        if trace is None:
+            raise
+        if not isinstance(error, SystemExit):
+            _report(error, code)
+    return trace
+
+
+def _report(error: Exception, code: types.CodeType) -> None:
+    """Shows where the script stopped, from its own first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code is not code:
+        frames = frames.tb_next
+    lines = [*traceback.format_tb(frames), *traceback.format_exception_only(error)]
+    print("the script stopped:\n", *lines, sep="", end="", file=sys.stderr)
+
+
+@contextmanager
+def _as_main(file: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
+    main = types.ModuleType("__main__")
+    main.__file__ = os.path.abspath(file)
+    before = sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr, os._exit
+    folder, process, leave = os.getcwd(), os.getpid(), os._exit
+
+    def stop(status: int) -> NoReturn:
+        """`os._exit(0)` must not pass for the status of a proof."""
+        if os.getpid() == process:
+            raise SystemExit(status)
+        leave(status)
+
+    sys.modules["__main__"], sys.argv, os._exit = main, [file, *map(str, args)], stop
+    sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
+    try:
+        yield vars(main)
+    finally:
+        sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr, os._exit = before
+        os.chdir(folder)
+        sys.stdout.flush()

@@ -1,0 +1,171 @@
+"""What orders work, and what only seems to."""
+
+import pytest
+
+PRODUCE = """
+x = torch.ones(8, device="cuda"); y = torch.arange(8., device="cuda"); event = torch.cuda.Event()
+pinned = torch.zeros(8).pin_memory(); mask = y > 1; classes = y.long(); event.record()
+"""
+CONSUME = "with torch.cuda.stream(side): x.mul_(2)"
+
+ORDERS = [
+    "side.wait_stream(main)",
+    "side.wait_event(event)",
+    "event.wait(side)",
+    "with side: event.wait()",
+    "side.wait_event(main.record_event())",
+    "event.synchronize()",
+    "main.synchronize()",
+    "torch.cuda.default_stream().synchronize()",
+    "torch.cuda.synchronize()",
+    "torch.accelerator.synchronize()",
+    "torch.accelerator.current_stream().synchronize()",
+    "e = torch.Event(); e.record(); side.wait_event(e)",
+    "while not event.query(): pass",
+    "while not main.query(): pass",
+    "if not event.query(): event.synchronize()",
+    "y[0].item()",
+    "float(y[0])",
+    "bool(y[0])",
+    "[1, 2][classes[0]]",
+    "y.tolist()",
+    "repr(y)",
+    "f'{y[0]:.1f}'",
+    "y.cpu()",
+    "y.to('cpu', torch.float64)",
+    "y.numpy(force=True)",
+    "y.nonzero()",
+    "torch.where(mask)",
+    "y[mask]",
+    "y.unique()",
+    "y.masked_select(mask)",
+    "torch.equal(y, y + 1)",
+    "torch.allclose(y, y + 1)",
+    "pinned.copy_(y)",
+    "y.copy_(pinned)",
+    "pinned.cuda()",
+    "torch.tensor([1.0], device='cuda')",
+    "torch.tensor([y[0], y[1]])",
+    "import io; torch.save(y, io.BytesIO())",
+    "with torch.inference_mode(): y[0].item()",
+    "with torch.inference_mode(): y.cpu()",
+]
+ORDERS_NOTHING = [
+    "pass",
+    "main.wait_stream(side)",
+    "side.synchronize()",
+    "event.query()",
+    "main.query()",
+    "event.elapsed_time(event)",
+    "x.record_stream(side)",
+    "torch.cuda.empty_cache()",
+    "pinned.sum().item()",
+    "pinned.tolist()",
+    "y.cuda()",
+    "y.to(x.device)",
+    "y.to('cpu', non_blocking=True)",
+    "pinned.cuda(non_blocking=True)",
+    "torch.zeros(8).cuda(non_blocking=True)",
+    "y[:0].cpu()",
+    "y[classes]",
+    "y[mask] = 0",
+    "y[0] = 1",
+    "nn.functional.one_hot(classes, 8)",
+    "y.repeat_interleave(classes, output_size=28)",
+    "torch.equal(y, y[:4])",
+    "with torch.cuda.stream(torch.cuda.Stream()): torch.ones(1, device='cuda').item()",
+    "w = y.clone().requires_grad_(); w.sum().backward(); nn.utils.clip_grad_norm_([w], 1.0)",
+    "w = y.clone().requires_grad_(); w.sum().backward(); torch.optim.Adam([w]).step()",
+]
+
+
+@pytest.mark.parametrize("line", ORDERS)
+def test_this_orders_the_streams(judge, line):
+    verdict = judge(PRODUCE, line, CONSUME)
+    assert verdict.status == "proved", verdict
+
+
+@pytest.mark.parametrize("line", ORDERS_NOTHING)
+def test_this_leaves_the_race(judge, line):
+    verdict = judge(PRODUCE, line, CONSUME)
+    assert verdict.reason is None
+    assert ("RAW", "x", [2, 5]) in [
+        (f.kind, f.element.buffer, [i.line for i in f.instances]) for f in verdict.findings
+    ]
+
+
+def test_nonzero_writes_its_result_after_it_has_waited(judge):
+    verdict = judge(PRODUCE, "found = y.nonzero()", "with side: found + 1")
+    assert [(f.kind, f.element.buffer) for f in verdict.findings] == [("RAW", "found")]
+
+
+def test_a_wait_on_an_unrecorded_event_is_reported_and_may_be_allowed(judge):
+    lines = PRODUCE, "side.wait_event(torch.cuda.Event())"
+    assert [finding.rule for finding in judge(*lines).findings] == ["unrecorded_wait"]
+    assert judge(*lines, allow="unrecorded_wait")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "overlap"),
+    [
+        ("x[:2]", "x[2:]", False),
+        ("x[:3]", "x[2:]", True),
+        ("x[:, ::2]", "x[:, 1::2]", False),
+        ("x.t()[1]", "x[:, 1]", True),
+        ("x.t()[1]", "x[:, 2]", False),
+        ("x.diagonal()", "x[0, 1:]", False),
+        ("x.diagonal()", "x[1, 1:]", True),
+        ("x.view(torch.uint8)[0, :4]", "x[0, 1:]", False),
+        ("x.view(torch.uint8)[0, :5]", "x[0, 1:]", True),
+        ("x.view(torch.float64)[0, 0]", "x[0, 1]", True),
+        ("x.data", "x.detach()[3, 3]", True),
+        ("x.chunk(2)[0]", "x.unbind()[2]", False),
+        ("x[2:2]", "x", False),
+    ],
+)
+def test_views_race_exactly_where_they_share_bytes(judge, first, second, overlap):
+    verdict = judge(
+        "x = torch.empty(4, 4, device='cuda')", f"{first}.zero_()", f"with side: {second}.zero_()"
+    )
+    assert verdict.status == ("violated" if overlap else "proved")
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("torch.zeros_like(x)", "proved"),
+        ("x.new_ones(3)", "proved"),
+        ("x.view(2, 4).t().shape", "proved"),
+        ("torch.ones(8, device='cuda', out=x)", "violated"),
+        ("torch._foreach_mul_([x], 2)", "violated"),
+        ("torch.cat([x, x])", "violated"),
+        ("x.reshape(2, 4).t().contiguous()", "violated"),
+        ("import copy; copy.deepcopy(x)", "violated"),
+        ("x.tolist()", "violated"),
+    ],
+)
+def test_only_uses_of_the_values_count(judge, line, status):
+    assert judge("x = torch.ones(8, device='cuda')", "with side:\n    " + line).status == status
+
+
+@pytest.mark.parametrize(("mode", "status"), [("train", "violated"), ("eval", "proved")])
+@pytest.mark.parametrize("context", ["no_grad", "inference_mode"])
+def test_batch_norm_writes_its_statistics_in_training(judge, context, mode, status):
+    verdict = judge(f"""
+        norm = nn.BatchNorm1d(4).cuda().{mode}()
+        with torch.{context}(): norm(torch.ones(3, 4, device="cuda"))
+        with side: norm.running_mean.clone()
+    """)
+    assert verdict.status == status
+    assert all(finding.element.buffer == "norm.running_mean" for finding in verdict.findings)
+
+
+def test_autocast_shares_its_cast_weights_between_streams(judge):
+    verdict = judge("""
+        layer, x = nn.Linear(4, 4).cuda(), torch.ones(4, 4).cuda()
+        with torch.autocast("cuda", torch.bfloat16):
+            y = layer(x)
+            with side: z = layer(x)
+        assert y.dtype == torch.bfloat16
+    """)
+    assert "RAW" in [finding.kind for finding in verdict.findings]
