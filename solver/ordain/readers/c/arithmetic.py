@@ -1,0 +1,208 @@
+"""C's operators and conversions on values.
+
+Signed arithmetic does not overflow, or the program is undefined. Unsigned arithmetic is done on
+unbounded integers and wrapped where the result is looked at, since `+ - *` commute with wrapping.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+
+from ordain.model import terms
+from ordain.model.terms import Formula, Op, Term
+from ordain.readers.c.datatypes import (
+    BOOL,
+    DOUBLE,
+    INT,
+    LONG,
+    Integer,
+    Plain,
+    PointerTo,
+    Record,
+    Type,
+    common,
+)
+from ordain.readers.c.memory import ANYWHERE, NULL, Value
+from ordain.readers.c.places import Places
+
+SMALL_SIZES = "unsigned arithmetic on sizes is assumed not to reach the top of its type"
+
+_COMPARISONS = {
+    "<": terms.lt,
+    "<=": terms.le,
+    ">": lambda a, b: terms.lt(b, a),
+    ">=": lambda a, b: terms.le(b, a),
+    "==": terms.eq,
+    "!=": lambda a, b: terms.negate(terms.eq(a, b)),
+}
+_BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+
+
+class Arithmetic(Places):
+    def number(self, value: Term, type: Integer = INT) -> Value:
+        return self.result(type, value, "?")
+
+    def integer(self, value: Value) -> Term:
+        """The number that a value is, with any wrapping done."""
+        if value.term is None:
+            return self.opaque(value.form or "a pointer")
+        return (
+            self._wrapped(value.term, value.type)
+            if value.unwrapped and isinstance(value.type, Integer)
+            else value.term
+        )
+
+    def truth(self, value: Value) -> Formula:
+        if value.truth is not None:
+            return value.truth
+        return terms.negate(terms.eq(self.integer(value), 0))
+
+    def of_truth(self, truth: Formula, form: str, *parts: Value) -> Value:
+        return self.result(INT, terms.choose(truth, 1, 0), form, *parts, truth=truth)
+
+    def _wrapped(self, term: Term, type: Integer) -> Term:
+        span = 2**type.bits
+        if isinstance(term, int):
+            return (term - type.least) % span + type.least
+        if type.bits < 32 or any(
+            isinstance(part, int) and abs(part) >= span >> 8 for part in terms.subterms(term)
+        ):
+            fits = self.sure(terms.conj(terms.le(type.least, term), terms.lt(term, type.least + span)))
+            return term if fits else terms.add(terms.mod(terms.sub(term, type.least), span), type.least)
+        if self.region:
+            self.assumptions.append(SMALL_SIZES)
+        return term if self._natural(term) else terms.choose(terms.le(0, term), term, terms.add(term, span))
+
+    def _natural(self, term: Term) -> bool:
+        """Whether a term is sure not to be negative."""
+        if self.sure(terms.le(0, term)):
+            return True
+        return (
+            isinstance(term, Op) and term.op in ("+", "*", "//", "%") and all(map(self._natural, term.args))
+        )
+
+    def convert(self, value: Value, type: Type, wrap: bool = True) -> Value:
+        """The value in another type. Its form stays, as the conversion is not written in the source."""
+        if isinstance(type, PointerTo):
+            address = value.address or (NULL if value.term == 0 else ANYWHERE)
+            return Value(type, address=address, form=value.form, operands=value.operands, fresh=value.fresh)
+        if isinstance(type, Record):
+            return replace(value, address=value.address or ANYWHERE)
+        if not isinstance(type, Integer):
+            whole = None if value.term is None or type != DOUBLE else self.integer(value)
+            return Value(type, whole, form=value.form, operands=value.operands, ratio=value.ratio)
+        if type == BOOL:
+            return replace(self.of_truth(self.truth(value), "{}", value), type=BOOL)
+        source, term = value.type, value.term
+        if term is None:
+            return self.result(type, value.ratio and self._quotient(*value.ratio), "{}", value)
+        if isinstance(source, Integer) and source.bits < type.bits:
+            term = self.integer(value)
+        if type.signed and type.bits >= 32 and not isinstance(term, int):
+            return self.result(type, term, "{}", value, truth=value.truth)
+        loose = value.unwrapped or not isinstance(source, Integer) or source.signed or source.bits > type.bits
+        if loose and (wrap or type.signed):
+            term, loose = self._wrapped(term, type), False
+        return self.result(type, term, "{}", value, unwrapped=loose, truth=value.truth)
+
+    def binary(self, op: str, a: Value, b: Value) -> Value:
+        form = f"({{}} {op} {{}})"
+        if isinstance(a.type, PointerTo) or isinstance(b.type, PointerTo):
+            return self._on_pointers(op, a, b)
+        if not (isinstance(a.type, Integer) and isinstance(b.type, Integer)):
+            return self._on_reals(op, form, a, b)
+        type = common(a.type) if op in ("<<", ">>") else common(a.type, b.type)
+        ring = op in terms.BUILD and op in "+-*"
+        x, y = (self.convert(side, type, wrap=not ring).term for side in (a, b))
+        assert x is not None and y is not None
+        if op in _COMPARISONS:
+            return self.of_truth(_COMPARISONS[op](x, y), form, a, b)
+        term = terms.BUILD[op](x, y) if ring else self._on_integers(op, x, y)
+        return self.result(type, term, form, a, b, unwrapped=not type.signed and (ring or op == "<<"))
+
+    def _on_integers(self, op: str, x: Term, y: Term) -> Term | None:
+        if op in "/%":
+            if y == 0:
+                return None
+            if self._natural(x) and self._natural(y):
+                return terms.div(x, y) if op == "/" else terms.mod(x, y)
+            return self._quotient(x, y) if op == "/" else terms.sub(x, terms.mul(self._quotient(x, y), y))
+        if op in ("<<", ">>"):
+            if not isinstance(y, int) or not 0 <= y < 64:
+                return None
+            return terms.mul(x, 2**y) if op == "<<" else terms.div(x, 2**y)
+        if isinstance(x, int):
+            x, y = y, x
+        if not isinstance(y, int):
+            return None
+        if isinstance(x, int):
+            return _BITWISE[op](x, y)
+        if op == "&" and y & (y + 1) == 0:  # the low bits
+            return terms.mod(x, y + 1) if y >= 0 else x
+        if op == "&" and y < 0 and -y & (-y - 1) == 0:  # all but the low bits
+            return terms.sub(x, terms.mod(x, -y))
+        if y == 1 and op != "&":
+            return terms.sub(terms.add(x, 1), terms.mul(1 if op == "|" else 2, terms.mod(x, 2)))
+        return None
+
+    def _quotient(self, x: Term, y: Term) -> Term:
+        """`x / y` as C has it: rounded towards zero."""
+        down, up = terms.div(x, y), terms.sub(0, terms.div(terms.sub(0, x), y))
+        if self._natural(y):
+            return down if self._natural(x) else terms.choose(terms.le(0, x), down, up)
+        return terms.choose(
+            terms.le(0, y), *(terms.choose(t, down, up) for t in (terms.le(0, x), terms.le(x, 0)))
+        )
+
+    def _on_reals(self, op: str, form: str, a: Value, b: Value) -> Value:
+        whole = a.term is not None and b.term is not None
+        x, y = self.integer(a), self.integer(b)
+        if op in _COMPARISONS:
+            truth = _COMPARISONS[op](x, y) if whole else self.opaque(form.format(a.form, b.form)[:60])
+            return self.of_truth(truth, form, a, b)
+        type = next(
+            (side.type for side in (a, b) if side.type != DOUBLE and isinstance(side.type, Plain)), DOUBLE
+        )
+        term = terms.BUILD[op](x, y) if whole and op in ("+", "-", "*") else None
+        ratio = (x, y) if whole and op == "/" and isinstance(y, int) and y > 0 else None
+        return self.result(type, term, form, a, b, ratio=ratio)
+
+    def _on_pointers(self, op: str, a: Value, b: Value) -> Value:
+        pointer, steps = (a, b) if isinstance(a.type, PointerTo) else (b, a)
+        if op not in "+-" or isinstance(steps.type, PointerTo):
+            return self.unknown(LONG if op == "-" else INT, f"({{}} {op} {{}})", a, b)
+        # A 64-bit subscript wraps just as the address does.
+        wide = isinstance(steps.type, Integer) and steps.type.bits == 64 and steps.term is not None
+        distance = steps.term if wide and steps.term is not None else self.integer(steps)
+        if wide and isinstance(distance, int):
+            distance = self._wrapped(distance, LONG)
+        moved = self.step(pointer, distance if op == "+" else terms.sub(0, distance))
+        if not terms.is_opaque(distance):
+            return moved
+        return replace(
+            moved, form=f"{moved.form}[{op}{steps.form}]", operands=moved.operands + steps.operands
+        )
+
+    def select(self, test: Value, a: Value, b: Value) -> Value:
+        """`test ? a : b`, where the two sides have been converted under their own conditions."""
+        truth, form = self.truth(test), "({} ? {} : {})"
+        if isinstance(a.type, PointerTo) or isinstance(b.type, PointerTo):
+            type = a.type if isinstance(a.type, PointerTo) else b.type
+            return Value(type, address=self.either(truth, *(self.convert(v, type).address for v in (a, b))))
+        integers = isinstance(a.type, Integer) and isinstance(b.type, Integer)
+        type = b.type if isinstance(a.type, Integer) else a.type
+        if isinstance(a.type, Integer) and isinstance(b.type, Integer):
+            type = common(a.type, b.type)
+        if a.term is None or b.term is None:
+            return self.unknown(type, form, test, a, b)
+        x, y = (self.integer(self.convert(side, type) if integers else side) for side in (a, b))
+        return self.result(type, _extreme(truth, x, y), form, test, a, b)
+
+
+def _extreme(test: Formula, x: Term, y: Term) -> Term:
+    """`x if test else y`, as a `min` or `max` where it is one: the usual macros then nest without growing."""
+    for first, second, pick in ((x, y, terms.minimum), (y, x, terms.maximum)):
+        if not isinstance(test, int) and test in (terms.le(first, second), terms.lt(first, second)):
+            return pick(x, y)
+    return terms.choose(test, x, y)

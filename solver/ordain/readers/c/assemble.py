@@ -1,0 +1,342 @@
+"""From the statements that the last pass found to a Program."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ordain.model import terms
+from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
+from ordain.model.terms import Formula, Opaque, Term, Var, conj
+from ordain.readers.c.datatypes import split
+from ordain.readers.c.layout import Index, Rows, Shape, Temporary, Use
+from ordain.readers.c.memory import Draft, Region, Storage, Touch
+from ordain.readers.c.openmp import OpenMP
+from ordain.readers.c.prover import bearing_on, conjuncts
+from ordain.readers.c.sharing import Protection, fold_reductions, unordered_tasks
+
+
+@dataclass(eq=False)
+class _Access:
+    draft: Draft
+    touch: Touch
+    mode: Mode
+    when: Formula
+    index: Index = ()
+    array: _Array | None = None
+
+
+@dataclass(eq=False)
+class _Array:
+    storage: Storage
+    accesses: list[_Access] = field(default_factory=list)
+    shape: Shape = ()
+    name: str = ""
+
+
+def source_name(variable: str) -> str:
+    return variable.rpartition("#")[0]
+
+
+class Assembly:
+    def __init__(self, run: OpenMP, passed: Mapping[str, int]) -> None:
+        self.run = run
+        self.rows = Rows(run.prover, passed)
+        self.gaps, self.assumptions = list(run.gaps), list(run.assumptions)
+        self.drafts = self._kept()
+        self.gaps += unordered_tasks(self.drafts, run.overlaps)
+        self.accesses: dict[Draft, list[_Access]] = defaultdict(list)
+        self.arrays = self._gathered()
+        self.reach = self._reaches()
+        for array in self.arrays:
+            self._lay_out(array)
+        self._name_arrays()
+
+    def _kept(self) -> list[Draft]:
+        """The statements, less the variables that are not memory and what then has nothing left to do."""
+        drafts = self.run.drafts
+        shares = {touch.storage for draft in drafts for touch in draft.touches if touch.storage.combines}
+        self.gaps += fold_reductions(drafts)
+        reduced = {share.combines[0] for share in shares if share.combines}
+        written = {touch.storage for draft in drafts for touch in draft.touches if touch.writes}
+        kept = []
+        for draft in drafts:
+            always = {(t.storage, t.path) for t in draft.touches if not t.writes and t.when is True}
+            assigned = any(touch.writes for touch in draft.touches)
+            draft.touches = [
+                t
+                for t in draft.touches
+                if (self.run.is_memory(t.storage) or t.storage in reduced)
+                and (any(t.path) or t.storage in written)
+                and (t.writes or t.when is True or (t.storage, t.path) not in always)
+            ]
+            if assigned and draft.kind == "op" and not any(touch.writes for touch in draft.touches):
+                draft.kind = "test"  # all that it still does is read
+            if draft.touches or draft.decides or (draft.kind == "outside" and (kept or draft.loops)):
+                kept.append(draft)
+        return kept if any(draft.kind != "outside" for draft in kept) else []
+
+    def _gathered(self) -> list[_Array]:
+        protection = Protection(self.drafts)
+        self.gaps += protection.gaps
+        arrays: dict[Hashable, _Array] = {}
+        for draft in self.drafts:
+            for touch in draft.touches:
+                if found := protection.mode(draft, touch):
+                    array = arrays.setdefault(
+                        (touch.storage, touch.task, len(touch.copy)), _Array(touch.storage)
+                    )
+                    array.accesses.append(access := _Access(draft, touch, *found, array=array))
+                    self.accesses[draft].append(access)
+        return list(arrays.values())
+
+    def _reaches(self) -> dict[Region, list[Formula]]:
+        """What is known on the way to each region, as far as it bears on the region."""
+        used: dict[Region, set[str]] = defaultdict(set)
+        for draft in self.drafts:
+            parts = [draft.domain, *draft.operands, *(Var(loop.variable) for loop in draft.loops)]
+            for touch in draft.touches:
+                extents = [
+                    e for offsets in touch.path for shape, _ in offsets for e in shape if e is not None
+                ]
+                parts += [touch.when, *extents, *(steps for offsets in touch.path for _, steps in offsets)]
+            used[draft.region].update(*map(terms.variables, parts))
+        return {region: bearing_on(region.reach, names) for region, names in used.items()}
+
+    def _known(self, access: _Access) -> Formula:
+        known = conj(*self.reach[access.draft.region], access.draft.domain, access.when)
+        return conj(known, *(self.run.ranges.get(name, True) for name in sorted(terms.variables(known))))
+
+    def _lay_out(self, array: _Array) -> None:
+        """The axes are the private copies, and then those of each level of `s[i].x[j]` or `rows[i][j]`."""
+        levels: list[Storage] = [array.storage]
+        while levels[0].parent:
+            levels.insert(0, levels[0].parent)
+        array.shape = (None,) * len(array.accesses[0].touch.copy)
+        for access in array.accesses:
+            access.index = access.touch.copy
+        for number, level in enumerate(levels):
+            declared = (
+                () if level.origin in ("heap", "foreign") and not level.parent else split(level.type)[0]
+            )
+            declared = () if level.parent and level.parent.children.get("*") is level else declared
+            uses = [
+                Use(
+                    a.touch.path[number],
+                    self._known(a),
+                    frozenset(_counters(a.draft.loops)),
+                    a.draft.region.scop,
+                )
+                for a in array.accesses
+            ]
+            shape, indices = self.rows.lay_out(uses, declared)
+            if declared and shape[1:] == declared[1:] and self._bounded(level, declared[0], uses, indices):
+                shape = declared
+            array.shape += tuple(None if n is None or terms.is_opaque(n) else n for n in shape)
+            for access, index in zip(array.accesses, indices):
+                access.index += index
+        counters = {name for draft in self.drafts for name in _counters(draft.loops)}
+        array.shape = tuple(None if n is None or terms.variables(n) & counters else n for n in array.shape)
+
+    def _bounded(self, storage: Storage, extent: Term | None, uses: list[Use], indices: list[Index]) -> bool:
+        """Whether to hold an array to its length: not where sizes that it does not depend on decide that."""
+        if extent is None or terms.is_opaque(extent):
+            return False
+        for use, (first, *_) in zip(uses, indices):
+            if self.run.prover.implies(use.known, conj(terms.le(0, first), terms.lt(first, extent))):
+                continue
+            relevant = conj(terms.le(0, first), *bearing_on(conjuncts(use.known), terms.variables(first)))
+            own = use.counters.union(*(terms.variables(n) for n in split(storage.type)[0] if n is not None))
+            unsure = terms.is_opaque(conj(relevant, use.known)) or any(terms.non_affine(relevant))
+            if unsure or terms.variables(relevant) - own:
+                self.assumptions.append(f"subscripts are assumed to stay inside {storage.name}")
+                return False
+        return True
+
+    def _name_arrays(self) -> None:
+        """Arrays of different functions share a name and a shape if they can; others are numbered."""
+        holders: dict[str, list[_Array]] = defaultdict(list)
+        for array in sorted(self.arrays, key=lambda a: a.storage.root.temporary):
+            stem = array.storage.name or f"the memory from line {array.storage.line}"
+            for number in range(1, len(self.arrays) + 1):
+                array.name = stem if number == 1 else f"{stem}_{number}"
+                if all(_may_share(array, other) for other in holders[array.name]):
+                    break
+            holders[array.name].append(array)
+        foreign = list(dict.fromkeys(a.storage.name for a in self.arrays if a.storage.origin == "foreign"))
+        rows = [name for name in foreign if name.endswith("[]")]
+        if foreign and len(self.arrays) > 1:
+            self.assumptions.append(
+                f"distinct pointers are assumed not to alias: what {', '.join(foreign)} "
+                f"point{'s' * (len(foreign) == 1)} to overlaps no other array"
+            )
+        self.assumptions += [f"the rows of {name[:-2]} are assumed not to alias each other" for name in rows]
+
+    def program(self) -> Program:
+        unit = self.run.unit
+        positions = {draft: number for number, draft in enumerate(self.drafts)}
+        counts: Counter[str] = Counter()
+        facts = [part for part in self.run.facts if all(part in reach for reach in self.reach.values())]
+        counters = {name for draft in self.drafts for name in _counters(draft.loops)}
+        facts = sorted((part for part in facts if not terms.variables(part) & counters), key=repr)
+        arrays = list({array.name: _declared(array) for array in self.arrays}.values())
+        statements = []
+        for draft in self.drafts:
+            statements.append(self._statement(draft, counts[draft.kind], positions, facts, arrays))
+            counts[draft.kind] += 1
+        used = {name for part in _terms(statements, arrays) for name in terms.variables(part)} - counters
+        used |= {name for part in bearing_on(facts, used) for name in terms.variables(part)}
+        params = _distinct(
+            sorted((name for name in used if "#" in name), key=lambda n: (self.run.order.get(n, math.inf), n))
+        )
+        limits = {name: most for name, most in self.rows.limits.items() if name in params}
+        if limits:
+            sizes = ", ".join(f"{params[name]} <= {limits[name]}" for name in params if name in limits)
+            self.assumptions.append(f"sizes are assumed to fit the rows that are declared: {sizes}")
+        context = conj(
+            *bearing_on(facts, used),
+            *(self.run.ranges.get(name, True) for name in params),
+            *(terms.le(Var(name), most) for name, most in limits.items()),
+        )
+        values = {name: Var(new) for name, new in params.items()}
+        roots = {draft.region.root for draft in self.drafts}
+        return Program(
+            name=roots.pop() if len(roots) == 1 else Path(unit.path).stem,
+            params=tuple(params.values()),
+            context=terms.substitute(context, values),
+            arrays=tuple(
+                replace(a, shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape))
+                for a in arrays
+            ),
+            statements=tuple(_renamed(_renumbered(statements), params)),
+            file=unit.path,
+            source=unit.source,
+            assumptions=tuple(dict.fromkeys(self.assumptions)),
+            gaps=tuple(dict.fromkeys(self.gaps)),
+        )
+
+    def _statement(
+        self,
+        draft: Draft,
+        number: int,
+        positions: Mapping[Draft, int],
+        facts: list[Formula],
+        arrays: list[Array],
+    ) -> Statement:
+        region, unknown = draft.region, Opaque("what is not modelled", draft.line)
+        domain = conj(*(part for part in self.reach[region] if part not in facts), draft.domain)
+        if draft.kind == "outside":
+            domain = conj(*(part for part in conjuncts(domain) if not terms.is_opaque(part)))
+            lasting = [array for array in arrays if not isinstance(array, Temporary)]
+            accesses = tuple(Access("write", a.name, conj(_inside(a.shape), unknown)) for a in lasting)
+            text = "code outside the marked regions"
+            return Statement(
+                f"outside{number}",
+                draft.line,
+                draft.loops,
+                domain,
+                draft.time,
+                accesses,
+                text=text,
+                form=f"{text} {number}",
+            )
+        doubtful = region.doubtful or (region.synchronises and region.spins)
+        return Statement(
+            name=f"{'S' if draft.kind == 'op' else 'T'}{number}",
+            line=draft.line,
+            loops=draft.loops,
+            domain=conj(domain, unknown) if doubtful else domain,
+            time=draft.time,
+            accesses=tuple(map(_access, self.accesses[draft])),
+            kind=draft.kind,
+            tests=tuple(
+                positions[t] for t in draft.tests if t in positions and draft.loops[: len(t.loops)] == t.loops
+            ),
+            column=draft.column,
+            text=draft.text,
+            form=draft.form,
+            operands=draft.operands,
+            reduction=draft.reduction,
+        )
+
+
+def _counters(loops: Iterable[Loop]) -> list[str]:
+    return [loop.variable for loop in loops]
+
+
+def _may_share(a: _Array, b: _Array) -> bool:
+    first, second = ({access.draft.region.root for access in array.accesses} for array in (a, b))
+    return not first & second and _declared(a) == replace(_declared(b), line=a.storage.line)
+
+
+def _declared(array: _Array) -> Array:
+    storage, touch = array.storage, array.accesses[0].touch
+    if storage.root.temporary or touch.task:
+        return Temporary(
+            array.name, array.shape, line=storage.line, variable=storage.name, copies=len(touch.copy)
+        )
+    return Array(array.name, array.shape, line=storage.line)
+
+
+def _inside(shape: Shape) -> Formula:
+    axes = zip(terms.ys(len(shape)), shape)
+    return conj(*(conj(terms.le(0, y), terms.lt(y, extent)) for y, extent in axes if extent is not None))
+
+
+def _access(access: _Access) -> Access:
+    assert access.array
+    plain = Access.at(access.mode, access.array.name, access.index)
+    sure = not any(terms.is_opaque(part) or any(terms.non_affine(part)) for part in access.index)
+    inner = [extent if not sure else None for extent in access.array.shape]
+    cells = conj(plain.cells, access.when, _inside(tuple(inner)))
+    return replace(plain, cells=cells, index=plain.index if access.when is True else None)
+
+
+def _terms(statements: Iterable[Statement], arrays: Iterable[Array]) -> Iterable[Term]:
+    for statement in statements:
+        yield from (statement.domain, *statement.operands, *(access.cells for access in statement.accesses))
+    yield from (extent for array in arrays for extent in array.shape if extent is not None)
+
+
+def _distinct(variables: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """Each variable's name in the source, numbered where that is taken."""
+    names: dict[str, str] = {}
+    used = set(taken)
+    for variable in variables:
+        stem = "".join(char if char.isalnum() else "_" for char in source_name(variable))
+        name, number = stem, 1
+        while name in used:
+            number += 1
+            name = f"{stem}_{number}"
+        used.add(name)
+        names[variable] = name
+    return names
+
+
+def _renamed(statements: Iterable[Statement], params: Mapping[str, str]) -> Iterable[Statement]:
+    """The statements with the source's names. Two loops that would then be equal get distinct columns."""
+    loops: dict[Loop, Loop] = {}
+    for statement in statements:
+        names = {**params, **_distinct(statement.variables, params.values())}
+        for loop in statement.loops:
+            if loop not in loops:
+                named = replace(loop, variable=names[loop.variable])
+                while named in loops.values():
+                    named = replace(named, column=named.column + 1)
+                loops[loop] = named
+        renamed = statement.substitute({old: Var(new) for old, new in names.items()})
+        yield replace(renamed, loops=tuple(loops[loop] for loop in statement.loops))
+
+
+def _renumbered(statements: Iterable[Statement]) -> Iterable[Statement]:
+    """The statements with no holes in the positions of their times, where others were left out."""
+    positions: dict[tuple[Term, ...], dict[Term, int]] = defaultdict(dict)
+    for statement in statements:
+        time = list(statement.time)
+        for level in range(0, len(time), 2):
+            siblings = positions[statement.time[:level]]
+            time[level] = siblings.setdefault(time[level], len(siblings))
+        yield replace(statement, time=tuple(time))

@@ -1,0 +1,256 @@
+"""Calls: a function of the file is run in place, and any other may change whatever it can reach."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pycparser import c_ast
+
+from ordain.model import terms
+from ordain.readers.c import library
+from ordain.readers.c.datatypes import (
+    DOUBLE,
+    FUNCTION,
+    INT,
+    UNKNOWN,
+    VOID,
+    ArrayOf,
+    Integer,
+    PointerTo,
+    Record,
+    Type,
+    common,
+)
+from ordain.readers.c.expressions import Expressions
+from ordain.readers.c.memory import ANYWHERE, Address, Region, State, Storage, Value
+from ordain.readers.c.outline import Outline, parameters
+from ordain.readers.c.parse import Node, show
+
+MAX_CALLS = 2000
+"""How many calls one pass follows."""
+MAX_CALL_DEPTH = 12
+
+
+@dataclass
+class Frame:
+    function: Node
+    start: State
+    key: Hashable
+    region: Region | None
+    result: Storage | None = None
+    returns: list[State] = field(default_factory=list)
+    labelled: bool = False
+    irregular: bool = False
+    """Control may leave a loop, or reach a label, with values that were not followed."""
+
+
+class Calls(Expressions):
+    def __init__(self, outline: Outline, *args: Any) -> None:
+        super().__init__(*args)
+        self.outline = outline
+        self.frames: list[Frame] = []
+        self.prototypes: dict[str, Node] = {}
+        self.entered: set[str] = set()
+        self.skipped: set[str] = set()
+        self.arguments: list[tuple[str, int, list[Value]]] = []
+        """The function, line and arguments of each call that was not followed."""
+        self.exits = 0
+        self._followed_calls = 0
+
+    @abstractmethod
+    def run_function(self, frame: Frame) -> None: ...
+
+    @abstractmethod
+    def leave_program(self) -> None: ...
+
+    def call(self, node: Node) -> Value:
+        arguments = node.args.exprs if node.args else []
+        if not isinstance(node.name, c_ast.ID) or isinstance(self.scope.get(node.name.name), Storage):
+            self.evaluate(node.name)
+            return self._foreign(node, show(node.name), list(map(self.evaluate, arguments)), anything=True)
+        name = node.name.name
+        if name in self.outline.functions:
+            return self._local(node, self.outline.functions[name], arguments)
+        values = [self.evaluate(a) for a in arguments if not isinstance(a, c_ast.Typename)]
+        if name in library.PURE_REAL | library.PURE_INTEGER | library.OUTPUT | library.FILLERS:
+            return self._library(name, values)
+        if name in library.ALLOCATORS:
+            return self._allocate(node)
+        if name == "posix_memalign" and values:
+            self.store(self.target(replace(values[0], type=self._slot(values[0]))), self._allocate(node))
+        elif name == "assert" and values:
+            if not self.region:
+                self.assume(self.truth(values[0]))
+        elif name in library.EXITS:
+            self.leave_program()
+        else:
+            return self._foreign(node, name, values, anything=bool(self.outline.callbacks))
+        return self.unknown(INT, name)
+
+    def _slot(self, pointer: Value) -> Type:
+        """The type of `&p` before it was cast to `void **`."""
+        storage = pointer.address and pointer.address.storage
+        return PointerTo(storage.cell) if storage and storage.cell else pointer.type
+
+    def _allocate(self, node: Node) -> Value:
+        storage = self.storage(self.key(node), "", VOID, "heap")
+        storage.cell = None
+        self.forget(list(storage.family())[1:])
+        self.state.values[storage] = self.opaque("new memory")
+        return Value(PointerTo(VOID), address=Address(storage), fresh=True)
+
+    def _library(self, name: str, values: Sequence[Value]) -> Value:
+        if name in library.OUTPUT and self.region and self.region.scop:
+            self.gap(f"the order of calls to {name} is not modelled")
+        for number, value in enumerate(values):
+            fills = name in library.FILLERS and number == 0
+            if not value.address or not isinstance(value.type, PointerTo):
+                continue
+            if not value.address.storage and not fills and name in library.OUTPUT:
+                continue  # a stream
+            for leaf in self._reached(value):
+                if not fills:
+                    self.touch(leaf, writes=False)
+                else:
+                    self.store(
+                        leaf, replace(self.unknown(leaf.type, name), fresh="free" in name or name == "memset")
+                    )
+        form = f"{name}({', '.join(['{}'] * len(values))})"
+        if name in library.FILLERS:
+            return replace(self.unknown(VOID, form, *values), address=ANYWHERE)
+        type: Type = DOUBLE if name in library.PURE_REAL else INT
+        if name in ("min", "max") and len(values) == 2:
+            a, b = (value.type for value in values)
+            type = common(a, b) if isinstance(a, Integer) and isinstance(b, Integer) else DOUBLE
+        return self.result(type, self._computed(name, values), form, *values)
+
+    def _reached(self, pointer: Value) -> list[Value]:
+        """The places that a function may reach by counting on from a pointer."""
+        assert pointer.address
+        storage = pointer.address.storage
+        cell = storage.cell or VOID if storage else Integer(8)
+        return list(self.leaves(Value(cell, address=self.anywhere_in(pointer.address))))
+
+    def _computed(self, name: str, values: Sequence[Value]) -> terms.Term | None:
+        if name in ("floor", "ceil") and len(values) == 1 and values[0].ratio:
+            name, given = f"{name}d", list(values[0].ratio)
+        elif all(value.term is not None for value in values):
+            given = [self.integer(value) for value in values]
+        else:
+            return None
+        match name, given:
+            case "floor" | "ceil", [x]:
+                return x
+            case "abs" | "labs" | "llabs", [x]:
+                return terms.maximum(x, terms.sub(0, x))
+            case "min" | "max" | "fmin" | "fmax", [x, y]:
+                return terms.BUILD[name[-3:]](x, y)
+            case "floord", [x, y] if y != 0:
+                return terms.div(x, y)
+            case "ceild", [x, y] if y != 0:
+                return terms.sub(0, terms.div(terms.sub(0, x), y))
+        return None
+
+    def _foreign(self, node: Node, name: str, values: Sequence[Value], anything: bool) -> Value:
+        """A function whose code is not followed."""
+        if self.region:
+            tame = name in library.STATEFUL
+            self.region.synchronises |= not tame
+            # Called for its effect alone, it may well take a lock.
+            self.gap(f"what {name} does is not known", doubtful=not tame and node in self.outline.procedures)
+        pointers = [v.address for v in values if v.address and isinstance(v.type, PointerTo | Record)]
+        for storage in (address.storage for address in pointers if address.storage):
+            self.clobber(storage.family())
+        if name not in library.STATEFUL:
+            everywhere = [
+                s for s in self.knowledge.storages.values() if s.origin == "global"
+            ] + self.exposed()
+            reached = (s for s in everywhere if anything or not isinstance(s.cell, PointerTo))
+            self.clobber(s for s in reached if not self._out_of_reach(s, anything))
+        elif ANYWHERE in pointers:
+            self.clobber(s for s in self.exposed() if not isinstance(s.cell, PointerTo))
+        type = self._result_type(self.prototypes[name]) if name in self.prototypes else UNKNOWN
+        value = self.unknown(
+            type, f"{{}}({', '.join(['{}'] * len(values))})", Value(VOID, form=name), *values
+        )
+        if (
+            (isinstance(type, PointerTo) or type == UNKNOWN)
+            and not pointers
+            and not anything
+            and not self.region
+        ):
+            storage = self.storage(self.key(node), "", VOID, "foreign")
+            storage.cell = None
+            return replace(value, address=Address(storage), fresh=True)
+        return value
+
+    def _out_of_reach(self, storage: Storage, anything: bool) -> bool:
+        root = storage.root
+        hidden = self.marked("static", root) and not anything and not self.marked("exposed", root)
+        return storage.origin != "foreign" and (hidden or self.marked("constant", root))
+
+    def _result_type(self, declaration: Node) -> Type:
+        return (
+            self.resolve(declaration.type.type) if isinstance(declaration.type, c_ast.FuncDecl) else UNKNOWN
+        )
+
+    def _local(self, node: Node, function: Node, arguments: Sequence[Node]) -> Value:
+        name = function.decl.name
+        apart = name in self.outline.scops and not self.region
+        endless = (
+            any(frame.function is function for frame in self.frames) or len(self.frames) > MAX_CALL_DEPTH
+        )
+        if apart or endless or self._followed_calls >= MAX_CALLS:
+            values = list(map(self.evaluate, arguments))
+            self.skipped |= self.outline.reached_from(name)
+            self.arguments.append((name, self.line, values))
+            return self._foreign(node, name, values, anything=True)
+        self._followed_calls += 1
+        caller, line = self.scope, self.line
+
+        def argument(number: int) -> Value | None:
+            with self.changed(scope=caller, calls=self.calls[:-1], line=line):
+                return self.evaluate(arguments[number]) if number < len(arguments) else None
+
+        for extra in arguments[len(parameters(function)) :]:
+            self.evaluate(extra)
+        before = set(self.state.values)
+        with self.changed(calls=(*self.calls, node), line=line, counting=False):
+            result = self.enter(function, argument)
+        if result is None:
+            return self.unknown(VOID, name)
+        value = self.load(self.place_of(result))
+        target = value.address and value.address.storage
+        if target and target.origin == "heap" and target not in before:
+            target.name = ""  # the caller's name for it is the one to show
+            return replace(value, fresh=True)
+        return value
+
+    def enter(self, function: Node, argument: Callable[[int], Value | None] | None = None) -> Storage | None:
+        """Runs a function's body, and gives where its result is. Without arguments, any are possible."""
+        self.entered.add(name := function.decl.name)
+        with self.changed(scope=ChainMap({}, self.scope.maps[-1])):
+            for number, parameter in enumerate(parameters(function)):
+                with self.statement(parameter) as draft:
+                    value = argument(number) if argument else None
+                    type = self.resolve(parameter.type) if isinstance(parameter, c_ast.Decl) else INT
+                    if isinstance(type, ArrayOf) or type == FUNCTION:
+                        type = PointerTo(type.target if isinstance(type, ArrayOf) else type)
+                    storage = self.storage(self.key(parameter), parameter.name, type, "local")
+                    self.scope[parameter.name] = storage
+                    if argument:
+                        stored = self.assign(self.place_of(storage), value or self.unknown(type, "missing"))
+                        if draft:
+                            draft.form, draft.operands = stored.form, stored.operands
+                            draft.text = f"{parameter.name} = argument {number + 1} of {name}"
+            frame = Frame(function, self.state.given(), self.key(function), self.region)
+            if (type := self._result_type(function.decl)) != VOID:
+                frame.result = self.storage(self.key(function, "result"), f"{name}()", type, "local")
+                self.forget(frame.result.family())
+            with self.changed(frames=[*self.frames, frame]):
+                self.run_function(frame)
+        return frame.result

@@ -1,0 +1,272 @@
+"""Evaluating expressions and resolving the types that they name."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from pycparser import c_ast
+
+from ordain.model import terms
+from ordain.model.errors import InputError
+from ordain.model.terms import Term
+from ordain.readers.c.arithmetic import Arithmetic
+from ordain.readers.c.datatypes import (
+    BOOL,
+    DOUBLE,
+    FUNCTION,
+    INT,
+    LONG,
+    SIZE,
+    UNKNOWN,
+    VOID,
+    ArrayOf,
+    Integer,
+    Plain,
+    PointerTo,
+    Record,
+    Type,
+    named,
+    size_of,
+)
+from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
+from ordain.readers.c.parse import Node, show
+
+_INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})([ul]*)")
+_REAL_CONSTANTS = re.compile(r"M_[A-Z0-9_]+|(L?DBL|FLT)_[A-Z]+|HUGE_VALF?|INFINITY|NAN|I")
+
+
+class Expressions(Arithmetic, ABC):
+    @abstractmethod
+    def call(self, node: Node) -> Value: ...
+
+    def evaluate(self, node: Node) -> Value:
+        match node:
+            case c_ast.Constant():
+                return self._constant(node)
+            case c_ast.ID() if isinstance(meaning := self.lookup(node.name), Value):
+                return meaning
+            case c_ast.ID() | c_ast.ArrayRef() | c_ast.StructRef() | c_ast.UnaryOp(op="*"):
+                return self.load(self.locate(node))
+            case c_ast.UnaryOp():
+                return self._unary(node)
+            case c_ast.BinaryOp(op="&&" | "||"):
+                return self._logical(node)
+            case c_ast.BinaryOp():
+                return self.binary(node.op, self.evaluate(node.left), self.evaluate(node.right))
+            case c_ast.TernaryOp():
+                test = self.evaluate(node.cond)
+                sides = (lambda: self.evaluate(node.iftrue), lambda: self.evaluate(node.iffalse))
+                a, b = self.branch(self.truth(test), *sides)
+                return self.select(test, a, b) if a and b else a or b or test
+            case c_ast.Assignment():
+                place = self.locate(node.lvalue)
+                if node.op == "=":
+                    return self.assign(place, self.evaluate(node.rvalue))
+                return self.assign(
+                    place, self.binary(node.op[:-1], self.load(place), self.evaluate(node.rvalue))
+                )
+            case c_ast.Cast():
+                value = self.convert(self.evaluate(node.expr), type := self.resolve(node.to_type))
+                exact = value.form == "?" and isinstance(type, Integer)
+                return (
+                    value if exact or value.address else replace(value, form=f"({_word(type)}){value.form}")
+                )
+            case c_ast.FuncCall():
+                return self.call(node)
+            case c_ast.ExprList():
+                *effects, last = map(self.evaluate, node.exprs)
+                whole = self.unknown(VOID, ", ".join(["{}"] * len(node.exprs)), *effects, last)
+                return last if last.address else replace(last, form=whole.form, operands=whole.operands)
+        return self._unmodelled(node)
+
+    def _unmodelled(self, node: Node) -> Value:
+        """Anything else, such as a compound literal: it may write whatever it can name."""
+        self.gap(f"`{show(node)[:40]}` is an expression of a kind that is not modelled")
+        if not isinstance(node, c_ast.CompoundLiteral | c_ast.InitList):
+            self.clobber(self.knowledge.storages.values())
+        else:
+            for part in (node.init if isinstance(node, c_ast.CompoundLiteral) else node).exprs:
+                self.evaluate(part.expr if isinstance(part, c_ast.NamedInitializer) else part)
+        return Value(UNKNOWN, address=ANYWHERE, form="?")
+
+    def lookup(self, name: str) -> Storage | Value:
+        """What a name means. One that is not declared is an integer from a header, and so a parameter."""
+        meaning = self.scope.get(name)
+        if isinstance(meaning, Storage | Value):
+            return meaning
+        if name in ("true", "false"):
+            return self.number(int(name == "true"))
+        if name == "NULL":
+            return Value(PointerTo(VOID), address=NULL)
+        if _REAL_CONSTANTS.fullmatch(name):
+            return Value(DOUBLE, form=name)
+        return self.storage(("global", name), name, INT, "global")
+
+    def locate(self, node: Node) -> Value:
+        """The place that an expression names."""
+        match node:
+            case c_ast.ID() if isinstance(meaning := self.lookup(node.name), Storage):
+                return self.place_of(meaning)
+            case c_ast.ArrayRef():
+                return self.target(self.binary("+", self.evaluate(node.name), self.evaluate(node.subscript)))
+            case c_ast.UnaryOp(op="*"):
+                return self.target(self.evaluate(node.expr))
+            case c_ast.StructRef():
+                whole = self.target(self.evaluate(node.name)) if node.type == "->" else self.locate(node.name)
+                return self.member(whole, node.field.name)
+        value = self.evaluate(node)
+        return value if isinstance(value.type, Record) else Value(value.type, address=ANYWHERE)
+
+    def assign(self, place: Value, value: Value) -> Value:
+        rounded = place.type == BOOL or (
+            isinstance(place.type, Integer) and not isinstance(value.type, Integer)
+        )
+        value = self.convert(value, place.type)
+        self.store(place, value)
+        assert place.address
+        name = place.address.storage.name if place.address.storage else "*"
+        whole = self.unknown(
+            VOID, "{} = {}", Value(VOID, form=name + place.form, operands=place.operands), value
+        )
+        if isinstance(place.type, PointerTo):
+            value = self.peek(place)
+        return replace(value, form=whole.form, operands=whole.operands, fresh=False, rounded=rounded)
+
+    def _constant(self, node: Node) -> Value:
+        text = node.value.lower()
+        if found := _INTEGER.fullmatch(text):
+            digits, suffix = found.groups()
+            value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+            unsigned = "u" in suffix or (digits[0] == "0" and value.bit_length() in (32, 64))
+            bits = 64 if "l" in suffix or value.bit_length() > (32 if unsigned else 31) else 32
+            return self.number(value, Integer(bits, not unsigned))
+        if node.type == "string":
+            return Value(Plain("string"), form=node.value)
+        if "'" in text:
+            simple = len(text) == 3 and text.isascii()
+            return (
+                self.number(ord(node.value[1]))
+                if simple
+                else self.unknown(INT, "{}", Value(VOID, form=node.value))
+            )
+        try:
+            whole = float(text).is_integer() and float(text) < 2**53
+        except ValueError:
+            whole = False
+        return Value(named(node.type.split()), int(float(text)) if whole else None, form=text)
+
+    def _unary(self, node: Node) -> Value:
+        op = node.op
+        if op == "&":
+            place = self.locate(node.expr)
+            if place.address and place.address.storage:
+                self.mark("exposed", place.address.storage.root)
+            return replace(place, type=PointerTo(place.type))
+        if op[-2:] in ("++", "--"):
+            old = self.load(place := self.locate(node.expr))
+            new = self.assign(place, self.binary(op[-1], old, self.number(1)))
+            return replace(old, form=f"({new.form})'", operands=new.operands) if op[0] == "p" else new
+        if op not in ("+", "-", "!", "~"):
+            size = size_of(self._type_of(node.expr)) if op == "sizeof" else None
+            return self.result(SIZE, size, "{}", Value(VOID, form=show(node)))
+        value = self.evaluate(node.expr)
+        if op == "!":
+            return self.of_truth(terms.negate(self.truth(value)), "!{}", value)
+        return value if op == "+" else self.binary("-", self.number(0 if op == "-" else -1), value)
+
+    def _type_of(self, node: Node) -> Type:
+        """The type of the operand of `sizeof`, which is not evaluated."""
+        match node:
+            case c_ast.Typename():
+                return self.resolve(node)
+            case c_ast.ID():
+                return self.lookup(node.name).type
+            case c_ast.ArrayRef(name=inner) | c_ast.UnaryOp(op="*", expr=inner):
+                whole = self._type_of(inner)
+                return whole.target if isinstance(whole, ArrayOf | PointerTo) else UNKNOWN
+        return UNKNOWN
+
+    def _logical(self, node: Node) -> Value:
+        left, both = self.evaluate(node.left), node.op == "&&"
+        first = self.truth(left)
+
+        def second() -> Value:
+            value = self.evaluate(node.right)
+            return replace(value, truth=self.truth(value))
+
+        right, _ = self.branch(first if both else terms.negate(first), second, lambda: left)
+        truth = (terms.conj if both else terms.disj)(first, self.truth(right or left))
+        return self.of_truth(truth, f"({{}} {node.op} {{}})", left, right or left)
+
+    # Types
+
+    def resolve(self, node: Node) -> Type:
+        match node:
+            case c_ast.Typename() | c_ast.TypeDecl():
+                return self.resolve(node.type)
+            case c_ast.IdentifierType(names=[name]) if name in self.scope:
+                meaning = self.scope[name]
+                return UNKNOWN if isinstance(meaning, Storage | Value) else meaning
+            case c_ast.IdentifierType():
+                return named(node.names)
+            case c_ast.PtrDecl():
+                return PointerTo(self.resolve(node.type))
+            case c_ast.ArrayDecl():
+                return ArrayOf(self.resolve(node.type), self._extent(node.dim))
+            case c_ast.FuncDecl():
+                return FUNCTION
+            case c_ast.Struct() | c_ast.Union():
+                return self._record(node)
+            case c_ast.Enum():
+                following: Term = 0
+                for member in node.values.enumerators if node.values else ():
+                    value = self.integer(self.evaluate(member.value)) if member.value else following
+                    self.scope[member.name], following = self.number(value), terms.add(value, 1)
+                return INT
+        return UNKNOWN
+
+    def _extent(self, node: Node) -> Term | None:
+        if node is None or (isinstance(node, c_ast.ID) and node.name == "*"):
+            return None
+        extent = self.integer(self.convert(self.evaluate(node), LONG))
+        if terms.is_opaque(extent):
+            return extent if self.region else self.variable("extent")
+        if not isinstance(extent, int):
+            self.facts.add(positive := terms.le(1, extent))
+            self.assume(positive)
+        elif extent < 0:
+            raise InputError(f"an array cannot have {extent} members", self.unit.position(node))
+        return extent
+
+    def _record(self, node: Node) -> Record:
+        tag = f"struct {node.name or id(node)}"
+        known = self.scope.get(tag)
+        if node.decls is None and isinstance(known, Record):
+            return known
+        members = [decl for decl in node.decls or () if isinstance(decl, c_ast.Decl)]
+        # Neighbouring bit-fields are one memory location, as the members of a union are.
+        overlap = isinstance(node, c_ast.Union) or any(decl.bitsize or not decl.name for decl in members)
+        declared_only = isinstance(known, Record) and not known.fields
+        record = self.scope[tag] = known if declared_only and isinstance(known, Record) else Record(tag)
+        fields = {decl.name: self.resolve(decl.type) for decl in members}
+        if any(_contains(type, record) for type in fields.values()):
+            raise InputError(f"{tag} contains itself", self.unit.position(node))
+        record.union = overlap
+        record.fields.update(fields)
+        return record
+
+
+def _contains(type: Type, record: Record) -> bool:
+    if isinstance(type, ArrayOf):
+        return _contains(type.target, record)
+    return type is record or (
+        isinstance(type, Record) and any(_contains(t, record) for t in type.fields.values())
+    )
+
+
+def _word(type: Type) -> str:
+    if isinstance(type, Integer):
+        return f"{'' if type.signed else 'u'}int{type.bits}_t"
+    return type.name if isinstance(type, Plain) else "struct"

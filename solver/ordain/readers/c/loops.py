@@ -1,0 +1,331 @@
+"""Running loops. One that counts towards a bound gets its exact range; any other may run any number of times."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from pycparser import c_ast
+
+from ordain.model import terms
+from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj
+from ordain.readers.c.datatypes import INT, Integer
+from ordain.readers.c.directives import Item
+from ordain.readers.c.memory import Level, Storage
+from ordain.readers.c.parse import Node, show, walk
+from ordain.readers.c.prover import conjuncts, slope
+from ordain.readers.c.statements import Statements, Target
+
+
+@dataclass(frozen=True)
+class Header:
+    """`for (...; ...; name += step, others)`. A step of None is 1."""
+
+    name: str
+    sign: int
+    step: Node | None
+    others: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """How a construct runs the loops of a nest."""
+
+    loops: int
+    """How many of them, from this one inwards, are parallel."""
+    safelen: int | None = None
+    settled: bool = False
+    """The bounds are worked out before any thread starts, so what they read is a parameter."""
+    linear: tuple[tuple[Storage, Term, Term], ...] = ()
+    """Variables that advance with the iterations: each with its first value and its step."""
+
+
+def header_of(node: Item | None) -> Header | None:
+    if not isinstance(node, c_ast.For) or not node.cond or not node.next:
+        return None
+    tested = {part.name for part in walk(node.cond) if isinstance(part, c_ast.ID)}
+    parts = node.next.exprs if isinstance(node.next, c_ast.ExprList) else [node.next]
+    for part in parts:
+        if (found := _increment(part)) and found[0] in tested:
+            return Header(*found, tuple(other for other in parts if other is not part))
+    return None
+
+
+def _increment(node: Node) -> tuple[str, int, Node | None] | None:
+    match node:
+        case c_ast.UnaryOp(op="++" | "p++" | "--" | "p--" as op, expr=c_ast.ID(name=name)):
+            return name, 1 if "+" in op else -1, None
+        case c_ast.Assignment(op="+=" | "-=" as op, lvalue=c_ast.ID(name=name), rvalue=step):
+            return name, 1 if "+" in op else -1, step
+        case c_ast.Assignment(
+            op="=", lvalue=c_ast.ID(name=name), rvalue=c_ast.BinaryOp(op="+" | "-") as total
+        ):
+            if show(total.left) == name:
+                return name, 1 if total.op == "+" else -1, total.right
+            if show(total.right) == name and total.op == "+":
+                return name, 1, total.left
+    return None
+
+
+class Loops(Statements):
+    def loop(self, node: Node, sharing: Sharing | None = None) -> None:
+        if _runs_once(node):
+            self.run(node.stmt)
+            return
+        header, key, line, tests = header_of(node), self.key(node), self.unit.line(node), self.state.tests
+        with self.changed(scope=self.scope.new_child(), line=line):
+            first = len(self.drafts)
+            if isinstance(node, c_ast.For):
+                with self.changed(counting=header is not None, line=line):
+                    self._start(node.init)
+            counter = header and self.lookup(header.name)
+            if (
+                header
+                and isinstance(counter, Storage)
+                and isinstance(counter.type, Integer)
+                and counter not in self.written(key)
+            ):
+                target = self._counted(node, header, counter, sharing, first)
+            else:
+                if sharing:
+                    self.gap("this loop does not count with one integer that only its header changes")
+                target = self._uncounted(node)
+        if not target.left:
+            self.state = replace(self.state, tests=tests)
+
+    def _start(self, node: Node) -> None:
+        if node is None or isinstance(node, c_ast.DeclList) or not self.counting:
+            self.run(node)
+            return
+        with self.statement(node, "test") as draft:
+            self.describe(draft, show(node), self.evaluate(node))
+
+    def _counted(
+        self, node: Node, header: Header, counter: Storage, sharing: Sharing | None, first: int
+    ) -> Target:
+        key, place = self.key(node), self.place_of(counter)
+        start = self._settled(self.integer(self.peek(place)), sharing)
+        if not any(t.writes and t.storage is counter for draft in self.drafts[first:] for t in draft.touches):
+            with self.changed(counting=True), self.statement(node, "test") as draft:
+                self.describe(draft, show(node.next), self.assign(place, self.load(place)))
+        if terms.is_opaque(start) and self.drafts[first:]:
+            self.decides(self.drafts[-1])
+        target = Target(key, self.state.given(), is_loop=True)
+        with ExitStack() as stack:
+            stack.enter_context(self.watching(key))
+            self.resume(target)
+            self.forget([counter])
+            step = self._step(header, sharing)
+            rising = step > 0 if isinstance(step, int) else header.sign > 0
+            stride = step if rising else terms.sub(0, step)
+            window = sharing and sharing.safelen and terms.mul(sharing.safelen, stride)
+            if not isinstance(window, int | None):
+                self.gap("safelen is not modelled for a step that is not constant", doubtful=True)
+                window = None
+            loop = self.new_loop(counter.name, node.coord.column or 0, sharing is not None, window)
+            index = Var(loop.variable)
+            travelled = terms.sub(index, start) if rising else terms.sub(start, index)
+            self.assume(
+                terms.le(start, index) if rising else terms.le(index, start),
+                terms.lt(0, stride),
+                terms.eq(terms.mod(travelled, stride or 1), 0),
+            )
+            self.state.values[counter] = index
+            irregular = self.marked("broken", key) or self.marked("unbounded", key)
+            # Around a scop, or around nothing of interest, the counter is only a parameter.
+            if counts := self.region or (
+                self.marked("holds a construct", key) and not self.marked("holds a scop", key)
+            ):
+                chain = self._chain(node) if irregular and not sharing else None
+                stack.enter_context(
+                    self.looping(Level(loop, chain), index if rising else terms.sub(0, index))
+                )
+            stack.enter_context(
+                self.changed(counters=self.counters | {counter}, targets=[*self.targets, target])
+            )
+            end = self._bound(node, counter, index, start, step, rising, sharing)
+            if self.marked("broken", key) and not sharing:
+                self.assume(terms.disj(terms.eq(index, start), self.opaque("whether the loop was left")))
+                end = None
+            for storage, value, rise in sharing.linear if sharing else ():
+                self.state.values[storage] = terms.add(value, terms.mul(rise, terms.div(travelled, stride)))
+            self._iterate(node, header.others, target, sharing)
+            if counts and not self.region and self.disturbed and self.drafts:
+                self.note_outside()
+        self.resume(target)
+        self.state.values[counter] = self.opaque(counter.name) if end is None else self.bounded(end)
+        return target
+
+    def _step(self, header: Header, sharing: Sharing | None) -> Term:
+        if header.step is None:
+            return header.sign
+        with self.statement(header.step, "test") as draft:
+            value = self.evaluate(header.step)
+            self.describe(draft, show(header.step), value)
+        return terms.mul(header.sign, self._settled(self.integer(value), sharing))
+
+    def _bound(
+        self,
+        node: Node,
+        counter: Storage,
+        index: Var,
+        start: Term,
+        step: Term,
+        rising: bool,
+        sharing: Sharing | None,
+    ) -> Term | None:
+        """Narrows the state to the iterations that run, and gives the counter's last value where it is known.
+
+        Each bound is monotone in the counter, so one that holds now held in every earlier iteration.
+        """
+        key, before = self.key(node), self.state.guards[:-3]
+        with self.statement(node.cond, "test") as draft:
+            value = self.evaluate(node.cond)
+            self.describe(draft, show(node.cond), replace(value, form=f"while {value.form}"))
+            truth = self._settled(self.truth(value), sharing)
+        kept, limits, fixed, exact = _limits(truth, index, rising, step in (1, -1))
+        unknown = self.opaque(show(node.cond)[:60])
+        if draft and sharing and sharing.settled:
+            draft.touches.clear()
+        elif draft:  # it is tested once more than the body runs
+            passed = terms.substitute(conj(*kept, exact or unknown), {index.name: terms.sub(index, step)})
+            draft.domain = conj(draft.domain, terms.disj(terms.eq(index, start), passed))
+            if not exact:
+                self.decides(draft)
+        end = None
+        if limits:
+            last = reduce(terms.minimum if rising else terms.maximum, limits)
+            room, stride = (
+                (terms.sub(last, start), step) if rising else (terms.sub(start, last), terms.sub(0, step))
+            )
+            trips = terms.choose(conj(*fixed), terms.maximum(0, terms.add(terms.div(room, stride), 1)), 0)
+            end = terms.add(start, terms.mul(step, trips))
+        steady = step != 0 and (isinstance(step, int) or (self.region is not None and bool(limits)))
+        if not steady or terms.is_opaque(step) or not self._stays_in_type(counter, end, rising):
+            self.state = replace(self.state, guards=(*before, terms.le(0, index)))
+            self.forget([counter])
+            kept, exact = [], False
+        self.assume(*kept, exact or unknown)
+        if not exact and not sharing:
+            self.mark("unbounded", key)
+        return end if exact else None
+
+    def _stays_in_type(self, counter: Storage, end: Term | None, rising: bool) -> bool:
+        type = counter.type
+        assert isinstance(type, Integer)
+        if type.bits >= 32 and (type.signed or rising):
+            return True
+        if end is None:
+            return False
+        return self.sure(terms.lt(end, type.least + 2**type.bits) if rising else terms.le(type.least, end))
+
+    def _settled(self, term: Term, sharing: Sharing | None) -> Term:
+        """The term with a parameter for each value that is read, if that is done before threads start."""
+        if not sharing or not sharing.settled or not terms.is_opaque(term):
+            return term
+        if isinstance(term, Opaque):
+            return self.variable(term.text if term.text.isidentifier() else "bound")
+        assert isinstance(term, Op)
+        logical = term.op in ("and", "or", "not", "if")
+        args = [a if logical and isinstance(a, Opaque) else self._settled(a, sharing) for a in term.args]
+        return terms.BUILD[term.op](*args)
+
+    def _uncounted(self, node: Node) -> Target:
+        target = Target(self.key(node), self.state.given(), is_loop=True)
+        with self.watching(target.key), self.changed(targets=[*self.targets, target]):
+            self.resume(target)
+            loop = self.new_loop("round", node.coord.column or 0)
+            index = Var(loop.variable)
+            if self.region:
+                self.region.spins = True
+                self.assume(
+                    terms.le(0, index),
+                    terms.disj(terms.eq(index, 0), self.opaque("whether the loop goes on")),
+                )
+            with self.looping(Level(loop, self._chain(node)), index) if self.region else nullcontext():
+                afterwards = isinstance(node, c_ast.DoWhile)
+                if node.cond and not afterwards:
+                    self.assume(self.test(node.cond))
+                last = node.cond if afterwards else getattr(node, "next", None)
+                self._iterate(node, [last] if last else [], target, None)
+        self.resume(target)
+        return target
+
+    def _chain(self, node: Node) -> Storage | None:
+        if not self.region:
+            return None
+        if self.region.scop:
+            self.gap("how often this loop runs is not an affine function of the sizes and the outer counters")
+        chain = self.storage(self.key(node, "chain"), f"the loop at line {self.line}", INT, "local")
+        self.in_memory.add(chain)
+        return chain
+
+    def _iterate(self, node: Node, last: Sequence[Node], target: Target, sharing: Sharing | None) -> None:
+        """Runs the body, and then what the header does after it, which `continue` also reaches."""
+        start, jumps = self.state.given(), self.jumps
+        if sharing and sharing.loops > 1:
+            self.loop(self.only_item(node.stmt), replace(sharing, loops=sharing.loops - 1, settled=False))
+        else:
+            self.run(node.stmt)
+        if self.jumps != jumps:
+            self.resume(replace(target, start=start, left=False))
+            self.assume(not last or self.opaque("whether a jump was taken"))
+        self.run_all(last)
+        self.jumps = self.jumps if target.left else jumps
+
+    def only_item(self, item: Item) -> Item | None:
+        """The one statement that a block holds, however many braces are around it."""
+        while isinstance(item, c_ast.Compound):
+            inner = [part for part in self.items(item) if not isinstance(part, c_ast.EmptyStatement)]
+            if len(inner) != 1:
+                return None
+            item = inner[0]
+        return item
+
+
+def _limits(
+    truth: Formula, index: Var, rising: bool, unit: bool
+) -> tuple[list[Formula], list[Term], list[Formula], bool]:
+    """A loop's condition as its usable parts, the last values that they allow, and the parts free of the
+    counter; and whether those say all of it.
+    """
+    kept, limits, fixed, exact = [], [], [], True
+    for part in conjuncts(truth):
+        margin = None if terms.is_opaque(part) else _margin(part, index, rising, unit)
+        rate = None if margin is None else slope(margin, index)
+        if index.name not in terms.variables(part) and not terms.is_opaque(part):
+            fixed.append(part)
+        elif margin is not None and rate and (rate < 0) == rising:
+            at_zero = terms.div(terms.substitute(margin, {index.name: 0}), abs(rate))
+            limits.append(at_zero if rising else terms.sub(0, at_zero))
+            kept.append(terms.le(0, margin) if _is_unequal(part) else part)
+        else:
+            exact = False
+    return kept + fixed, limits, fixed, exact and bool(limits)
+
+
+def _is_unequal(part: Formula) -> bool:
+    return (
+        isinstance(part, Op) and part.op == "not" and isinstance(part.args[0], Op) and part.args[0].op == "=="
+    )
+
+
+def _margin(part: Formula, index: Var, rising: bool, unit: bool) -> Term | None:
+    """A term that is at least 0 just where a comparison holds. Counting by 1 up to `!= n` stops at n."""
+    match part:
+        case Op("<=", (a, b)):
+            return terms.sub(b, a)
+        case Op("not", (Op("<=", (a, b)),)):
+            return terms.sub(terms.sub(a, b), 1)
+        case Op("not", (Op("==", (a, b)),)) if unit and (rate := slope(terms.sub(a, b), index)) in (1, -1):
+            return terms.sub(terms.sub(b, a) if (rate == 1) == rising else terms.sub(a, b), 1)
+    return None
+
+
+def _runs_once(node: Node) -> bool:
+    """Whether this is the `do { ... } while (0)` of a macro."""
+    if not isinstance(node, c_ast.DoWhile) or show(node.cond) != "0":
+        return False
+    return not any(isinstance(part, c_ast.Break | c_ast.Continue) for part in walk(node.stmt))

@@ -1,0 +1,302 @@
+"""Reading and writing memory. A "place" is a Value whose address is where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ordain.model import terms
+from ordain.model.terms import Term, Var
+from ordain.readers.c.datatypes import (
+    UNKNOWN,
+    ArrayOf,
+    Integer,
+    PointerTo,
+    Record,
+    Type,
+    interchangeable,
+    split,
+)
+from ordain.readers.c.machine import Machine
+from ordain.readers.c.memory import ANYWHERE, NULL, Address, Storage, Touch, Value
+
+MAX_RUNS = 64
+"""A constant table is looked into if it is made of at most so many arithmetic progressions."""
+
+
+class Places(Machine):
+    """An integer or pointer variable that only helps to compute subscripts is no part of the program:
+    its value is put in where it is used. The sets kept here tell those from the ones that are memory.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.in_memory: set[Storage] = set()
+        self.assigned: set[Storage] = set()
+        self.consulted: set[Storage] = set()
+        self.counters: set[Storage] = set()
+        """The variables that enclosing loops count with."""
+        self._set_inside: set[Storage] = set()
+
+    def is_memory(self, storage: Storage) -> bool:
+        return storage in self.in_memory or (storage in self.assigned and storage not in self.consulted)
+
+    def result(self, type: Type, term: Term | None, form: str, *parts: Value, **rest: Any) -> Value:
+        """A value computed from `parts`, whose forms fill the braces of `form`."""
+        if isinstance(type, Integer):
+            term = (
+                self.opaque(form.format(*(p.form for p in parts))[:60])
+                if term is None
+                else self.bounded(term)
+            )
+            if not terms.is_opaque(term):
+                return Value(type, term, form="?", operands=(term,), **rest)
+        parts = tuple(map(_spelled, parts))
+        operands = tuple(operand for part in parts for operand in part.operands)
+        return Value(type, term, form=form.format(*(part.form for part in parts)), operands=operands, **rest)
+
+    def unknown(self, type: Type, form: str, *parts: Value) -> Value:
+        address = ANYWHERE if isinstance(type, PointerTo | Record) else None
+        return self.result(type, None, form, *parts, address=address)
+
+    # Finding places
+
+    def place_of(self, storage: Storage) -> Value:
+        return Value(storage.type, address=Address(storage))
+
+    def step(self, pointer: Value, steps: Term) -> Value:
+        """The pointer moved on by so many of what it points to."""
+        place = self.target(pointer)
+        assert place.address
+        return replace(pointer, address=place.address.moved(split(place.type)[0], steps), fresh=False)
+
+    def target(self, pointer: Value) -> Value:
+        """The place that a pointer points to."""
+        if not isinstance(pointer.type, PointerTo) or not pointer.address or not pointer.address.storage:
+            type = pointer.type.target if isinstance(pointer.type, PointerTo) else UNKNOWN
+            return replace(pointer, type=type, term=None, address=ANYWHERE)
+        address, storage, cell = pointer.address, pointer.address.storage, split(pointer.type.target)[1]
+        storage.cell = storage.cell or cell
+        if not interchangeable(cell, storage.cell):
+            simple = not any(isinstance(t, Record | PointerTo) for t in (cell, storage.cell))
+            address = self.anywhere_in(address) if simple else ANYWHERE
+        return replace(pointer, type=pointer.type.target, address=address, fresh=False)
+
+    def anywhere_in(self, address: Address) -> Address:
+        return (
+            address.moved((), self.opaque(f"a subscript of {address.storage.name}"))
+            if address.storage
+            else address
+        )
+
+    def member(self, place: Value, name: str) -> Value:
+        record, address = place.type, place.address or ANYWHERE
+        if not isinstance(record, Record) or name not in record.fields or record.union or not address.storage:
+            if address.storage:
+                self.mark("exposed", address.storage.root)
+            type = record.fields.get(name, UNKNOWN) if isinstance(record, Record) else UNKNOWN
+            return replace(place, type=type, address=ANYWHERE)
+        field = self._child(address.storage, f".{name}", record.fields[name])
+        return replace(place, type=field.type, address=Address(field, (*address.path, ())))
+
+    def _child(self, parent: Storage, suffix: str, type: Type) -> Storage:
+        name, origin = (
+            (parent.name + suffix, parent.origin) if suffix != "*" else (f"{parent.name}[]", "foreign")
+        )
+        child = self.storage((parent.key, "child", suffix), name, type, origin)
+        child.parent, parent.children[suffix] = parent, child
+        return child
+
+    def leaves(self, place: Value) -> Iterator[Value]:
+        """The places of simple type that make up a place; an array gives one with an unknown subscript."""
+        assert place.address
+        if isinstance(place.type, ArrayOf):
+            yield from self.leaves(Value(split(place.type)[1], address=self.anywhere_in(place.address)))
+        elif isinstance(place.type, Record) and place.type.fields and not place.type.union:
+            for name in place.type.fields:
+                yield from self.leaves(self.member(place, name))
+        else:
+            yield place
+
+    # Using them
+
+    def load(self, place: Value) -> Value:
+        assert place.address
+        if isinstance(place.type, ArrayOf):
+            return self.step(replace(place, type=PointerTo(place.type.target)), 0)
+        storage = place.address.storage
+        if storage not in self.counters:
+            for leaf in self.leaves(place):
+                self.touch(leaf, writes=False)
+        value = self.peek(place)
+        if storage and self.region:
+            self.consulted.add(storage)
+            if value.address == ANYWHERE or (value.term is not None and terms.is_opaque(value.term)):
+                self.in_memory.add(storage)
+        elif storage in self._set_inside:
+            self.in_memory.add(storage)
+        return value
+
+    def peek(self, place: Value) -> Value:
+        """What a place holds, without counting as an access."""
+        assert place.address
+        storage, type = place.address.storage, place.type
+        held = Value(type, form=(storage.name if storage else "*") + place.form, operands=place.operands)
+        if isinstance(type, Record):
+            return replace(held, address=place.address)
+        known = self.value_of(storage, type) if storage and self._followed(place) else None
+        if isinstance(type, PointerTo):
+            address = self._row(place.address, type) if known is None else known
+            return Value(type, address=address if isinstance(address, Address) else ANYWHERE)
+        if not isinstance(type, Integer):
+            return held
+        term = self._from_table(place.address) if known is None or isinstance(known, Address) else known
+        if storage and known is not None and not self.region and terms.is_opaque(term):
+            term = self.state.values[storage] = self.parameter(storage, type)
+        return self.result(type, term, "{}", held)
+
+    def _followed(self, place: Value) -> bool:
+        """Whether the place is one integer or pointer whose value no other thread may rightly change."""
+        address = place.address
+        if not address or not address.storage or any(address.path) or place.type != address.storage.cell:
+            return False
+        if isinstance(place.type, PointerTo) and self.marked("has rows", address.storage):
+            return False
+        return isinstance(place.type, Integer | PointerTo) and not (
+            self.lock and self.shared(address.storage)
+        )
+
+    def _row(self, address: Address, type: PointerTo) -> Address:
+        """Where a member of an array of pointers points: to a row of its own, unless the file says not."""
+        storage = address.storage
+        if not storage or (self.lock and not any(address.path)):
+            return ANYWHERE
+        self.mark("has rows", storage)
+        if self.marked("tangled", storage) or self.marked("tangled", None):
+            return ANYWHERE
+        known = "*" in storage.children and storage.children["*"].cell
+        rows = self._child(storage, "*", type.target)
+        rows.cell = known or None
+        return Address(rows, (*address.path, ()))
+
+    def _from_table(self, address: Address) -> Term:
+        storage = address.storage
+        unknown = self.opaque(storage.name if storage else "memory")
+        if not storage or not storage.table or len(address.steps) != 1:
+            return unknown
+        (index,), table = address.steps, storage.table
+        if not self.sure(terms.conj(terms.le(0, index), terms.lt(index, len(table)))):
+            return unknown
+        runs: list[tuple[int, Term]] = []
+        start = 0
+        while start < len(table):
+            end, rise = start + 1, table[min(start + 1, len(table) - 1)] - table[start]
+            while end < len(table) and table[end] - table[end - 1] == rise:
+                end += 1
+            runs.append((start, terms.add(terms.mul(rise, index), table[start] - rise * start)))
+            start = end
+        return _search(index, runs) if len(runs) <= MAX_RUNS or isinstance(index, int) else unknown
+
+    def store(self, place: Value, value: Value) -> None:
+        """Writes a value that already has the place's type."""
+        assert place.address
+        storage = place.address.storage
+        if isinstance(place.type, Record) and place.type.fields and not place.type.union and storage:
+            for name in place.type.fields:
+                field = self.member(place, name)
+                self.store(field, self.peek(self.member(replace(value, type=place.type), name)))
+            return
+        for leaf in self.leaves(place):
+            assert leaf.address
+            self.touch(leaf, writes=True)
+            if not leaf.address.storage:
+                self._write_anywhere(leaf.type)
+                continue
+            self.clobber([leaf.address.storage])
+            if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
+                self.mark("tangled", leaf.address.storage)
+        if storage and self._followed(place):
+            self._remember(storage, value)
+
+    def _remember(self, storage: Storage, value: Value) -> None:
+        if value.address and (target := value.address.storage):
+            target.name = target.name or storage.name
+            if target.root.team and not storage.root.team and self.shared(storage, beside_threads=True):
+                return  # which thread's it is, no term can say
+        self.state.values[storage] = value.address or (
+            self.opaque(storage.name) if value.term is None else value.term
+        )
+        if not self.region:
+            self._set_inside.discard(storage)
+        elif not self.counting:
+            self._set_inside.add(storage)
+
+    def _write_anywhere(self, type: Type) -> None:
+        """C lets a write change only an object of its own kind, unless it is a write of characters."""
+        if isinstance(type, Integer):
+            self.clobber(s for s in self.exposed() if type.bits == 8 or not isinstance(s.cell, PointerTo))
+        elif isinstance(type, PointerTo | Record) or type == UNKNOWN:
+            self.clobber(self.exposed())
+            self.mark("tangled", None)
+
+    def exposed(self) -> list[Storage]:
+        """What a pointer of unknown value may point to."""
+        storages = self.knowledge.storages.values()
+        return [s for s in storages if s.origin in ("heap", "foreign") or self.marked("exposed", s.root)]
+
+    def touch(self, place: Value, writes: bool) -> None:
+        assert place.address
+        storage = place.address.storage
+        if not self.draft or self.state.dead:
+            return
+        if not storage:
+            self.gap("it is not known what this pointer points to, or which members of this type overlap")
+            return
+        team, depth = self._owner(storage)
+        copy = [Var(loop.variable) for loop in self.draft.loops[:depth]]
+        padded = (*copy, *[0] * (depth - len(copy)))
+        task = self.draft.tasks[self.teams.index(team)] if team else None
+        self.draft.touches.append(
+            Touch(writes, storage, place.address.path, self.when, padded, task, self.lock)
+        )
+        lasting = storage.origin != "local" or self.marked("exposed", storage.root)
+        if writes and not self.counting:
+            self.assigned.add(storage)
+        if not self._followed(place) or (
+            writes and (self.shared(storage) or (lasting and not self.counting))
+        ):
+            self.in_memory.add(storage)
+
+    def _owner(self, storage: Storage) -> tuple[Any, int]:
+        """The team whose threads each have this storage, and how many loops tell its copies apart."""
+        root = storage.root
+        team = self.teams[-1] if self.teams and self.marked("threadprivate", root) else root.team
+        if team in self.teams and self.draft:
+            return team, self.draft.tasks[self.teams.index(team)].depth
+        return None, root.copies
+
+    def shared(self, storage: Storage, beside_threads: bool = False) -> bool:
+        """Whether more than one thread may see the present copy of a storage."""
+        team, depth = self._owner(storage)
+        loops = self.draft.loops if self.draft else self.loops
+        outlives_tasks = bool(self.teams) and not team and (beside_threads or not storage.root.temporary)
+        return outlives_tasks or any(loop.parallel for loop in loops[depth:])
+
+
+def _search(index: Term, runs: list[tuple[int, Term]]) -> Term:
+    if len(runs) == 1:
+        return runs[0][1]
+    half = len(runs) // 2
+    return terms.choose(
+        terms.lt(index, runs[half][0]), _search(index, runs[:half]), _search(index, runs[half:])
+    )
+
+
+def _spelled(value: Value) -> Value:
+    """The value with a form that says all of it; a pointer's otherwise holds only its unknown subscripts."""
+    if not isinstance(value.type, PointerTo) or not value.address or not value.address.storage:
+        return value
+    steps = tuple(step for step in value.address.steps if not terms.is_opaque(step))
+    form = f"&{value.address.storage.name}{'[?]' * len(steps)}{value.form}"
+    return replace(value, form=form, operands=(*steps, *value.operands))

@@ -1,0 +1,142 @@
+"""Choosing where a file's code starts, and running it until nothing more is learnt."""
+
+from __future__ import annotations
+
+import os
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from pycparser import c_ast
+
+from ordain.model.errors import InputError, Position
+from ordain.model.files import MAX_RANK, PathLike
+from ordain.model.program import Program
+from ordain.model.terms import Var
+from ordain.readers.c.assemble import Assembly
+from ordain.readers.c.datatypes import FUNCTION, PointerTo
+from ordain.readers.c.directives import directive, is_openmp
+from ordain.readers.c.memory import Knowledge, State, Value
+from ordain.readers.c.openmp import OpenMP
+from ordain.readers.c.outline import Outline, parameters
+from ordain.readers.c.parse import Unit, parse_file
+from ordain.readers.c.prover import Prover
+
+
+def read_c(
+    path: PathLike,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[PathLike] = (),
+    *,
+    whole: bool = False,
+) -> Program:
+    """The marked regions of a C file. With `whole`, a file without `#pragma scop` gives its kernels entire."""
+    name = os.fspath(path)
+    try:
+        unit = parse_file(name, defines or {}, [os.fspath(folder) for folder in include_dirs])
+        program = _Reading(unit, whole).program()
+    except RecursionError:
+        raise InputError("this file nests too deeply", Position(name)) from None
+    for statement in program.statements:
+        if (
+            max([len(statement.loops), *(len(program.array(a.array).shape) for a in statement.accesses)])
+            > MAX_RANK
+        ):
+            raise InputError(f"this has more than {MAX_RANK} loops or axes", Position(name, statement.line))
+    # `-D n=8` also fixes the n of a second function, which is called n_2.
+    values = {
+        param: value
+        for given, value in unit.variables.items()
+        for param in [p for p in program.params if given in (p, p.rstrip("0123456789").removesuffix("_"))]
+        or [given]
+    }
+    return program.specialise(values)
+
+
+class _Reading:
+    def __init__(self, unit: Unit, whole: bool) -> None:
+        self.unit, self.whole = unit, whole
+        self.outline = Outline(unit.tree, whole)
+        self.sizes: dict[tuple[str, int], str] = {}
+        """The parameter that stands for each integer argument of each function that is run on its own."""
+
+    def program(self) -> Program:
+        knowledge, prover, size = Knowledge(), Prover(), -1
+        while size < (size := knowledge.size()):
+            run = OpenMP(self.outline, self.unit, knowledge, prover)
+            roots = self._run_all(run)
+        program = Assembly(run, self._passed(run)).program()
+        gaps = [*program.gaps, *self._aliasing(run)]
+        gaps += [
+            f"line {line}: {header} was not found; name its folder with -I"
+            for header, line, system in self.unit.expanded.absent
+            if not system
+        ]
+        if self.outline.kernels and not self.whole:
+            gaps.append(
+                "the file has no `#pragma scop` region and no OpenMP construct, so nothing is marked for checking"
+            )
+        elif not run.regions:
+            gaps.append("no `#pragma scop` region or OpenMP loop is reached, so there is nothing to check")
+        inlined = [
+            name for name in self.outline.functions if name in self.outline.marked & run.entered - roots
+        ]
+        assumptions = [f"{name} is judged for the calls that this file makes to it" for name in inlined]
+        return replace(program, gaps=tuple(gaps), assumptions=(*program.assumptions, *assumptions))
+
+    def _run_all(self, run: OpenMP) -> set[str]:
+        """Runs `main`, and then on its own each marked function that may be called in some other way."""
+        outline = self.outline
+        functions = outline.functions
+        wanted = [name for name in functions if outline.reached_from(name) & outline.marked]
+        with_main = "main" in functions
+        # Callers come before the functions that they call, and otherwise the order is the file's.
+        callers = {name: sum(name in outline.reached_from(other) for other in wanted) for name in wanted}
+        roots: set[str] = set()
+
+        def is_root(name: str) -> bool:
+            public = not with_main and name in outline.marked and "static" not in functions[name].decl.storage
+            escapes = any(name in outline.reached_from(callback) for callback in outline.callbacks)
+            return name not in run.entered or name in run.skipped or public or escapes
+
+        while name := next(
+            (n for n in sorted(wanted, key=callers.__getitem__) if n not in roots and is_root(n)), ""
+        ):
+            roots.add(name)
+            self._run_from(run, name)
+        return roots
+
+    def _run_from(self, run: OpenMP, name: str) -> None:
+        run.root, run.starts_program, run.disturbed = name, name == "main", True
+        run.state, run.scope, run.initial = State(), ChainMap(), {}
+        for node in self.unit.tree.ext:
+            if isinstance(node, c_ast.FuncDef):
+                run.scope[node.decl.name] = Value(FUNCTION, form=node.decl.name)
+            elif is_openmp(node):
+                run.construct(directive(node, self.unit))
+            elif isinstance(node, c_ast.Decl | c_ast.Typedef):
+                run.run(node)
+        run.enter(function := self.outline.functions[name])
+        for number, parameter in enumerate(parameters(function)):
+            value = run.initial.get(run.knowledge.storages[run.key(parameter)])
+            if isinstance(value, Var):
+                self.sizes[name, number] = value.name
+
+    def _passed(self, run: OpenMP) -> dict[str, int]:
+        """The greatest constant that the file passes for each parameter."""
+        greatest: dict[str, int] = {}
+        for name, _, values in run.arguments:
+            for number, value in enumerate(values):
+                if (param := self.sizes.get((name, number))) and isinstance(value.term, int):
+                    greatest[param] = max(value.term, greatest.get(param, value.term))
+        return greatest
+
+    def _aliasing(self, run: OpenMP) -> Iterable[str]:
+        """The calls that break the assumption with which their function was run on its own."""
+        for name, line, values in run.arguments:
+            targets = [v.address.storage for v in values if v.address and isinstance(v.type, PointerTo)]
+            if self.outline.reached_from(name) & self.outline.marked:
+                for first, second in combinations(filter(None, targets), 2):
+                    if first is second:
+                        yield f"line {line}: {name} is passed two pointers into {first.name}, so they may alias"

@@ -1,0 +1,356 @@
+"""Running declarations, blocks, conditions and jumps."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pycparser import c_ast
+
+from ordain.model import terms
+from ordain.model.errors import InputError
+from ordain.model.terms import Formula
+from ordain.readers.c.calls import Calls, Frame
+from ordain.readers.c.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
+from ordain.readers.c.directives import Directive, Item, Scop, structure
+from ordain.readers.c.memory import ANYWHERE, NULL, Draft, State, Storage, Value
+from ordain.readers.c.parse import Node, show, walk
+
+_FOLDS = {"fmin": "min", "fminf": "min", "min": "min", "fmax": "max", "fmaxf": "max", "max": "max"}
+
+
+@dataclass
+class Target:
+    """A loop or `switch` that a jump may leave."""
+
+    key: Hashable
+    start: State
+    is_loop: bool
+    left: bool = False
+    """Whether a jump went past its end."""
+
+
+class Statements(Calls):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.targets: list[Target] = []
+        self.starts_program = False
+        """Whether this run began at `main`, where globals hold their initial values."""
+        self._outer_targets: list[Target] = []
+        self._blocks: dict[Node, tuple[Item, ...]] = {}
+
+    @abstractmethod
+    def loop(self, node: Node) -> None: ...
+
+    @abstractmethod
+    def construct(self, directive: Directive) -> None: ...
+
+    def items(self, node: Node) -> tuple[Item, ...]:
+        """What a block or a `case` holds."""
+        if node not in self._blocks:
+            nodes = node.block_items if isinstance(node, c_ast.Compound) else node.stmts
+            self._blocks[node] = structure(nodes or (), self.unit)
+        return self._blocks[node]
+
+    def run(self, item: Item | None) -> None:
+        if item is None or (self.state.dead and not isinstance(item, _NEVER_SKIPPED)):
+            return
+        self.line = self.unit.line(item.node if isinstance(item, Directive | Scop) else item) or self.line
+        match item:
+            case Scop():
+                with self.inside(scop=True):
+                    self.check_labels()
+                    self.run_all(item.items)
+            case Directive():
+                self.construct(item)
+            case c_ast.Compound():
+                with self.changed(scope=self.scope.new_child()):
+                    self.run_all(self.items(item))
+            case c_ast.Decl():
+                self.declare(item)
+            case c_ast.DeclList() | c_ast.ExprList():
+                self.run_all(list(item))
+            case c_ast.Typedef():
+                self.scope[item.name] = self.resolve(item.type)
+            case c_ast.If():
+                tests, truth = self.state.tests, self.test(item.cond)
+                jumps = self.jumps
+                self.branch(truth, lambda: self.run(item.iftrue), lambda: self.run(item.iffalse))
+                if self.jumps == jumps:
+                    self.state = replace(self.state, tests=tests)
+            case c_ast.For() | c_ast.While() | c_ast.DoWhile():
+                self.loop(item)
+            case c_ast.Switch():
+                self._switch(item)
+            case c_ast.Case() | c_ast.Default():
+                self._case(item)
+            case c_ast.Break() | c_ast.Continue() | c_ast.Return() | c_ast.Goto():
+                self._jump(item)
+            case c_ast.Label():
+                self._label(item)
+            case c_ast.EmptyStatement() | c_ast.StaticAssert() | c_ast.Pragma():
+                pass
+            case _:
+                with self.statement(item) as draft:
+                    value = self.evaluate(item)
+                    if draft:
+                        self.describe(draft, show(item), value)
+                        draft.reduction = _reduction(item, draft, value)
+
+    def run_all(self, items: Sequence[Item]) -> None:
+        for item in items:
+            self.run(item)
+
+    def describe(self, draft: Draft | None, text: str, value: Value) -> None:
+        if draft:
+            draft.text, draft.form, draft.operands = text, value.form, value.operands
+
+    def test(self, node: Node) -> Formula:
+        """Evaluates a condition. One on data comes to control the statements that follow."""
+        with self.statement(node, "test") as draft:
+            value = self.evaluate(node)
+            self.describe(draft, show(node), replace(value, form=f"if {value.form}"))
+            truth = self.truth(value)
+        if draft and terms.is_opaque(truth):
+            self.decides(draft)
+        return truth
+
+    def decides(self, draft: Draft) -> None:
+        draft.decides = True
+        if draft.loops == self.loops:
+            self.state = replace(self.state, tests=(*self.state.tests, draft))
+
+    # Declarations
+
+    def declare(self, node: Node) -> None:
+        lasting = not self.frames or bool({"static", "extern"} & set(node.storage))
+        kind: Literal["op", "test"] = "test" if self.counting else "op"
+        with self.statement(node, kind) as draft:
+            type = self.resolve(node.type)
+            if type == FUNCTION:
+                self.prototypes[node.name] = node
+                self.scope[node.name] = Value(FUNCTION, form=node.name)
+            elif node.name and lasting:
+                with self.changed(draft=None, watchers=[]):
+                    self._declare_lasting(node, _completed(type, node.init))
+            elif node.name:
+                storage = self.storage(self.key(node), node.name, _completed(type, node.init), "local")
+                self.scope[node.name] = storage
+                self.clear(storage)
+                if node.init:
+                    value = self._initialise(storage, node.init)
+                    self.describe(draft, f"{node.name} = {show(node.init)}", value)
+
+    def clear(self, storage: Storage) -> None:
+        """Leaves a new variable without a value."""
+        self.forget(storage.family())
+        if isinstance(storage.type, PointerTo):
+            self.state.values[storage] = NULL
+
+    def _declare_lasting(self, node: Node, type: Type) -> None:
+        name, in_function = node.name, bool(self.frames) and "static" in node.storage
+        storage = self.storage(("static", node) if in_function else ("global", name), name, type, "global")
+        self.scope[name] = storage
+        constant = "const" in node.quals and not isinstance(type, PointerTo)
+        static = "static" in node.storage
+        for fact, holds in (("static", static), ("threadprivate", "_Thread_local" in node.storage)):
+            if holds:
+                self.mark(fact, storage)
+        unchanged = name not in self.outline.changed
+        if node.init and (constant or (unchanged and static and isinstance(type, Integer))):
+            self.mark("constant", storage)
+        at_start = self.starts_program and not in_function
+        if node.init and (at_start or constant or (unchanged and (static or not isinstance(type, Integer)))):
+            self._initialise(storage, node.init, is_table=at_start or constant or static)
+        elif not at_start and isinstance(type, PointerTo) and (node.init or name in self.outline.redirected):
+            self.state.values[storage] = ANYWHERE
+
+    def _initialise(self, storage: Storage, node: Node, is_table: bool = True) -> Value:
+        place = self.place_of(storage)
+        if not isinstance(node, c_ast.InitList) and not isinstance(storage.type, ArrayOf):
+            return self.assign(place, self.evaluate(node))
+        values = self._fill(place, node)
+        numbers = tuple(value.term for value in values if isinstance(value.term, int))
+        flat = isinstance(storage.type, ArrayOf) and isinstance(cell := storage.type.target, Integer)
+        in_order = not any(isinstance(part, c_ast.NamedInitializer) for part in walk(node))
+        if (
+            flat
+            and is_table
+            and in_order
+            and len(numbers) == len(values)
+            and storage.name in self.outline.only_looked_up
+        ):
+            converted = (self.convert(value, cell).term for value in values)
+            storage.table = tuple(number for number in converted if isinstance(number, int))
+        return self.unknown(VOID, "{} = " + "{}," * len(values), Value(VOID, form=storage.name), *values)
+
+    def _fill(self, place: Value, node: Node) -> list[Value]:
+        """Runs an initialiser in braces. Only a struct's own scalars keep their values."""
+        parts = node.exprs if isinstance(node, c_ast.InitList) else [node]
+        for leaf in self.leaves(place):
+            self.store(leaf, self.unknown(leaf.type, "initial"))
+        fields = list(place.type.fields.items()) if isinstance(place.type, Record) else []
+        values: list[Value] = []
+        for part in parts:
+            if isinstance(part, c_ast.NamedInitializer):
+                names = [name for name, _ in fields]
+                chosen = getattr(part.name[0], "name", None) if len(part.name) == 1 else None
+                fields, part = fields[names.index(chosen) :] if chosen in names else [], part.expr
+            if isinstance(part, c_ast.InitList):
+                values += self._parts(part)
+            else:
+                values.append(self.evaluate(part))
+                if fields and isinstance(fields[0][1], Integer | PointerTo):
+                    with self.changed(draft=None):
+                        self.assign(self.member(place, fields[0][0]), values[-1])
+                elif fields and isinstance(fields[0][1], ArrayOf | Record):
+                    fields = []  # its braces are left out, so the count of members is lost
+            fields = fields[1:]
+        return values
+
+    def _parts(self, node: Node) -> list[Value]:
+        if isinstance(node, c_ast.NamedInitializer):
+            return self._parts(node.expr)
+        if isinstance(node, c_ast.InitList):
+            return [value for part in node.exprs for value in self._parts(part)]
+        return [self.evaluate(node)]
+
+    # Functions and jumps
+
+    def run_function(self, frame: Frame) -> None:
+        body, exits, jumps = frame.function.body, self.exits, self.jumps
+        labels = {node for node in walk(body) if isinstance(node, c_ast.Label)}
+        if self.outline.has_goto(frame.function) and labels - set(body.block_items or ()):
+            self.mark("after a label", frame.key)
+        outer = [*self._outer_targets, *self.targets]
+        with self.watching(frame.key), self.changed(targets=[], _outer_targets=outer):
+            if frame.function.decl.name in self.outline.kernels and not self.region:
+                with self.inside(scop=True):
+                    self.check_labels()
+                    self.run(body)
+            else:
+                self.run(body)
+        self.jumps = jumps + self.exits - exits
+        ends = [*frame.returns, self.state]
+        if frame.irregular:
+            self.state = replace(frame.start.given(), running=frozenset().union(*(e.running for e in ends)))
+            self.forget(self.written(frame.key))
+        else:
+            self.join(frame.start, ends, complete=self.exits == exits)
+
+    def _jump(self, node: Node) -> None:
+        word, frame = type(node).__name__.lower(), self.frames[-1]
+        if word == "return":
+            if node.expr:
+                with self.statement(node) as draft:
+                    value = self.evaluate(node.expr)
+                    value = self.assign(self.place_of(frame.result), value) if frame.result else value
+                    self.describe(draft, f"return {show(node.expr)}", value)
+            self._leave(self.targets)
+            frame.irregular |= bool(self.targets) or self.region is not frame.region
+            frame.returns.append(self.state.given())
+        elif word == "goto":
+            self.gap("goto is not modelled", doubtful=True)
+            self._leave(self.targets)
+            frame.irregular = True
+        else:
+            inner = [t for t in self.targets if t.is_loop or word == "break"]
+            if not inner:
+                raise InputError(f"this {word} is in no loop", self.unit.position(node))
+            self._leave(self.targets[self.targets.index(inner[-1]) + 1 :])
+            self.knowledge.running.setdefault(inner[-1].key, set()).update(self.state.running)
+            if word == "break":
+                self.mark("broken", inner[-1].key)
+        self.jumps += 1
+        self.assume(False)
+
+    def leave_program(self) -> None:
+        self._leave([*self._outer_targets, *self.targets])
+        if self.region and self.region.scop:
+            self.gap("leaving the program from inside a scop is not modelled")
+        self.exits += 1
+        self.jumps += 1
+        self.assume(False)
+
+    def _leave(self, targets: Sequence[Target]) -> None:
+        for target in targets:
+            target.left = True
+            self.mark("broken", target.key)
+
+    def _label(self, node: Node) -> None:
+        frame = self.frames[-1]
+        if self.outline.has_goto(frame.function):
+            frame.labelled = frame.irregular = True
+            self.check_labels()
+            if self.state.dead:
+                self.state = replace(self.state, guards=() if self.region else frame.start.guards)
+            self.forget(self.written(frame.key))
+        self.run(node.stmt)
+
+    def check_labels(self) -> None:
+        if any(frame.labelled or self.marked("after a label", frame.key) for frame in self.frames):
+            self.gap("a goto may lead here, and goto is not modelled", doubtful=True)
+
+    def _switch(self, node: Node) -> None:
+        tests = self.state.tests
+        self.test(node.cond)
+        target = Target(self.key(node), self.state.given(), is_loop=False)
+        with self.watching(target.key), self.changed(targets=[*self.targets, target]):
+            self.run(node.stmt)
+        self.resume(target)
+        self.state = replace(self.state, tests=tests)
+
+    def _case(self, node: Node) -> None:
+        if not self.targets or self.targets[-1].is_loop:
+            self.gap("a case label inside a loop is not modelled", doubtful=True)
+        else:
+            self.resume(self.targets[-1])
+            self.assume(self.opaque("a case of a switch"))
+        self.run_all(self.items(node))
+
+    def resume(self, target: Target) -> None:
+        """Goes on from the start of a loop or `switch`, after any amount of it has run."""
+        running = self.knowledge.running.setdefault(target.key, set())
+        running |= self.state.running
+        self.state = replace(target.start.given(), running=target.start.running | running)
+        self.forget(self.written(target.key))
+        if target.left:
+            self.assume(self.opaque("whether a jump was taken"))
+
+
+_NEVER_SKIPPED = (c_ast.Decl, c_ast.Typedef, c_ast.Label, c_ast.Case, c_ast.Default)
+
+
+def _completed(type: Type, initialiser: Node) -> Type:
+    """`int a[] = {1, 2}` has two members."""
+    if isinstance(type, ArrayOf) and type.extent is None and isinstance(initialiser, c_ast.InitList):
+        simple = not isinstance(type.target, ArrayOf | Record)
+        if simple and not any(isinstance(part, c_ast.NamedInitializer) for part in initialiser.exprs):
+            return replace(type, extent=len(initialiser.exprs))
+    return type
+
+
+def _reduction(node: Node, draft: Draft, value: Value) -> str:
+    """The operator with which a statement folds a value into the one cell that it writes, or ""."""
+    writes = [touch for touch in draft.touches if touch.writes]
+    if len(writes) != 1 or draft.touches.count(replace(writes[0], writes=False)) != 1:
+        return ""
+    if isinstance(node, c_ast.UnaryOp):
+        return "+" if node.op[-2:] in ("++", "--") else ""
+    if not isinstance(node, c_ast.Assignment) or value.rounded:
+        return ""
+    if node.op != "=":
+        return {"+=": "+", "-=": "+", "*=": "*"}.get(node.op, "")
+    own, right = show(node.lvalue), node.rvalue
+    if isinstance(right, c_ast.FuncCall) and right.args and own in map(show, right.args.exprs):
+        return _FOLDS.get(show(right.name), "")
+    return next((op for op in "+*" if isinstance(right, c_ast.BinaryOp) and _is_operand(own, right, op)), "")
+
+
+def _is_operand(text: str, node: Node, op: str) -> bool:
+    """Whether `text` is one of the terms that `op` combines, however they are bracketed."""
+    if isinstance(node, c_ast.BinaryOp) and node.op in (op, "-" if op == "+" else op):
+        return _is_operand(text, node.left, op) or (node.op == op and _is_operand(text, node.right, op))
+    return show(node) == text
