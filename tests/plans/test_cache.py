@@ -3,12 +3,14 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 
 import ordain
 from ordain import InputError, PlanRepository
 
 CASES = Path(__file__).parent.parent / "cases"
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 HEAD = "from ordain.lang import *\n\n@program\n"
 SHIFT = (
     HEAD
@@ -151,3 +153,81 @@ def test_a_trace_is_a_hit_at_other_lines_and_a_miss_with_other_cells(write, plan
     assert ordain.check(trace(4), cache=plans) and not ordain.check(trace(3), cache=plans)
     assert ordain.check(spaced := trace(3, "\n\n"), cache=plans) == ordain.check(spaced)
     assert counts(plans) == (2, 1)
+
+
+def test_fuse_keeps_an_optimal_partition_for_the_same_graph_support_mode_and_rules(write, plans, tmp_path):
+    model = LIGHT / "light_squeezenet.onnx"
+    options = [
+        {},
+        {"unsupported": "Relu"},
+        {"unsupported": "Relu", "mode": "any"},
+        {"mode": "kernel"},
+        {
+            "mode": "kernel",
+            "rules": write('forbid alone = [op_type("Concat")] ; same_group \\ id', "a.rules"),
+        },
+    ]
+    first = [ordain.fuse(model, cache=plans, **each) for each in options]
+    (copy := tmp_path / "copy.onnx").write_bytes(model.read_bytes())
+    again = [ordain.fuse(copy, cache=plans, timeout=100, **each) for each in options]
+    assert [fusion.to_json() for fusion in again] == [fusion.to_json() for fusion in first]
+    assert len({fusion.groups for fusion in first}) >= 4 and counts(plans) == (5, 5)
+
+
+def test_fuse_does_not_keep_a_partition_with_a_gap(plans, monkeypatch):
+    monkeypatch.setattr("ordain.api.fuse.DEFAULT_SECONDS", 0)
+    assert not ordain.fuse(LIGHT / "light_inception_v2.onnx", mode="kernel", cache=plans).optimal
+    assert plans.entries() == []
+
+
+LOOPS = json.loads((CASES / "loops" / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["shift_left.py", "column_walk.py", "anti_diagonal.py", "blur_shifted.py"])
+@pytest.mark.parametrize("form", ["apply", "schedule"])
+def test_legal_is_a_hit_after_new_comments_and_a_proof_answers_a_definition(name, form, write, plans):
+    original, order = CASES / "loops" / name, {form: LOOPS[name][form]}
+    first = ordain.legal(original, cache=plans, **order)
+    moved = write(commented(original.read_text()))
+    again, fresh = (ordain.legal(moved, cache=cache, **order) for cache in (plans, None))
+    assert again == fresh and again.subject == fresh.subject and counts(plans) == (1, 1)
+    fixed = [ordain.legal(moved, cache=cache, defines={"N": 5}, **order) for cache in (plans, None)]
+    assert fixed[0] == fixed[1] and counts(plans) == ((1, 2) if first else (2, 1))
+
+
+def test_legal_misses_with_another_order_or_option(write, plans):
+    text = (
+        "def total(N: size):\n    a, s = buffer(N), buffer()\n    for i in range(N):\n        s[()] += a[i]\n"
+    )
+    path = write(HEAD + text)
+    orders = [
+        {"schedule": "{ S0[i] -> [i] }"},
+        {"schedule": "{ S0[i] -> [-i] }", "reductions": True},
+        {"schedule": "{ S0[i] -> [-i] }", "allow": "broken_dependence"},
+        {"schedule": "{ S0[i] -> [-i] }"},
+        {"schedule": "{ S0[i] -> [-i] }", "defines": {"N": 2}},
+    ]
+    assert [bool(ordain.legal(path, cache=plans, **order)) for order in orders] == [True] * 3 + [False] * 2
+    assert counts(plans) == (5, 0)
+
+
+C_KERNEL = """#ifndef SHIFT
+#define SHIFT 0
+#endif
+void f(int n, double a[n + 1]) {
+#pragma omp parallel for
+  for (int i = 0; i < n; i++)
+    a[i] = a[i + SHIFT];
+}
+"""
+
+
+def test_a_proof_does_not_answer_a_macro_that_changes_the_code(write, plans):
+    path = write(C_KERNEL, "kernel.c")
+    assert ordain.check(path, cache=plans) and ordain.check(path, cache=plans, defines={"n": 9})
+    assert counts(plans) == (1, 1)
+    for defines in ({"SHIFT": 1}, {"SHIFT": 1, "n": 9}):
+        assert ordain.check(path, cache=plans, defines=defines).status == "violated"
+    moved = write("/* a\n note */\n" + C_KERNEL.replace("a[i] =", "/* here */ a[i] = /* and */"), "kernel.c")
+    assert ordain.check(moved, cache=plans, defines={"SHIFT": 1}) == ordain.check(moved, defines={"SHIFT": 1})
+    assert counts(plans) == (3, 2)

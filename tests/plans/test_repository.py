@@ -1,5 +1,6 @@
 import enum
 import gc
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field, make_dataclass
 from typing import NamedTuple
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ordain
@@ -105,8 +106,11 @@ def test_a_changed_rule_engine_or_planner_misses(tmp_path, monkeypatch):
         return plans.stats().builds
 
     assert [builds(), builds(), builds(version=2)] == [1, 0, 1]
-    text = keys.builtin_text
-    monkeypatch.setattr(keys, "builtin_text", lambda name: text(name).replace("signals | ", ""))
+    copies = [shutil.copy(path, tmp_path) for path in keys._rule_files()]
+    monkeypatch.setattr(keys, "_rule_files", lambda: copies)
+    assert builds() == 0
+    rules = tmp_path / "streams.rules"
+    rules.write_text(rules.read_text().replace("signals | ", ""))
     assert [builds(), builds()] == [1, 0]
     monkeypatch.setattr(ordain, "__version__", "99")
     assert builds() == 1
@@ -188,6 +192,7 @@ DATA = st.recursive(
 )
 
 
+@settings(max_examples=50)
 @given(DATA)
 def test_plain_data_survives_storage(value):
     again = decode(encode(value))

@@ -97,7 +97,7 @@ def fuse(  # type: ignore[misc]
         if kept:
             from ordain.api.cached import fused
 
-            solve = partial(fused, kept, task, ruleset, rule_options(rules, allow, deny), solve)
+            solve = partial(fused, kept, task, ruleset, solve)
         fusion = _in_time(solve, timeout, task.unfused)
     if fusion.unsized:
         graphs.warn(

@@ -11,6 +11,7 @@ import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.study import Candidate, Notation
+from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
 from ordain.api.limits import limited_verdict
@@ -42,6 +43,7 @@ def legal(
     deny: Names = None,
     certify: bool = True,
     smt2: PathLike | None = None,
+    cache: CacheOption = False,
     timeout: float | None = None,
 ) -> Verdict:
     """Proves that a new order keeps every dependence and runs every instance once, at every size.
@@ -55,7 +57,7 @@ def legal(
         raise InputError("give exactly one new order: a second version, a schedule, or steps to apply")
     options = rule_options(rules, allow, deny)
 
-    def work() -> Verdict:
+    def work(defines: Defines | None) -> Verdict:
         if after is not None and not _is_candidate(after):
             how = {"reductions": reductions, "certify": certify, "smt2": smt2}
             return _versions(before, after, defines, include_dirs, options, how)
@@ -66,7 +68,12 @@ def legal(
         printed = not isinstance(candidate, Notation) if loops is None else loops
         return start._study(options, reductions).verdict(candidate, certify=certify, smt2=smt2, loops=printed)
 
-    return limited_verdict(work, timeout)
+    with caching(cache) as kept:
+        if kept:
+            from ordain.api import cached
+
+            return limited_verdict(lambda: cached.legal(kept, work, defines), timeout)
+        return limited_verdict(lambda: work(defines), timeout)
 
 
 def legal_many(

@@ -31,6 +31,7 @@ def legal(
     deny: options.Deny = None,
     certify: options.Certify = True,
     smt2: options.Smt2 = None,
+    cache: options.Cache = False,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
@@ -53,6 +54,7 @@ def legal(
             deny=deny,
             certify=certify,
             smt2=smt2,
+            cache=cache,
             timeout=timeout,
         )
     if not as_json:
