@@ -12,14 +12,11 @@ from ordain.analyses.certify.certifier import Certifier, block_of
 from ordain.analyses.certify.products import Fixed, Product, params_to_fix, zero_divisions
 from ordain.engines.smt.prover import Suspect, magnitude
 from ordain.engines.symbolic.evaluator import Evaluator
-from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
+from ordain.engines.symbolic.findings import Claim, Outcome, decide, subject_of
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.terms import Formula, Var, conj, xs, ys
 
-import ordain.engines.symbolic.findings as _f
-
-decide = getattr(_f, "decide", None) or _f._decide
 _FIRST_TRIES = 8
 _ALL_TRIES = 60
 _MAX_SUM = 64

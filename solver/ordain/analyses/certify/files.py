@@ -79,6 +79,6 @@ def _route(route: Route) -> str:
 
 
 def _comment(text: str) -> str:
-    """Only printable ASCII, so that no name can end the comment, and no bracket to mislead a simple reader."""
+    """Only printable ASCII, so that no name can end the comment, and no parenthesis to unbalance it."""
     plain = text.encode("unicode_escape").decode().translate(str.maketrans("()", "[]"))
     return f"; {plain[:_MAX_COMMENT]}"

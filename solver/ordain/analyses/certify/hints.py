@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import islpy as isl
 
 from ordain.algebra.expr import Expr
@@ -20,8 +22,9 @@ _EFFORT = 3_000_000
 class Hints:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
+        self.chains = cache(self._chains)
 
-    def chains(self, closure: Expr, source: Space, target: Space) -> list[Chain]:
+    def _chains(self, closure: Expr, source: Space, target: Space) -> list[Chain]:
         with self._evaluator.limited():
             return self._evaluator.chains(closure, source, target)
 

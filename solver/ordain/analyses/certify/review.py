@@ -62,7 +62,7 @@ class Review:
                     self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
                     confirmed &= finding is not None
                 elif not outcome.doubt:
-                    confirmed &= all([certifier.proves(claim) for claim in outcome.claims])
+                    confirmed &= all(map(certifier.proves, outcome.claims))
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))
         if smt2 is not None and confirmed and verdict.status == "proved":

@@ -7,10 +7,11 @@ model depends on data, and at a closure, which no formula states exactly.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives, apply, expand_latest
 from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
-from ordain.engines.smt.quantifiers import binding, fresh, some
+from ordain.engines.smt.quantifiers import binding, namer, some
 from ordain.engines.support import Support
 from ordain.engines.symbolic.hops import Chain
 from ordain.model import terms
@@ -45,8 +46,15 @@ class Encoder:
     def __init__(self, support: Support, chains: Chains) -> None:
         self.facts, self.support = support.facts, support
         self._chains = chains
-        self._leaves: dict[tuple[Expr | None, Space, Space], tuple[Formula, bool]] = {}
+        self._holds = cache(self.facts.holds)
         self._budget = _MAX_BLOCKS
+        self._placed: dict[tuple[Formula, tuple[Term, ...], tuple[Term, ...]], Formula] = {}
+        self._closed = cache(some)
+        self.restart()
+
+    def restart(self) -> None:
+        """Uses the bound variables' names again, so that stages which are alike give equal formulas."""
+        self._fresh = namer("bound")
 
     def encode(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
         """That `a` and `b` are related, provided that they exist. Raises UndecidedError if it is huge."""
@@ -90,7 +98,7 @@ class Encoder:
         """A variable for the term, so that a long chain does not repeat it exponentially often."""
         if not isinstance(term, Op):
             return term
-        (name,) = fresh(1)
+        (name,) = self._fresh(1)
         named[name] = term
         return name
 
@@ -175,20 +183,19 @@ class Encoder:
         """That some element of these spaces exists and passes the test."""
         cases = []
         for space in spaces:
-            point = fresh(space.rank)
+            point = self._fresh(space.rank)
             if passes := test((space, point)):
-                cases.append(some(point, conj(self.existing((space, point), sure), passes)))
+                cases.append(self._closed(point, conj(self.existing((space, point), sure), passes)))
         return disj(*cases)
 
     def _leaf(self, expr: Expr | None, a: Element, b: Element, sure: bool) -> Formula:
-        key = (expr, a[0], b[0])
-        if key not in self._leaves:
-            formula = self.facts.holds(expr.leaf, a[0], b[0]) if expr else b[0].domain
-            parts = terms.subterms(formula)
-            self._leaves[key] = formula, not any(isinstance(p, Opaque) or _binds(p) for p in parts)
-        formula, plain = self._leaves[key]
+        formula = self._holds(expr.leaf, a[0], b[0]) if expr else b[0].domain
+        if (placed := self._placed.get((formula, a[1], b[1]))) is not None:
+            return placed
         values = binding(xs(a[0].rank) + ys(b[0].rank), a[1] + b[1])
-        return terms.substitute(formula, values) if plain else self._bound(formula, values, sure)
+        if any(isinstance(part, Opaque) or _binds(part) for part in terms.subterms(formula)):
+            return self._bound(formula, values, sure)
+        return self._placed.setdefault((formula, a[1], b[1]), terms.substitute(formula, values))
 
     def _bound(self, formula: Formula, values: dict[str, Term], sure: bool) -> Formula:
         """A model's formula at `values`, with its bound variables renamed and its Opaques resolved."""
@@ -196,7 +203,7 @@ class Encoder:
             return not sure if isinstance(formula, Opaque) else formula
         op, args = formula
         if op == "exists":
-            bound = fresh(len(args) - 1)
+            bound = self._fresh(len(args) - 1)
             return some(bound, self._bound(args[-1], values | binding(args[:-1], bound), sure))
         if op in ("and", "or", "not"):
             return terms.BUILD[op](*(self._bound(arg, values, sure != (op == "not")) for arg in args))
@@ -208,7 +215,7 @@ class Encoder:
 
         def abstract(term: Term, truth: bool) -> Term:
             if isinstance(term, Opaque):
-                unknowns.extend(fresh(1))
+                unknowns.extend(self._fresh(1))
                 return terms.le(0, unknowns[-1]) if truth else unknowns[-1]
             if not isinstance(term, Op):
                 return term

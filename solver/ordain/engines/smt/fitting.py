@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice, product
+from itertools import combinations, islice, product
 from operator import or_
 from typing import NamedTuple, TypeVar
 
@@ -212,7 +212,8 @@ def _pool(
     every_division = [part for part in parts if part.op in ("//", "%")]
     divisions = [part for part in every_division if terms.variables(part) <= visible]
     edges = [edge for part in parts for edge in _edges(part, unknown) if terms.variables(edge) <= visible]
-    steps = [*(d.args[1] for d in every_division if terms.variables(d.args[1]) <= visible), 1, *sizes, 2]
+    divisors = list(dict.fromkeys(d.args[1] for d in every_division if terms.variables(d.args[1]) <= visible))
+    steps = [*divisors, 1, *sizes, 2, *(terms.mul(a, b) for a, b in combinations(divisors, 2))]
     flat = [*divisions, *(move(*d.args) for d in divisions for move in (sub, add))]
     found = [
         *bases,

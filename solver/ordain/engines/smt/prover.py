@@ -22,7 +22,7 @@ from ordain.model.terms import Formula, Var, conj, disj, negate, xs, ys
 
 Block = tuple[Expr, Space, Space]
 
-_ROUNDS = 16
+_ROUNDS = 12
 _SAMPLE_STEPS = 3000
 # Sizes of 1 and 2 make unrelated terms agree, so samples are sought at slightly larger ones first.
 _SAMPLE_SIZES = ((3, 9), (0, 9), (0, 150))
@@ -61,6 +61,7 @@ class Prover:
         self.facts, self.support, self.solver = support.facts, support, Solver()
         self.encoder = Encoder(support, chains)
         self._chains, self._given, self._learn = chains, cache(answers), learn
+        self._refuted: dict[tuple[Formula, ...], Script] = {}
         self._lessons: dict[Block, _Lessons] = {}
         self._samples: dict[Question, list[Values]] = {}
         self._fitted: dict[Question, list[Guess]] = {}
@@ -70,19 +71,22 @@ class Prover:
         """Shows a block empty for the parameters that satisfy `where`. Raises UndecidedError."""
         _, source, target = block
         ends = (source, xs(source.rank)), (target, ys(target.rank))
-        given = [conj(self.facts.context, where), conj(*(self.encoder.existing(end, False) for end in ends))]
         for _ in range(_ROUNDS):
-            grounding = Grounding(self._answers)
+            self.encoder.restart()
+            existing = conj(*(self.encoder.existing(end, False) for end in ends))
             fault, routes = self._fault(block, *ends)
-            formulas = [grounding.ground(formula) for formula in (*given, fault)]
+            if (claim := (conj(self.facts.context, where), existing, fault)) in self._refuted:
+                return Proof(self._refuted[claim], routes)
+            grounding = Grounding(self._answers)
+            formulas = [grounding.ground(formula) for formula in claim]
             if (point := self._counterexample(attempt := script(formulas), formulas)) is None:
-                return Proof(attempt, routes)
+                return Proof(self._refuted.setdefault(claim, attempt), routes)
             suspect = self._suspect(point, source, target)
             if not self._learn or not self._learned(block, suspect, grounding.asked, point):
                 break
         if grounding.asked:  # Z3 may manage without hints, and only without them is a suspect real
             grounding = Grounding(None)
-            attempt = script([grounding.ground(formula) for formula in (*given, fault)])
+            attempt = script([grounding.ground(formula) for formula in claim])
             try:
                 point = self.solver.solve(attempt)
             except UndecidedError:

@@ -10,12 +10,12 @@ from ordain.model import terms
 from ordain.model.terms import Formula, Op, Term, Var
 
 _MAX_SPLIT = 16
-_numbers = count()
 
 
-def fresh(how_many: int) -> tuple[Var, ...]:
-    """Variables that nothing else uses."""
-    return tuple(Var(f"fresh.{next(_numbers)}") for _ in range(how_many))
+def namer(family: str) -> Callable[[int], tuple[Var, ...]]:
+    """A source of variables, each new within its family."""
+    numbers = count()
+    return lambda how_many: tuple(Var(f"{family}.{next(numbers)}") for _ in range(how_many))
 
 
 def operands(op: str, formula: Formula) -> tuple[Formula, ...]:
@@ -75,7 +75,7 @@ class Grounding:
     def __init__(self, answers: Answers | None) -> None:
         self.asked: list[tuple[Question, tuple[Var, ...]]] = []
         """Each question, with the constants that its `known` stood for."""
-        self._answers = answers
+        self._answers, self._fresh = answers, namer("skolem")
         self._constants: set[Term] = set()
 
     def ground(self, formula: Formula, positive: bool = True) -> Formula:
@@ -88,7 +88,7 @@ class Grounding:
             return self._instances(formula) if self._answers else formula
         bound, body = args[:-1], args[-1]
         if not self._constants.isdisjoint(bound):  # a formula that occurs twice may be true in two ways
-            body = terms.substitute(body, binding(bound, bound := fresh(len(bound))))
+            body = terms.substitute(body, binding(bound, bound := self._fresh(len(bound))))
         self._constants.update(bound)
         return self.ground(body)
 
@@ -108,6 +108,6 @@ class Grounding:
         self.asked.append((question, free))
         cases, outer = [], binding(known, free)
         for answer in self._answers(question):
-            values = (*(terms.substitute(t, outer) for t in answer), *fresh(len(bound) - len(answer)))
+            values = (*(terms.substitute(t, outer) for t in answer), *self._fresh(len(bound) - len(answer)))
             cases.append(self.ground(terms.substitute(body, outer | binding(unknown, values)), False))
         return terms.disj(*cases)

@@ -52,7 +52,7 @@ def script(formulas: Sequence[Formula]) -> Script:
         tuple(_lemmas(list(writer.products))),
         assertions,
         writer.quantified,
-        not writer.products,
+        writer.linear,
     )
 
 
@@ -64,7 +64,7 @@ class _Writer:
         self.constants: list[str] = []
         self.definitions: list[str] = []
         self.products: dict[Monomial, None] = {}
-        self.quantified = False
+        self.quantified, self.linear = False, True
         self._bound: dict[str, str] = {}
         self._named: dict[tuple[str, ...], str] = {}
         self._counts: Counter[str] = Counter()
@@ -91,6 +91,7 @@ class _Writer:
     def _sum(self, polynomial: Polynomial) -> str:
         parts = []
         for monomial, weight in sorted(polynomial.items(), key=lambda item: (not item[0], item[0])):
+            self.linear &= len(monomial) < 2
             if len(monomial) > 1 and not self._bound:
                 self.products[monomial] = None
             if not monomial:
@@ -118,7 +119,9 @@ class _Writer:
             return _plus(left, right, 1 if op == "+" else -1)
         if op == "*":
             return _times(left, right)
-        quotient = {(self._quotient(left, right),): 1}
+        whole = _multiples(left, right)
+        rest = _plus(left, _times(whole, right), -1)
+        quotient = _plus(whole, {(self._quotient(rest, right),): 1} if rest or not whole else {}, 1)
         return quotient if op == "//" else _plus(left, _times(quotient, right), -1)
 
     def _choice(self, test: str, then: str, otherwise: str) -> Polynomial:
@@ -135,6 +138,7 @@ class _Writer:
         a, d = self._sum(dividend), self._sum(divisor)
         positive = divisor.keys() == {()} and divisor[()] > 0
         if self._bound:
+            self.linear &= divisor.keys() <= {()}
             return f"(div {a} {d})" if positive else f"(ite (< {d} 0) (div (- {a}) (- {d})) (div {a} {d}))"
         if (a, d) not in self._named:
             self._named[a, d] = name = self._constant("q")
@@ -184,6 +188,18 @@ def _times(left: Polynomial, right: Polynomial) -> Polynomial:
     for a, weight in left.items():
         total = _plus(total, {tuple(sorted(a + b)): other for b, other in right.items()}, weight)
     return total
+
+
+def _multiples(dividend: Polynomial, divisor: Polynomial) -> Polynomial:
+    """A plain part of the quotient. Taking it out lets `i // D` and `(i - 2 * D) // D` share the rest."""
+    leading = max(divisor, key=lambda monomial: (len(monomial), monomial), default=None)
+    if leading is None:
+        return {}
+    return {
+        _without(monomial, leading): weight // divisor[leading]
+        for monomial, weight in dividend.items()
+        if weight % divisor[leading] == 0 and Counter(leading) <= Counter(monomial)
+    }
 
 
 def _lemmas(products: list[Monomial]) -> Iterator[str]:

@@ -19,11 +19,13 @@ _EFFORT = 2_000_000
 """Z3's own count of work for one query, which gives the same answers on a fast machine and a slow one."""
 _SECONDS = 20.0
 """For the parts of Z3 that do not count their work."""
+_LONG_SHOT = 1.0
+"""Seconds for products under a quantifier, which Z3 decides at once or not at all."""
 
 
-def limit(solver: z3.Solver, effort: int = _EFFORT) -> None:
+def limit(solver: z3.Solver, effort: int = _EFFORT, seconds: float = _SECONDS) -> None:
     """Bounds a solver's next check, leaving the caller half of its time to report. Effort 0 is any."""
-    seconds = min(_SECONDS, progress.remaining() / 2)
+    seconds = min(seconds, progress.remaining() / 2)
     solver.set("ctrl_c", False, "rlimit", effort, "timeout", max(1, int(seconds * 1000)))
 
 
@@ -69,7 +71,7 @@ class Solver:
         return self._check(solver, script, _declarations(script.constants) + body)
 
     def _check(self, solver: z3.Solver, script: Script, text: str) -> dict[str, int] | str | None:
-        limit(solver)
+        limit(solver, seconds=_LONG_SHOT if script.quantified and not script.linear else _SECONDS)
         solver.from_string(text)
         answer = solver.check()
         if answer == z3.unsat:
