@@ -4,6 +4,7 @@ import itertools
 import random
 import time
 import timeit
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 
@@ -24,25 +25,26 @@ def seconds(work, repeat=3):
 def tiles(grid):
     lowers = list(itertools.product(*(range(0, 8 * n, 8) for n in grid)))
     random.Random(0).shuffle(lowers)
-    return [(lower, tuple(x + 8 for x in lower)) for lower in lowers]
+    return [Region.box(lower, [x + 8 for x in lower]) for lower in lowers]
 
 
 def merging(grid, larger):
-    def ours(corners):
-        assert len(reduce(or_, (Region.box(*pair) for pair in corners)).boxes()) == 1
+    def ours(boxes):
+        assert len(reduce(or_, boxes).boxes()) == 1
 
     def balanced(parts):
         half = len(parts) // 2
         return balanced(parts[:half]).union(balanced(parts[half:])) if half else parts[0]
 
     small, large = tiles(grid), tiles(larger)
-    sets = [Region.box(*pair).isl for pair in small]
+    sets = [tile.isl for tile in small]
     mine, grown = seconds(lambda: ours(small)), seconds(lambda: ours(large))
-    peer = seconds(lambda: balanced(sets).coalesce(), repeat=1)
-    print(
-        f"merge {len(small):,} tiles in {len(grid)}-D: {mine:.3f} s, isl {peer:.2f} s, {peer / mine:.0f} times"
-        f" faster; {len(large):,} tiles: {grown:.2f} s, {grown / mine:.1f} times as long"
-    )
+    in_turn = seconds(lambda: reduce(isl.Set.union, sets).coalesce(), repeat=1)
+    by_halves = seconds(lambda: balanced(sets).coalesce(), repeat=1)
+    print(f"merge {len(small):,} tiles in {len(grid)}-D: {mine:.3f} s")
+    print(f"  isl, union in turn and coalesce: {in_turn / mine:.0f} times as long")
+    print(f"  isl, union by halves and coalesce: {by_halves / mine:.0f} times as long")
+    print(f"  {len(large):,} tiles: {grown / mine:.1f} times as long")
 
 
 def reshaping():
@@ -66,25 +68,22 @@ def hard_arrays():
     )
 
 
-def ask_numpy():
-    arrays, start = hard_arrays(), time.process_time()
-    # Doubling its limit on work stops NumPy cleanly; only the last attempt counts.
-    for power in itertools.count(20):
-        try:
-            np.shares_memory(*arrays, max_work=2**power)
-        except np.exceptions.TooHardError:
-            if time.process_time() - start < NUMPY_CAP:
-                start = time.process_time()
-                continue
-        return time.process_time() - start
+def ask_numpy(arrays):
+    """Doubles NumPy's limit on work until it answers or passes the cap, and times the last attempt."""
+    work, spent = 2**20, 0.0
+    while spent < NUMPY_CAP:
+        work, start = 2 * work, time.process_time()
+        with suppress(np.exceptions.TooHardError):
+            np.shares_memory(*arrays, max_work=work)
+            return time.process_time() - start, "answered"
+        spent = time.process_time() - start
+    return spent, "gave up"
 
 
 def overlapping():
     first, second = hard_arrays()
-    mine, peer = seconds(lambda: View(first).overlaps(second)), ask_numpy()
-    print(
-        f"NumPy's hard case: {1e3 * mine:.1f} ms, NumPy over {peer:.1f} s, over {peer / mine:.0f} times faster"
-    )
+    mine, (peer, outcome) = seconds(lambda: View(first).overlaps(second)), ask_numpy((first, second))
+    print(f"NumPy's hard case: {1e3 * mine:.1f} ms; NumPy {outcome} after {peer / mine:.0f} times as long")
 
 
 def counting():

@@ -64,6 +64,12 @@ class Trace:
     def to_jsonl(self) -> str:
         return b"".join(encoded(self)).decode()
 
+    def to_chrome(self) -> dict[str, Any]:
+        """Its steps in Chrome's trace event format."""
+        from ordain.reports.chrome import chrome
+
+        return chrome(self._data)
+
     def check(self, **options: Any) -> Verdict:
         """The same as `ordain.check(trace, ...)`."""
         from ordain.api.check import check

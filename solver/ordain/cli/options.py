@@ -35,6 +35,7 @@ Smt2 = Annotated[
 Cache = Annotated[bool, typer.Option("--cache", help="Keep the result in the plan repository, and reuse it.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Draw the result as a web page.")]
 Sarif = Annotated[Path | None, typer.Option("--sarif", metavar="FILE", help="Write the findings as SARIF.")]
+Chrome = Annotated[Path | None, typer.Option("--chrome", metavar="FILE", help="Write a trace for Perfetto.")]
 Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the result here.")]
 
 

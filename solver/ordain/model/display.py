@@ -1,10 +1,19 @@
-"""The hook through which results show themselves in Jupyter."""
+"""The hooks through which results draw and export themselves. The reports are loaded only on use."""
 
 from importlib import import_module
+from typing import Any
+
+
+def report(module: str) -> Any:
+    return import_module(f"ordain.reports.{module}")
 
 
 class Displayed:
-    """Gives a result `_repr_html_`. The drawing lives in the reports, which are loaded only on display."""
+    """Shows itself in Jupyter, and as a page."""
+
+    def to_html(self) -> str:
+        """A web page that needs nothing but itself."""
+        return report("html.page").page(self)
 
     def _repr_html_(self) -> str:
-        return import_module("ordain.reports.notebook").fragment(self)
+        return report("notebook").fragment(self)

@@ -246,6 +246,10 @@ class Region(Displayed):
         return next((k for k in range(self.rank) if a.never(_unmergeable(a, b, k))), None)
 
     def __or__(self, other: Region) -> Region:
+        if type(other) is Region and self._marks is other._marks:  # the hot path of merging many tiles
+            a, b = self._cells, other._cells
+            if type(a) is Plain and type(b) is Plain and a.rank == b.rank:
+                return Region(Plain(a.rank, None, (a, b)), self._marks)
         return self._combined(other, UNION)
 
     def __and__(self, other: Region) -> Region:

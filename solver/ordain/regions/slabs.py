@@ -8,7 +8,10 @@ each set of cells has exactly one tree. The empty tree is `()`, and the one cell
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 Tree = Any
@@ -58,12 +61,14 @@ def union_all(trees: Sequence[Tree]) -> Tree:
     """Slabs with the same ends are joined first, so the tiles of a grid cost little more than a sort."""
     if len(trees) == 1:
         return trees[0]
-    sections: dict[tuple[int, int], list[Tree]] = {}
-    for tree in trees:
-        if tree is True:
-            return True
-        for start, stop, section in tree:
-            sections.setdefault((start, stop), []).append(section)
+    if True in trees:
+        return True
+    slabs = list(chain.from_iterable(trees))
+    if slabs and slabs[0][2] is True:
+        return _intervals(slabs)
+    sections: dict[tuple[int, int], list[Tree]] = defaultdict(list)
+    for start, stop, section in slabs:
+        sections[start, stop].append(section)
     runs: list[list[Any]] = [[]]
     for start, stop in sorted(sections):
         if runs[-1] and start < runs[-1][-1][1]:
@@ -77,7 +82,7 @@ def union_all(trees: Sequence[Tree]) -> Tree:
 
 def contains(tree: Tree, index: Sequence[int]) -> bool:
     for x in index:
-        k = bisect_right(tree, x, key=lambda slab: slab[0]) - 1
+        k = bisect_right(tree, x, key=itemgetter(0)) - 1
         if k < 0 or x >= tree[k][1]:
             return False
         tree = tree[k][2]
@@ -112,6 +117,19 @@ def boxes(tree: Tree) -> list[Corners]:
                 latest[inner] = [start, stop, inner]
                 spans.append(latest[inner])
     return [((start, *lower), (stop, *upper)) for start, stop, (lower, upper) in spans]
+
+
+def _intervals(slabs: list[Any]) -> Tree:
+    """The union of slabs of rank 1."""
+    slabs.sort(key=itemgetter(0))
+    joined, (first, last, _) = [], slabs[0]
+    for start, stop, _ in slabs:
+        if start > last:
+            joined.append((first, last, True))
+            first = start
+        if stop > last:
+            last = stop
+    return (*joined, (first, last, True))
 
 
 def _append(slabs: list[Any], start: int, stop: int, section: Tree) -> None:

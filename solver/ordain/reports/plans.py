@@ -23,9 +23,9 @@ def plan_lines(plan: StreamPlan) -> Iterator[Text]:
     yield line(("proved", "bold green"), f": {kernels} on {streams}, with {waits}")
     yield line(f"scratch: {plan.scratch_bytes:,} bytes ({plan.unshared_bytes:,} with no reuse)")
     yield line(
-        f"critical path: {_micro(plan.critical_path)} through {counted(len(plan.critical_kernels), 'kernel')}"
+        f"critical path: {micro(plan.critical_path)} through {counted(len(plan.critical_kernels), 'kernel')}"
     )
-    yield line(f"finishes after: {_micro(plan.makespan)} ({_micro(plan.serial_time)} on one stream)")
+    yield line(f"finishes after: {micro(plan.makespan)} ({micro(plan.serial_time)} on one stream)")
     yield line(f"cost model: {plan.cost_model}")
     if not plan.fusion_optimal:
         yield line(("note", "bold"), ": the fusion is legal, but the search ended before proving it the best")
@@ -39,7 +39,7 @@ def kept_lines(value: Any) -> Iterator[Text]:
         yield from plan_lines(value)
         for kernel in value.kernels:
             waits = f", waits for {', '.join(f'k{k}' for k in kernel.waits)}" * bool(kernel.waits)
-            yield line(f"  {_micro(kernel.start):>12}  stream {kernel.stream}  {kernel.name}{waits}")
+            yield line(f"  {micro(kernel.start):>12}  stream {kernel.stream}  {kernel.name}{waits}")
     elif isinstance(value, FFTPlan):
         yield from map(line, str(value).splitlines())
     else:
@@ -67,5 +67,5 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _micro(nanoseconds: int) -> str:
+def micro(nanoseconds: int) -> str:
     return f"{nanoseconds / 1000:,.1f} us"

@@ -29,7 +29,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[Text]:
     for finding in verdict.findings:
         yield from _finding_lines(finding)
         yield line()
-    yield line((verdict.status, _STYLES[verdict.status]), ": ", _summary(verdict))
+    yield line((verdict.status, _STYLES[verdict.status]), ": ", summary_of(verdict))
     if verdict.reason and verdict.status == "violated":
         yield line(("  not decided: ", "yellow"), verdict.reason)
     for assumption in verdict.assumptions:
@@ -47,7 +47,7 @@ def repair_lines(repair: Repair) -> Iterator[Text]:
         yield line("There is nothing to change.")
 
 
-def _summary(verdict: Verdict) -> str:
+def summary_of(verdict: Verdict) -> str:
     title = verdict.title or "the schedule"
     confirmed = ", confirmed by Z3" if verdict.certified else ""
     if verdict.status == "unknown":
@@ -81,6 +81,11 @@ def _finding_lines(finding: Finding) -> Iterator[Text]:
             yield line((f"{gutter} | ", _MARGIN), (f"{'^' * min(len(source), 4)} {_placed(instance)}", "red"))
         else:
             yield line((f"{instance.line or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
+    for label, text in notes_of(finding).items():
+        yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), text)
+
+
+def notes_of(finding: Finding) -> dict[str, str]:
     notes = {
         "smallest case": _values(finding.params),
         "broken by": finding.step,
@@ -88,9 +93,7 @@ def _finding_lines(finding: Finding) -> Iterator[Text]:
         "possible order": _order(finding),
         "help": finding.suggestion,
     }
-    for label, text in notes.items():
-        if text:
-            yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), str(text))
+    return {label: str(text) for label, text in notes.items() if text}
 
 
 def _placed(instance: Instance) -> str:

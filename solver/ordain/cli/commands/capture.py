@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.exports import Exports
 from ordain.cli.output import finish
 
 
@@ -24,12 +25,16 @@ def capture(
     allow: options.Allow = None,
     deny: options.Deny = None,
     certify: options.Certify = True,
+    html: options.Html = None,
+    sarif: options.Sarif = None,
+    chrome: options.Chrome = None,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
     """Run a PyTorch script without a GPU, and check its CUDA streams. The only command that runs code."""
     import ordain.torch
 
+    exports = Exports([script, output], timeout, html=html, sarif=sarif, chrome=chrome)
     with _printing_to_stderr() if as_json else nullcontext():
         verdict = ordain.torch.check_script(
             script,
@@ -41,6 +46,7 @@ def capture(
             certify=certify,
             timeout=timeout,
         )
+    exports.write(verdict)
     finish(verdict, as_json)
 
 

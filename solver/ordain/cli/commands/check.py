@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.exports import Exports
 from ordain.cli.output import finish, progress_bar
 
 
@@ -19,12 +20,16 @@ def check(
     smt2: options.Smt2 = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Check this many files at a time.")] = 1,
     cache: options.Cache = False,
+    html: options.Html = None,
+    sarif: options.Sarif = None,
+    chrome: options.Chrome = None,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
     """Prove programs and traces free of races, unrecorded waits, use after free and bad indices."""
     import ordain
 
+    exports = Exports(files, timeout, html=html, sarif=sarif, chrome=chrome)
     with progress_bar():
         verdict = ordain.check(
             files,
@@ -39,6 +44,7 @@ def check(
             timeout=timeout,
             jobs=jobs,
         )
+    exports.write(verdict)
     finish(verdict, as_json)
 
 

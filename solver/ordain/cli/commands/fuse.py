@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from ordain.cli import options
+from ordain.cli.exports import Exports
 from ordain.cli.output import EXIT, show, show_json
 from ordain.model.verdict import Verdict
 from ordain.reports import fusion as report
@@ -58,6 +59,7 @@ def fuse(
     ] = None,
     dot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the groups for Graphviz.")] = None,
     cache: options.Cache = False,
+    html: options.Html = None,
     json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
@@ -67,6 +69,7 @@ def fuse(
     from ordain.api import fuse as api
     from ordain.api.graphs import FusionWarning
 
+    exports = Exports([model, verify, output, dot], timeout, html=html)
     result: Any
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FusionWarning)
@@ -93,6 +96,7 @@ def fuse(
         finally:
             ours = (warning.message for warning in caught if warning.category is FusionWarning)
             show((line(("warning", "bold yellow"), f": {message}") for message in ours), stderr=True)
+    exports.write(result)
     if json:
         show_json(result.to_json())
     elif isinstance(result, Verdict):

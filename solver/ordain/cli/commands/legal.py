@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.exports import Exports
 from ordain.cli.output import finish, progress_bar, show
 
 
@@ -32,6 +33,8 @@ def legal(
     certify: options.Certify = True,
     smt2: options.Smt2 = None,
     cache: options.Cache = False,
+    html: options.Html = None,
+    sarif: options.Sarif = None,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
@@ -39,6 +42,7 @@ def legal(
     import ordain
     from ordain.reports.loops import code_lines
 
+    exports = Exports([before, after, schedule], timeout, html=html, sarif=sarif)
     with progress_bar():
         verdict = ordain.legal(
             before,
@@ -57,6 +61,7 @@ def legal(
             cache=cache,
             timeout=timeout,
         )
+    exports.write(verdict)
     if not as_json:
         show(code_lines(verdict))
     finish(verdict, as_json)

@@ -6,6 +6,7 @@ import typer
 
 from ordain.cli import options
 from ordain.cli.commands.plans import Repository
+from ordain.cli.exports import Exports
 from ordain.cli.output import show, show_json
 from ordain.model.errors import InputError
 
@@ -26,6 +27,8 @@ def plan(
     effort: Annotated[int | None, typer.Option(metavar="N", help="Solver calls to spend on fusion.")] = None,
     cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Keep the plan, and reuse it.")] = True,
     repository: Repository = None,
+    html: options.Html = None,
+    chrome: options.Chrome = None,
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
@@ -35,6 +38,7 @@ def plan(
 
     if repository and not cache:
         raise InputError("--repository and --no-cache contradict each other")
+    exports = Exports([model, output], timeout, html=html, chrome=chrome)
     tuning = {"launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort}
     result = ordain.plan(
         model,
@@ -50,6 +54,7 @@ def plan(
     )
     if output:
         result.save(output)
+    exports.write(result)
     if as_json:
         show_json(result.to_json())
     else:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import ordain
-from ordain.model.display import Displayed
+from ordain.model.display import Displayed, report
 from ordain.model.files import PathLike
 from ordain.model.trace import Box, Place, TraceData
 from ordain.model.trace_builder import TraceBuilder
@@ -116,6 +116,10 @@ class StreamPlan(Displayed):
         from ordain.readers.jsonl import write_trace
 
         write_trace(self._trace_data(), path)
+
+    def to_chrome(self) -> dict[str, Any]:
+        """Its kernels in Chrome's trace event format."""
+        return report("chrome").chrome(self)
 
     def _trace_data(self) -> TraceData:
         trace = TraceBuilder(name=self.name)
