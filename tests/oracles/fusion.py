@@ -1,4 +1,4 @@
-"""Every partition of a small graph, judged with plain sets. Rules are pairs of a text and a Python function."""
+"""Every partition of a small graph, judged with plain sets. A rule is a text and a Python function."""
 
 from dataclasses import dataclass
 from itertools import product

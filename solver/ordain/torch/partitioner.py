@@ -21,7 +21,7 @@ _NEVER_COMPUTE = ("torch.ops.aten.view", "_operator.getitem")
 
 
 class Partitioner(CapabilityBasedPartitioner):
-    """Stands in for torch.fx's `CapabilityBasedPartitioner`, with the fewest groups and in-place operators safe.
+    """Stands in for torch.fx's `CapabilityBasedPartitioner`, with the fewest groups and in-place order kept.
 
     `operator_support` may also be a list of operator types or a predicate on nodes. The mode is `any`, or
     `connected` with `skip_horizontal_fusion`. `result` is the Fusion behind the latest proposal.

@@ -20,7 +20,7 @@ def wishes(problem: Problem) -> list[Sequence[int]]:
 
 
 def merged(problem: Problem, start: Labels, wanted: Iterable[Sequence[int]]) -> Labels:
-    """From a legal partition, merges each set of nodes in turn, with all between them, where that is legal."""
+    """From a legal partition, merges each set of nodes in turn, with all between them, where it may."""
     groups = _Groups(problem, start)
     for nodes in wanted:
         if len(seeds := {groups.label[node] for node in nodes}) > 1:

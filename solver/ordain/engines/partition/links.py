@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import combinations, permutations
+from itertools import combinations, pairwise, permutations
 
 from ordain.engines.partition.problem import CUT, JOIN, Nogood, Problem
 from ordain.engines.partition.relations import Labels
@@ -20,7 +20,7 @@ Elimination = list[tuple[int, list[int]]]
 class Links:
     """The links are the JOIN edges and, unless the problem is joined, each other pair that a clause needs.
 
-    Every clause holds when each link is true exactly if its ends share a group, so no legal partition is lost.
+    Each legal partition satisfies every clause, with a link true exactly if its ends share a group.
     """
 
     def __init__(self, sat: Sat, problem: Problem) -> None:
@@ -44,7 +44,7 @@ class Links:
             literals = {literal for pair in nogood.apart for literal in self.joining(*pair)}
             for u, v in nogood.together:
                 path = shortest_path(neighbours.__getitem__, u, v)
-                literals.update(-self.chosen[_pair(*step)] for step in zip(path, path[1:]))
+                literals.update(-self.chosen[_pair(*step)] for step in pairwise(path))
             if (clause := tuple(sorted(literals))) not in seen:
                 seen.add(clause)
                 yield clause, nogood
@@ -123,7 +123,7 @@ class Links:
 
 
 def eliminate(problem: Problem) -> Elimination | None:
-    """Each node with the neighbours left at its turn, least degree first; None where that fills in too much."""
+    """Each node with the neighbours left at its turn, least degree first; None where too much fills in."""
     around = [
         set(nodes) for nodes in adjacency(len(problem), [*problem.kinds, *((v, u) for u, v in problem.kinds)])
     ]

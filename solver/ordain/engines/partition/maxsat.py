@@ -17,7 +17,7 @@ _REPAIR_EVERY = 8  # models
 
 
 def minimise(best: Best, shared: Z3) -> Iterator[None]:
-    """The OLL algorithm, heavy wishes first. Z3's own optimiser keeps no time limit and starts over at each cut.
+    """The OLL algorithm, heavy wishes first. Z3's optimiser keeps no time limit, and restarts at each cut.
 
     A core raises the lower bound by its least weight, and is replaced by the wish that at most one of it
     fails. A legal model that grants every remaining wish costs no more than that bound.

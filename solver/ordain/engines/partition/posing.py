@@ -34,7 +34,7 @@ def pose(nodes: Nodes, rules: Sequence[Rule], by_bytes: bool, assume_joined: boo
 
 
 def nets(nodes: Nodes) -> dict[str, Net]:
-    """The tensors that pass from node to node. One of unknown size weighs nothing: the caller answers for it."""
+    """The tensors that pass from node to node. The caller answers for those of unknown size."""
     graph, number = nodes.graph, nodes.number
     found = {}
     for name, producers in graph.producers.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import Rule
@@ -101,7 +101,7 @@ class _Tracer:
                 return [self._one(route, False) for route in routes]
         if holds:  # a closure
             path = shortest_path(lambda node: bits(self.now.row(first, node)), a, b)
-            return [(first, *step) for step in zip(path, path[1:])]
+            return [(first, *step) for step in pairwise(path)]
         reached = self.now.row(expr, a)
         return [
             (first, x, y) for x in bits(reached | 1 << a) for y in bits(self.upper.row(first, x) & ~reached)

@@ -26,7 +26,7 @@ class Z3:
 
 
 class Sat:
-    """A literal is a variable's number, or its negative. Clauses reach Z3 as text, which is the fast way in."""
+    """A literal is a variable's number, or its negative. Clauses reach Z3 as text, the fast way in."""
 
     def __init__(self, shared: Z3) -> None:
         import z3

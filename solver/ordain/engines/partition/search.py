@@ -10,7 +10,7 @@ from itertools import islice
 
 from ordain.engines.finite import mask_of
 from ordain.engines.partition import greedy, levels, maxsat, reduce, slots
-from ordain.engines.partition.problem import JOIN, Best, Limit, Problem
+from ordain.engines.partition.problem import CUT, JOIN, Best, Limit, Problem
 from ordain.engines.partition.relations import Labels
 from ordain.engines.partition.sat import Z3
 from ordain.model.progress import remaining
@@ -71,9 +71,13 @@ def _estimate(best: Best) -> None:
     if problem.nets is None and not problem.joined:
         _persist(best, lambda stricter, _: greedy.scheduled(stricter))
     elif problem.nets is None and problem.acyclic and not problem.limits and not problem.judge:
+        # An ordering edge ends a level here, as it could close a cycle among the pieces of one.
+        strict = replace(
+            problem, edges=tuple((u, v, JOIN if k == JOIN else CUT) for u, v, k in problem.edges)
+        )
         for level in (levels.earliest, levels.following):
             if not best.settled:
-                best.offer(greedy.merged(problem, levels.by_level(problem, level(problem)), problem.joins))
+                best.offer(greedy.merged(problem, levels.by_level(problem, level(strict)), problem.joins))
     else:
         alone, wishes = range(len(problem)), greedy.wishes(problem)
         _persist(best, lambda stricter, first: greedy.merged(stricter, alone, [*first, *wishes]))

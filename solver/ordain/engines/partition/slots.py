@@ -16,7 +16,7 @@ _MAX_CHOICES = 400_000  # of a node and a slot
 
 
 def minimise(best: Best, shared: Z3) -> Iterator[None]:
-    """Any partition with an order of its groups fits as many slots as it has groups, so a refusal is a bound."""
+    """A legal partition fits as many slots as it has groups, so Z3's refusal is a lower bound."""
     most = sum(best.problem.supported)
     learnt: list[Nogood] = []
     while not best.settled:
@@ -29,7 +29,7 @@ def minimise(best: Best, shared: Z3) -> Iterator[None]:
 
 
 class _Slots:
-    """An unsupported node in slot j runs before the group of that slot, or after all in the one beyond the last."""
+    """An unsupported node runs before the group of its slot, and may take one slot beyond the last."""
 
     def __init__(self, sat: Sat, problem: Problem, count: int) -> None:
         self.sat, self.problem = sat, problem
