@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import reduce
 from itertools import islice
 
-from ordain.analyses.certify.certifier import Certifier, block_of
+from ordain.analyses.certify.certifier import GIVING_UP, Certifier, block_of
 from ordain.analyses.certify.products import Fixed, Product, params_to_fix, zero_divisions
 from ordain.engines.smt.prover import Suspect, magnitude
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, decide, subject_of
-from ordain.model import terms
-from ordain.model.errors import UndecidedError
+from ordain.model import progress, terms
 from ordain.model.terms import Formula, Var, conj, xs, ys
 
 _FIRST_TRIES = 8
@@ -40,7 +39,7 @@ class Beyond:
             domains = (
                 self._prover.encoder.existing(e, False) for e in ends if e[0].domain is not product.formula
             )
-            with suppress(UndecidedError):
+            with suppress(*GIVING_UP):
                 if self._prover.example(conj(self._facts.context, *domains, zero)) is None:
                     continue
             line = source.line or target.line
@@ -50,7 +49,7 @@ class Beyond:
         """An outcome that was in doubt: proved, or at its least witness, or else as it was."""
         claims, suspects = [], []
         for claim in outcome.claims:
-            with suppress(UndecidedError):
+            with suppress(*GIVING_UP):
                 if (suspect := self._certifier.attempt(claim)) is None:
                     continue
                 suspects.append(suspect)
@@ -112,13 +111,15 @@ class _Search:
         for values in assignments:
             if self._size is not None and sum(map(abs, values.values())) >= self._size:
                 return True
+            if not progress.remaining():
+                break
             self._keep(self._beyond.at(self._claims, values))
         return False
 
     def _bisect(self) -> bool:
         """Halves the gap between the sizes that Z3 has cleared and the best witness. True once it is shut."""
         cleared = -1
-        with suppress(UndecidedError):
+        with suppress(*GIVING_UP):
             while (size := self._size) is not None:
                 if size == cleared + 1:
                     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from ordain.analyses.certify.hints import Hints
 from ordain.engines.smt.encoding import outside_closure
@@ -12,6 +13,9 @@ from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
 from ordain.model.errors import UndecidedError
 from ordain.model.verdict import Finding
+
+GIVING_UP = (UndecidedError, RecursionError)
+"""What ends an attempt and leaves the verdict as it was. isl's hints can nest deeper than Python recurses."""
 
 
 class DisagreementError(Exception):
@@ -40,6 +44,7 @@ class Certifier:
         hints = Hints(evaluator)
         self.prover = Prover(evaluator.support, hints.chains, hints.answers, learn)
         self.proofs: dict[Claim, Proof] = {}
+        self._instance = cache(self.facts.instance)
         self._examiner = Examiner(self.prover, hints.chains)
 
     def attempt(self, claim: Claim) -> Suspect | None:
@@ -57,7 +62,7 @@ class Certifier:
             suspect = self.attempt(claim)
             if suspect and self._examiner.breaks(block_of(claim), suspect):
                 raise DisagreementError(claim, suspect, "finds no fault", "finds one")
-        except UndecidedError:
+        except GIVING_UP:
             return False
         return suspect is None
 
@@ -72,9 +77,7 @@ class Certifier:
                 if self._examiner.breaks(block, suspect):
                     return outcome.finding
             elif (steps := self._examiner.interleaving(block, suspect)) is not None:
-                return replace(
-                    outcome.finding, interleaving=tuple(self.facts.instance(*step) for step in steps)
-                )
-        except UndecidedError:
+                return replace(outcome.finding, interleaving=tuple(self._instance(*step) for step in steps))
+        except GIVING_UP:
             return None
         raise DisagreementError(claim, suspect, "finds a fault", "finds none")

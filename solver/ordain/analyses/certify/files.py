@@ -17,6 +17,7 @@ from ordain.model.files import PathLike, write_text
 
 _MAX_COMMENT = 400
 _MAX_STEM = 80
+_FAMILIES = {"q": "a quotient", "r": "a remainder", "c": "a choice"}
 
 
 def write_proofs(folder: PathLike, proofs: Mapping[Claim, Proof]) -> None:
@@ -50,12 +51,10 @@ def _lines(claim: Claim, proof: Proof) -> Iterator[str]:
             if var.name in script.symbols:
                 meanings[script.symbols[var.name]] = f"{dim} of {space.label}"
     for symbol in script.constants:
-        meaning = meanings.get(symbol) or {"q": "a quotient", "c": "a choice"}.get(
-            symbol[0], "a cell or a step"
-        )
+        meaning = meanings.get(symbol) or _FAMILIES.get(symbol[0], "a cell, a step or data")
         yield f"(declare-const {symbol} Int) {_comment(meaning)}"
     sections = {
-        "Quotients, rounded down, and choices.": script.definitions,
+        "Divisions, which round down, and choices.": script.definitions,
         "Facts of multiplication, true of all integers.": script.lemmas,
         "What is known of the parameters.": [context],
         "The negated claim: these exist, and break the rule.": [f"(and {existing}\n  {fault})"],

@@ -18,6 +18,9 @@ from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
 
+_PATIENCE = 5
+"""One failure loses the certificate. Z3 goes on for a while, as it may still find that isl is wrong."""
+
 
 class Review:
     def __init__(self, evaluator: Evaluator, rules: RuleSet, outcomes: Sequence[Outcome]) -> None:
@@ -54,17 +57,17 @@ class Review:
         verdict, certifier = self.verdict(), self._certifier
         if verdict.status == "unknown":
             return verdict
-        confirmed = True
+        failures = 0
         try:
             for k, outcome in enumerate(self._outcomes):
                 if outcome.finding:
                     finding = certifier.confirmed(outcome)
                     self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
-                    confirmed &= finding is not None
-                elif not outcome.doubt:
-                    confirmed &= all(map(certifier.proves, outcome.claims))
+                    failures += finding is None
+                elif failures < _PATIENCE and not outcome.doubt:
+                    failures += not all(map(certifier.proves, outcome.claims))
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))
-        if smt2 is not None and confirmed and verdict.status == "proved":
+        if smt2 is not None and not failures and verdict.status == "proved":
             write_proofs(smt2, certifier.proofs)
-        return replace(self.verdict(), certified=confirmed)
+        return replace(self.verdict(), certified=not failures)

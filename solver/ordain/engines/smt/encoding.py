@@ -12,6 +12,7 @@ from functools import cache
 from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives, apply, expand_latest
 from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
 from ordain.engines.smt.quantifiers import binding, namer, some
+from ordain.engines.smt.solver import in_time
 from ordain.engines.support import Support
 from ordain.engines.symbolic.hops import Chain
 from ordain.model import terms
@@ -58,6 +59,7 @@ class Encoder:
 
     def encode(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
         """That `a` and `b` are related, provided that they exist. Raises UndecidedError if it is huge."""
+        in_time()
         self._budget = _MAX_BLOCKS
         return self._block(expr, a, b, sure)
 

@@ -16,6 +16,7 @@ from ordain.engines.smt.concrete import holds, solutions
 from ordain.engines.smt.encoding import Encoder, plain_terms
 from ordain.engines.smt.interleave import MAX_STEPS
 from ordain.engines.smt.quantifiers import binding
+from ordain.engines.smt.solver import in_time
 from ordain.engines.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
@@ -121,6 +122,7 @@ class Run:
         if expr.op == "latest":
             hiding = self.before(expr.args[0], step, not sure) & (-1 if sure else self.sure)
             return self.before(expr.args[0], step, sure) & -1 << max(0, hiding.bit_length() - 1)
+        in_time()
         target, index = self.steps[step]
         values, mask = binding(ys(target.rank), index), 0
         for source in self._support.sources(expr, target):

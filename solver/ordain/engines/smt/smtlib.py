@@ -25,7 +25,7 @@ class Script:
     """The symbol of each free variable."""
     constants: tuple[str, ...]
     definitions: tuple[str, ...]
-    """What fixes each quotient and each choice. Whatever the variables are, these can be met."""
+    """What fixes each quotient, remainder and choice. Whatever the variables are, these can be met."""
     lemmas: tuple[str, ...]
     """Facts of multiplication that hold for all integers."""
     assertions: tuple[str, ...]
@@ -66,7 +66,8 @@ class _Writer:
         self.products: dict[Monomial, None] = {}
         self.quantified, self.linear = False, True
         self._bound: dict[str, str] = {}
-        self._named: dict[tuple[str, ...], str] = {}
+        self._choices: dict[str, str] = {}
+        self._divisions: dict[tuple[str, str], tuple[str, str]] = {}
         self._counts: Counter[str] = Counter()
 
     def formula(self, formula: Formula) -> str:
@@ -121,33 +122,33 @@ class _Writer:
             return _times(left, right)
         whole = _multiples(left, right)
         rest = _plus(left, _times(whole, right), -1)
-        quotient = _plus(whole, {(self._quotient(rest, right),): 1} if rest or not whole else {}, 1)
-        return quotient if op == "//" else _plus(left, _times(quotient, right), -1)
+        quotient, remainder = self._divide(rest, right) if rest or not whole else ({}, {})
+        return _plus(whole, quotient, 1) if op == "//" else remainder
 
     def _choice(self, test: str, then: str, otherwise: str) -> Polynomial:
         text = f"(ite {test} {then} {otherwise})"
         if self._bound:
             return {(text,): 1}
-        if (text,) not in self._named:
-            self._named[text,] = name = self._constant("c")
+        if text not in self._choices:
+            self._choices[text] = name = self._constant("c")
             self.definitions.append(f"(= {name} {text})")
-        return {(self._named[text,],): 1}
+        return {(self._choices[text],): 1}
 
-    def _quotient(self, dividend: Polynomial, divisor: Polynomial) -> str:
-        """Python's `//`, whose remainder has the divisor's sign. SMT-LIB's is never negative."""
+    def _divide(self, dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """Python's `divmod`, whose remainder has the divisor's sign. SMT-LIB's is never negative."""
         a, d = self._sum(dividend), self._sum(divisor)
         positive = divisor.keys() == {()} and divisor[()] > 0
         if self._bound:
             self.linear &= divisor.keys() <= {()}
-            return f"(div {a} {d})" if positive else f"(ite (< {d} 0) (div (- {a}) (- {d})) (div {a} {d}))"
-        if (a, d) not in self._named:
-            self._named[a, d] = name = self._constant("q")
-            rest = self._sum(_plus(dividend, _times({(name,): 1}, divisor), -1))
-            above, below = f"(and (<= 0 {rest}) (< {rest} {d}))", f"(and (< {d} {rest}) (<= {rest} 0))"
-            self.definitions.append(
-                above if positive else f"(and (=> (> {d} 0) {above}) (=> (< {d} 0) {below}))"
-            )
-        return self._named[a, d]
+            q = f"(div {a} {d})" if positive else f"(ite (< {d} 0) (div (- {a}) (- {d})) (div {a} {d}))"
+            return {(q,): 1}, _plus(dividend, _times({(q,): 1}, divisor), -1)
+        if (a, d) not in self._divisions:
+            self._divisions[a, d] = q, r = self._constant("q"), self._constant("r")
+            above, below = f"(and (<= 0 {r}) (< {r} {d}))", f"(and (< {d} {r}) (<= {r} 0))"
+            within = above if positive else f"(=> (> {d} 0) {above}) (=> (< {d} 0) {below})"
+            self.definitions.append(f"(and (= {a} (+ {self._sum(_times({(q,): 1}, divisor))} {r})) {within})")
+        q, r = self._divisions[a, d]
+        return {(q,): 1}, {(r,): 1}
 
     def _variable(self, name: str) -> str:
         if name in self._bound:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
 
 import z3
 
@@ -23,8 +22,15 @@ _LONG_SHOT = 1.0
 """Seconds for products under a quantifier, which Z3 decides at once or not at all."""
 
 
+def in_time() -> None:
+    """Raises UndecidedError once the caller's time is nearly up, so that it can still give its verdict."""
+    if not progress.remaining():
+        raise UndecidedError("Z3 ran out of time")
+
+
 def limit(solver: z3.Solver, effort: int = _EFFORT, seconds: float = _SECONDS) -> None:
     """Bounds a solver's next check, leaving the caller half of its time to report. Effort 0 is any."""
+    in_time()
     seconds = min(seconds, progress.remaining() / 2)
     solver.set("ctrl_c", False, "rlimit", effort, "timeout", max(1, int(seconds * 1000)))
 
@@ -71,8 +77,11 @@ class Solver:
         return self._check(solver, script, _declarations(script.constants) + body)
 
     def _check(self, solver: z3.Solver, script: Script, text: str) -> dict[str, int] | str | None:
-        limit(solver, seconds=_LONG_SHOT if script.quantified and not script.linear else _SECONDS)
         solver.from_string(text)
+        if script.linear:
+            limit(solver, 10 * _EFFORT)
+        else:
+            limit(solver, seconds=_LONG_SHOT if script.quantified else _SECONDS)
         answer = solver.check()
         if answer == z3.unsat:
             return None
@@ -82,5 +91,5 @@ class Solver:
         return {s: model.eval(z3.Int(s, self.context), True).as_long() for s in script.symbols.values()}
 
 
-def _declarations(symbols: Any) -> str:
+def _declarations(symbols: Iterable[str]) -> str:
     return "".join(f"(declare-const {symbol} Int)" for symbol in symbols)
