@@ -153,8 +153,15 @@ def _versions(
         raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
     if kinds[0] not in _POLYHEDRAL:
         from ordain.analyses.matching.compare import compare
+        from ordain.readers.c import read_c
 
-        first, second = (loop_program(source, defines, include_dirs) for source in (before, after))
+        # One version may have no pragma where the other has OpenMP's, so both are read whole.
+        first, second = (
+            read_c(source, defines, include_dirs, whole=True)
+            if kind == "c"
+            else loop_program(source, defines, include_dirs)
+            for source, kind in zip((before, after), kinds)
+        )
         return compare(first, second, options, **how)
     from ordain.analyses.legal.pairs import judge_pair
     from ordain.readers.jscop import parse_jscop

@@ -27,14 +27,15 @@ from ordain.readers.c.prover import Prover
 def read_c(
     path: PathLike,
     defines: Mapping[str, object] | None = None,
-    include_dirs: Iterable[PathLike] = (),
+    include_dirs: PathLike | Iterable[PathLike] | None = (),
     *,
     whole: bool = False,
 ) -> Program:
     """The marked regions of a C file. With `whole`, a file without `#pragma scop` gives its kernels entire."""
     name = os.fspath(path)
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
     try:
-        unit = parse_file(name, defines or {}, [os.fspath(folder) for folder in include_dirs])
+        unit = parse_file(name, defines or {}, [os.fspath(folder) for folder in folders])
         program = _Reading(unit, whole).program()
     except RecursionError:
         raise InputError("this file nests too deeply", Position(name)) from None
@@ -83,6 +84,7 @@ class _Reading:
             name for name in self.outline.functions if name in self.outline.marked & run.entered - roots
         ]
         assumptions = [f"{name} is judged for the calls that this file makes to it" for name in inlined]
+        assumptions += ["code outside the regions or kernels is not compared"] * self.whole
         return replace(program, gaps=tuple(gaps), assumptions=(*program.assumptions, *assumptions))
 
     def _run_all(self, run: OpenMP) -> set[str]:

@@ -295,6 +295,8 @@ class Statements(Calls):
 
     def _switch(self, node: Node) -> None:
         tests = self.state.tests
+        if self.region and self.region.scop:
+            self.gap("switch is not modelled in a scop")
         self.test(node.cond)
         target = Target(self.key(node), self.state.given(), is_loop=False)
         with self.watching(target.key), self.changed(targets=[*self.targets, target]):

@@ -1,0 +1,235 @@
+"""Is a second version of a source only a new order for the work of the first?
+
+It is if its instances pair one to one with the first's, each doing the same thing to the same cells,
+and the order that this gives the first's instances is legal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import islpy as isl
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.check import about, check_program
+from ordain.analyses.legal.verdicts import doubted, judge_schedule, legal_rules
+from ordain.analyses.matching.mapping import Pairing, Relations, covered, is_one_to_one, pair
+from ordain.analyses.matching.signatures import Signature, variable_of
+from ordain.analyses.matching.temporaries import copied, same_flow
+from ordain.engines.symbolic.witness import least
+from ordain.model import progress, terms
+from ordain.model.errors import UndecidedError
+from ordain.model.files import PathLike
+from ordain.model.program import Program
+from ordain.model.schedule import Mark, NewSchedule, Run
+from ordain.model.terms import Var
+from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.readers.c.layout import Temporary
+from ordain.readers.schedule import run_of
+
+
+def compare(
+    before: Program,
+    after: Program,
+    options: RuleOptions | None = None,
+    *,
+    reductions: bool = False,
+    certify: bool = False,
+    smt2: PathLike | None = None,
+) -> Verdict:
+    comparison = _Comparison(before, after)
+    rules = legal_rules(comparison.program, options)
+    if comparison.pairing.undetermined or comparison.incompatible:
+        return about(comparison.program, Verdict.of((), comparison.doubts))
+    with progress.adapting(comparison.reviewed):
+        verdict = judge_schedule(
+            comparison.program,
+            comparison.schedule(),
+            rules,
+            reductions=reductions,
+            certify=certify,
+            smt2=None if comparison.doubts else smt2,
+        )
+    verdict = comparison.reviewed(verdict)
+    if verdict.status == "violated":
+        return verdict
+    with progress.watching(on_partial=None):
+        return comparison.with_own_faults(verdict, options or RuleOptions(), certify)
+
+
+class _Comparison:
+    def __init__(self, before: Program, after: Program) -> None:
+        self.before, self.after = before, after
+        self.params = tuple(dict.fromkeys(before.params + after.params))
+        context = terms.conj(before.context, after.context)
+        self.relations = Relations(self.params, context)
+        self.incompatible = self.relations.bounds(True, 0, 0)[1].is_empty()
+        self.pairing: Pairing = pair(before, after, self.relations)
+        self.extras = dict(self._unpaired(self.pairing.new.values()))
+        self.doubts = [*(f"in the new version, {gap}" for gap in after.gaps), *self._differences()]
+        self.assumptions = list(after.assumptions)
+        self.free = self._freed_variables()
+        self.program = replace(
+            before,
+            params=self.params,
+            context=context,
+            fixed=tuple(dict(before.fixed + after.fixed).items()),
+            statements=tuple(
+                replace(
+                    s, accesses=tuple(a for a in s.accesses if variable_of(before, a)[0] not in self.free)
+                )
+                for s in before.statements
+            ),
+            assumptions=(*before.assumptions, *self.assumptions),
+        )
+
+    def _unpaired(self, signatures: Iterable[Signature]) -> Iterator[tuple[Signature, Any]]:
+        for signature in signatures:
+            rest, paired = self.relations.instances(signature), covered(self.pairing.pairs, signature)
+            if not (rest := rest if paired is None else rest.subtract(paired)).is_empty():
+                yield signature, rest
+
+    def _differences(self) -> Iterator[str]:
+        own = [Var(name) for name in self.after.params if name not in self.before.params]
+        values = {var.name: Var(f"new.{k}") for k, var in enumerate(own)}
+        allowed = terms.exists(*values.values(), terms.substitute(self.after.context, values))
+        narrower = terms.conj(self.before.context, terms.negate(allowed))
+        if not self.relations.lowering.relation(narrower, 0, 0)[1].is_empty():
+            yield f"the new version assumes more of the sizes than the old: {terms.show(self.after.context)}"
+        shapes = {array.name: array.shape for array in self.after.arrays if not isinstance(array, Temporary)}
+        for array in self.before.arrays:
+            extents = zip(array.shape, shapes.get(array.name, ())) if array.kind == "buffer" else ()
+            same = terms.conj(*(terms.eq(a, b) for a, b in extents if a is not None and b is not None))
+            if (
+                not isinstance(array, Temporary)
+                and not self.relations.bounds(terms.negate(same), 0, 0)[1].is_empty()
+            ):
+                yield f"the shape of {array.name} differs"
+        for signature in self.pairing.undetermined:
+            statement = signature.statement
+            yield (
+                f"line {statement.line}: the subscripts of {statement.name} do not determine "
+                "which of its instances is which in the new version"
+            )
+        for signature, rest in () if self.pairing.undetermined else self.extras.items():
+            statement, witness = signature.statement, least(isl.Map.from_range(rest))
+            instance = Instance(statement.name, statement.line, witness.second, statement.variables)
+            sizes = ", ".join(f"{name}={value}" for name, value in zip(self.params, witness.params))
+            yield (
+                f"more than the order changes: the old version has nothing like {instance}, "
+                f"at line {statement.line} of the new one{f' when {sizes}' * bool(sizes)}"
+            )
+
+    def _freed_variables(self) -> set[str]:
+        """The variables with private copies whose accesses need not keep their order."""
+        pairing, free = self.pairing, set()
+        whole = (
+            not self.extras and not any(self._unpaired(pairing.old.values())) and is_one_to_one(pairing.pairs)
+        )
+        for variable in copied(self.before, self.after):
+            try:
+                if (
+                    whole
+                    and pairing.pairs
+                    and not same_flow(variable, self.before, self.after, pairing, self.relations)
+                ):
+                    self.doubts.append(
+                        f"the values read from {variable}, which has private copies, may change"
+                    )
+                    continue
+            except UndecidedError as error:
+                self.doubts.append(str(error))
+            free.add(variable)
+            if any(
+                array.name == variable and not isinstance(array, Temporary) for array in self.before.arrays
+            ):
+                self.assumptions.append(
+                    f"{variable} has become private, so its last value is assumed not to be used"
+                )
+        if free and not whole:
+            self.doubts += [f"{', '.join(sorted(free))} cannot be followed while instances are unpaired"] * (
+                not self.extras
+            )
+        return free
+
+    def schedule(self) -> NewSchedule:
+        runs: list[list[Run]] = [[] for _ in self.before.statements]
+        params = [Var(name) for name in self.params]
+        for (old, new), relation in self.pairing.pairs.items():
+            rank = len(time := new.statement.time)
+            times = self.relations.of(new.statement, terms.all_equal(terms.ys(rank), time), rank)[1]
+            marks = tuple(Mark(loop.level, loop.window) for loop in new.statement.loops if loop.parallel)
+            variables = [Var(name) for name in old.statement.variables]
+            domain = self.relations.instances(old)
+            runs[old.number].append(run_of(relation.apply_range(times), variables, params, marks, domain))
+        return NewSchedule(tuple(map(tuple, runs)))
+
+    def reviewed(self, verdict: Verdict) -> Verdict:
+        """The verdict without the findings that another reading of the new version would not have."""
+        arbitrary = [
+            signature.statement
+            for signature in self.pairing.arbitrary
+            if any(a.mode != "read" for a in self.program.statements[signature.number].accesses)
+        ]
+        kept = () if arbitrary else tuple(f for f in verdict.findings if not self._perhaps_rewritten(f))
+        if verdict.findings and not kept:
+            doubts = [
+                f"line {s.line}: it is not determined which instance of {s.name} is which" for s in arbitrary
+            ]
+            return doubted(replace(verdict, status="unknown", findings=()), self.doubts + doubts)
+        return doubted(replace(verdict, findings=kept), self.doubts)
+
+    def _perhaps_rewritten(self, finding: Finding) -> bool:
+        """Whether work that only the new version has may take the place of an instance that seems lost."""
+        if finding.rule != "lost_instance" or not self.extras:
+            return False
+        (instance,) = finding.instances
+        old = self.pairing.old[instance.number]
+        if covered(self.pairing.pairs, old) is None:
+            return True
+        point = {**finding.params, **dict(zip(old.statement.variables, instance.index))}
+        sizes = terms.conj(*(terms.eq(Var(name), value) for name, value in finding.params.items()))
+        for lost in (access for access in old.statement.accesses if access.mode != "read"):
+            rank = len(self.before.array(lost.array).shape)
+            for new, rest in self.extras.items():
+                for access in new.statement.accesses:
+                    if (
+                        access.mode == "read"
+                        or variable_of(self.after, access)[0] != variable_of(self.before, lost)[0]
+                    ):
+                        continue
+                    if len(self.after.array(access.array).shape) != rank:
+                        return True
+                    both = terms.conj(sizes, access.cells, terms.substitute(lost.cells, point))
+                    if not self.relations.of(new.statement, both, rank)[1].intersect_domain(rest).is_empty():
+                        return True
+        return False
+
+    def with_own_faults(self, verdict: Verdict, options: RuleOptions, certify: bool) -> Verdict:
+        """Adds what the old version's dependences cannot show: the new one's own races, and the accesses
+        out of bounds that its added work makes.
+        """
+        concurrent = any(s.stream or any(loop.parallel for loop in s.loops) for s in self.after.statements)
+        overruns = bool(self.extras) and self._check(self.before, ("race",), False).status == "proved"
+        if not concurrent and not overruns:
+            return verdict
+        own = self._check(self.after, (*options.allow, *["out_of_bounds"] * (not overruns)), certify)
+        findings = tuple(
+            replace(f, instances=tuple(replace(i, number=-1) for i in f.instances), interleaving=None)
+            for f in own.findings
+        )
+        if findings:
+            return replace(verdict, status="violated", findings=findings, certified=own.certified)
+        verdict = replace(verdict, certified=verdict.certified and own.certified)
+        return doubted(verdict, [f"in the new version, {own.reason}"] * (own.status == "unknown"))
+
+    def _check(self, program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:
+        known = replace(program, params=self.params, context=self.program.context, gaps=())
+        return check_program(
+            known, RuleOptions(allow=tuple(n for n in allow if n in _OWN_RULES)), certify=certify
+        )
+
+
+_OWN_RULES = ("race", "out_of_bounds", "unrecorded_wait", "use_after_free")

@@ -1,0 +1,193 @@
+"""Pairing the instances of two versions.
+
+Instances pair where their signatures are equal. Where that leaves a choice, as between the steps of a
+time loop, a few pairings are tried and one that is one to one is kept. Any such pairing is good for a
+proof. For a refutation it must also keep the order of equal instances, which then leaves no other.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import combinations, product
+from typing import Any
+
+import islpy as isl
+
+from ordain.analyses.matching.signatures import Signature, signatures
+from ordain.engines.symbolic.lowering import Lowering
+from ordain.model import terms
+from ordain.model.names import isl_names
+from ordain.model.program import Program, Statement
+from ordain.model.terms import Formula, xs, ys
+
+_IN, _OUT = isl.dim_type.in_, isl.dim_type.out
+Pairs = dict[tuple[Signature, Signature], Any]
+"""For an old statement and a new one, an isl map between their instances."""
+
+
+class Relations:
+    """Formulas as isl maps, at the sizes that both versions allow."""
+
+    def __init__(self, params: tuple[str, ...], context: Formula) -> None:
+        self.lowering = Lowering(isl.Context(), params, isl_names(params))
+        self.context = context
+
+    def bounds(self, formula: Formula, source: int, target: int) -> tuple[Any, Any]:
+        return self.lowering.relation(terms.conj(self.context, formula), source, target)
+
+    def alike(self, a: Signature, b: Signature) -> tuple[Any, Any]:
+        return self.bounds(a.alike(b), len(a.statement.loops), len(b.statement.loops))
+
+    def of(self, statement: Statement, formula: Formula, rank: int) -> tuple[Any, Any]:
+        """A formula over a statement's own variables and `ys(rank)`, as maps from its instances."""
+        own = dict(zip(statement.variables, xs(len(statement.loops))))
+        return self.bounds(terms.substitute(formula, own), len(own), rank)
+
+    def instances(self, signature: Signature) -> Any:
+        return self.of(signature.statement, signature.domain, 0)[1].domain()
+
+    def earlier(self, a: Statement, b: Statement) -> Any:
+        times = (s.substitute(dict(zip(s.variables, at(len(s.loops))))).time for s, at in ((a, xs), (b, ys)))
+        return self.bounds(terms.lex_less(*times), len(a.loops), len(b.loops))[0]
+
+
+@dataclass
+class Pairing:
+    old: Mapping[int, Signature]
+    new: Mapping[int, Signature]
+    pairs: Pairs = field(default_factory=dict)
+    undetermined: list[Signature] = field(default_factory=list)
+    """Old statements for which no pairing was found."""
+    arbitrary: list[Signature] = field(default_factory=list)
+    """Old statements whose pairing is one of several, and does not keep the order of equal instances."""
+
+
+def pair(before: Program, after: Program, relations: Relations) -> Pairing:
+    pairing = Pairing(signatures(before), signatures(after))
+    copies: dict[Hashable, list[Signature]] = defaultdict(list)
+    for signature in pairing.new.values():
+        copies[signature.key].append(signature)
+    possible: Pairs = {}
+    inexact = set()
+    for old in pairing.old.values():
+        for new in copies[old.key]:
+            lower, upper = relations.alike(old, new)
+            if not upper.is_empty():
+                possible[old, new] = upper.detect_equalities().coalesce()
+                inexact |= set() if lower is upper else {old}
+    for part in _connected(possible):
+        olds = list(dict.fromkeys(old for old, _ in part))
+        if inexact & set(olds):
+            pairing.undetermined += olds
+        elif _injective(part):
+            pairing.pairs |= part
+        # A statement is paired by its tests' signatures, so a choice among equal tests would have to agree.
+        elif olds[0].statement.kind != "test" and (
+            chosen := next((c for c in _choices(part, relations) if _is_whole(c, part)), None)
+        ):
+            pairing.pairs |= chosen
+            pairing.arbitrary += [] if _keeps_order(chosen, relations) else olds
+        else:
+            pairing.undetermined += olds
+    return pairing
+
+
+def _connected(pairs: Pairs) -> Iterator[Pairs]:
+    rest = dict(pairs)
+    while rest:
+        members = set(next(iter(rest)))
+        while more := {end for ends in rest if members & set(ends) for end in ends} - members:
+            members |= more
+        yield {ends: rest.pop(ends) for ends in list(rest) if ends[0] in members}
+
+
+def _reversed(pairs: Pairs) -> Pairs:
+    return {(new, old): relation.reverse() for (old, new), relation in pairs.items()}
+
+
+def _injective(pairs: Pairs) -> bool:
+    """Whether each new instance has at most one old one."""
+    return all(relation.is_injective() for relation in pairs.values()) and all(
+        pairs[a].range().is_disjoint(pairs[b].range()) for a, b in combinations(pairs, 2) if a[1] is b[1]
+    )
+
+
+def covered(pairs: Pairs, signature: Signature) -> Any:
+    """The instances of a statement, old or new, that have a partner; None where none has."""
+    sets = [
+        r.domain() if old is signature else r.range()
+        for (old, new), r in pairs.items()
+        if signature in (old, new)
+    ]
+    return reduce(isl.Set.union, sets) if sets else None
+
+
+def is_one_to_one(pairs: Pairs) -> bool:
+    return _injective(pairs) and _injective(_reversed(pairs))
+
+
+def _is_whole(chosen: Pairs, possible: Pairs) -> bool:
+    """Whether a choice is one to one, and leaves out no instance that could have a partner."""
+    ends = {end for ends in possible for end in ends}
+    return is_one_to_one(chosen) and all(
+        (got := covered(chosen, end)) is not None and covered(possible, end).is_subset(got) for end in ends
+    )
+
+
+def _choices(part: Pairs, relations: Relations) -> Iterator[Pairs]:
+    olds, news = (sorted({ends[side] for ends in part}, key=lambda s: s.number) for side in (0, 1))
+    selves = {signature: relations.alike(signature, signature)[1] for signature in (*olds, *news)}
+    selections = [part]
+    if len(olds) == len(news) > 1:
+        selections.insert(0, {ends: part[ends] for ends in zip(olds, news) if ends in part})
+    ways: tuple[Callable[..., Any], ...] = (_by_name, _by_count)
+    for selection, way in product(selections, ways):
+        narrowed = {(a, b): way(relation, a, b, selves) for (a, b), relation in selection.items()}
+        yield {ends: relation for ends, relation in narrowed.items() if not relation.is_empty()}
+
+
+def _free_axes(alike: Any) -> list[int]:
+    """The loops in which instances with one signature differ."""
+    return [k for k in range(alike.dim(_IN)) if not alike.is_subset(alike.equate(_IN, k, _OUT, k))]
+
+
+def _by_name(relation: Any, old: Signature, new: Signature, selves: Mapping[Signature, Any]) -> Any:
+    """Loops that the subscripts leave open pair with those of the same name."""
+    for axis in _free_axes(selves[old]):
+        if (name := old.statement.variables[axis]) in new.statement.variables:
+            relation = relation.equate(_IN, axis, _OUT, new.statement.variables.index(name))
+    return relation
+
+
+def _by_count(relation: Any, old: Signature, new: Signature, selves: Mapping[Signature, Any]) -> Any:
+    """They pair from the innermost outwards, by how far each has come from its first equal instance."""
+    for axes in zip(*(reversed(_free_axes(selves[end])) for end in (old, new))):
+        first, second = (_progress(selves[end], axis) for end, axis in zip((old, new), axes))
+        if first is None or second is None:
+            break
+        relation = relation.intersect(first.apply_range(second.reverse()))
+    return relation
+
+
+def _progress(alike: Any, axis: int) -> Any:
+    def coordinate(relation: Any) -> Any:
+        rest = relation.dim(_OUT) - axis - 1
+        return relation.project_out(_OUT, axis + 1, rest).project_out(_OUT, 0, axis)
+
+    try:
+        least = coordinate(alike).lexmin()
+    except isl.Error:  # the loop has no first iteration that is known
+        return None
+    return coordinate(isl.Map.identity(alike.get_space())).sum(least.neg())
+
+
+def _keeps_order(pairs: Pairs, relations: Relations) -> bool:
+    for ((a, new_a), first), ((b, new_b), second) in product(pairs.items(), repeat=2):
+        ordered = relations.alike(a, b)[1].intersect(relations.earlier(a.statement, b.statement))
+        moved = ordered.apply_domain(first).apply_range(second)
+        if not moved.is_subset(relations.earlier(new_a.statement, new_b.statement)):
+            return False
+    return True

@@ -1,0 +1,138 @@
+"""`legal BEFORE AFTER` on versions of a source that someone might write."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import ordain
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "c"
+C = "void f(int n, int T, double a[], double b[], double c[n][n], int *at, double *out) {{\nint i, j, k, t; double s, w;\n{}\n}}\n"
+PYTHON = """from ordain.lang import *
+@program
+def f(N: size, T: size):
+    a, b, at, c, s = buffer(N + 1), buffer(N + 1), buffer(N), buffer(N, N), buffer()
+{}
+"""
+OMP = "#pragma omp parallel for"
+EACH = "for (i = 0; i < n; i++)"
+ROW = "for (j = 0; j < n; j++)"
+COPY = f"{EACH} b[i] = 2 * a[i];"
+STENCIL = "for (t = 0; t < T; t++) for (i = 1; i < n; i++) a[i] = a[i - 1] + a[i + 1];"
+SUMS = f"{EACH} {{ s = 0.0; {ROW} s += c[i][j]; b[i] = s; }}"
+GUARDED = f"{EACH} if (a[i] > 0) b[i] = a[i];"
+
+
+@pytest.fixture
+def legal(tmp_path):
+    def judged(before, after, **options):
+        paths = []
+        for name, body in (("before", before), ("after", after)):
+            in_c = ";" in body
+            paths.append(tmp_path / f"{name}.{'c' if in_c else 'py'}")
+            paths[-1].write_text(C.format(body) if in_c else PYTHON.format(textwrap.indent(body, "    ")))
+        return ordain.legal(*paths, **options)
+
+    return judged
+
+
+SAME = {
+    "renamed and reversed": (COPY, "for (k = n; k > 0; k--) b[k - 1] = 2 * a[k - 1];"),
+    "unrolled": (COPY, "for (i = 0; i + 1 < n; i += 2) { b[i] = 2 * a[i]; b[i + 1] = 2 * a[i + 1]; } for (; i < n; i++) b[i] = 2 * a[i];"),
+    "peeled": (COPY, "if (n > 0) b[0] = 2 * a[0]; for (i = 1; i < n; i++) b[i] = 2 * a[i];"),
+    "tiled with min": (COPY, "for (t = 0; t <= floord(n - 1, 8); t++) { k = min(8 * t + 7, n - 1); for (i = 8 * t; i <= k; i++) b[i] = 2 * a[i]; }"),
+    "tiled through floor": (COPY, "for (t = 0; t <= floor((double) (n - 1) / (double) 8); t++) for (i = 8 * t; i < 8 * t + 8 && i < n; i++) b[i] = 2 * a[i];"),
+    "made parallel": (COPY, f"{OMP}\n{COPY}"),
+    "spelled out": (f"{EACH} b[i] += a[i];", f"{EACH} b[i] = b[i] + a[i];"),
+    "fused with a shift": (f"{EACH} a[i] = 1.0; for (i = 0; i < n - 1; i++) b[i] = a[i + 1];", f"{EACH} {{ a[i] = 1.0; if (i > 0) b[i - 1] = a[i]; }}"),
+    "flat subscripts": (f"{EACH} {ROW} a[i * n + j] = b[j * n + i];", f"{ROW} {EACH} a[n * i + j] = b[i + n * j];"),
+    "time loop, skewed": (STENCIL, "for (k = 1; k < n + 2 * T; k++) for (t = 0; t < T; t++) if (k - 2 * t >= 1 && k - 2 * t < n) a[k - 2 * t] = a[k - 2 * t - 1] + a[k - 2 * t + 1];"),
+    "time loop, renamed": (STENCIL, "for (k = 1; k <= T; k++) for (i = 1; i < n; i++) a[i] = a[i - 1] + a[i + 1];"),
+    "scalar made private": (SUMS, f"{OMP} private(j, s)\n{SUMS}"),
+    "scalar moved inside": (SUMS, SUMS.replace("s = 0.0", "double s = 0.0")),
+    "under a test": (GUARDED, "for (j = n - 1; j >= 0; j--) if (a[j] > 0) b[j] = a[j];"),
+    "gather": (f"{EACH} b[i] = a[at[i]];", "for (j = n - 1; j >= 0; j--) b[j] = a[at[j]];"),
+    "python, tiled": ("for i in range(N):\n b[i] = a[i] + i", "for t in range(0, N, 4):\n for j in range(t, min(t + 4, N)):\n  b[j] = a[j] + j"),
+    "python, rows": ("for i in range(N):\n op('f', reads=[a[i]], writes=[c[i, :]])", "for j in parallel(N):\n op('f', reads=[a[j]], writes=[c[j, 0:N]])"),
+    "python, under a test": ("for i in range(N):\n if a[i] > 0:\n  b[i] = a[i]", "for j in parallel(N):\n if a[j] > 0:\n  b[j] = a[j]"),
+}  # fmt: skip
+
+# Each with the rule that is broken, and the least size at which it is.
+BROKEN = {
+    "no remainder": (COPY, "for (i = 0; i + 1 < n; i += 2) { b[i] = 2 * a[i]; b[i + 1] = 2 * a[i + 1]; }", "lost_instance", 1),
+    "off by one": (COPY, "for (i = 1; i <= n; i++) b[i] = 2 * a[i];", "lost_instance", 1),
+    "statement dropped": (f"{COPY} {EACH} a[i] = 0.0;", COPY, "lost_instance", 1),
+    "tiles overlap": (COPY, "for (t = 0; t < n; t += 4) for (i = t; i <= t + 4 && i < n; i++) b[i] = 2 * a[i];", "repeated_instance", 5),
+    "peeled twice": (COPY, f"if (n > 0) b[0] = 2 * a[0]; {COPY}", "repeated_instance", 1),
+    "fused": (f"{EACH} a[i] = 1.0; {EACH} b[i] = a[i + 1];", f"{EACH} {{ a[i] = 1.0; b[i] = a[i + 1]; }}", "broken_dependence", 2),
+    "made parallel": (f"{EACH} a[i] = a[i + 3];", f"{OMP}\n{EACH} a[i] = a[i + 3];", "broken_dependence", 4),
+    "time loop inside": (STENCIL, "for (i = 1; i < n; i++) for (t = 0; t < T; t++) a[i] = a[i - 1] + a[i + 1];", "broken_dependence", 3),
+    "scalar left shared": (SUMS, f"{OMP} private(j)\n{SUMS}", "broken_dependence", 2),
+    "counter left shared": (f"{EACH} {ROW} c[i][j] = 0.0;", f"{OMP}\n{EACH} {ROW} c[i][j] = 0.0;", "race", 2),
+    "accumulator made private": (f"{EACH} {{ s += a[i]; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ s += a[i]; b[i] = s; }}", "broken_dependence", 2),
+    "python, no remainder": ("for i in range(N):\n b[i] = a[i]", "for t in range(N // 4):\n for j in range(4):\n  b[4 * t + j] = a[4 * t + j]", "lost_instance", 1),
+    "python, past the end": ("for i in range(N):\n b[i] = a[i]", "for t in range(0, N, 4):\n for j in range(t, t + 4):\n  b[j] = a[j]", "out_of_bounds", 1),
+}  # fmt: skip
+
+OTHER = {
+    "another constant": (COPY, f"{EACH} b[i] = 3 * a[i];"),
+    "another subscript": (COPY, f"{EACH} b[i] = 2 * a[i + 1];"),
+    "rewritten": (COPY, f"{EACH} b[i] = a[i] + a[i];"),
+    "past the end": (COPY, "for (i = 0; i <= n; i++) b[i] = 2 * a[i];"),
+    "added statement": (COPY, f"{COPY} *out = 1.0;"),
+    "fewer steps": (STENCIL, STENCIL.replace("t < T", "t < T - 1")),
+    "more steps": (STENCIL, STENCIL.replace("t < T", "t <= T")),
+    "other branch": (GUARDED, f"{EACH} if (a[i] > 0); else b[i] = a[i];"),
+    "other test": (GUARDED, GUARDED.replace(">", "<")),
+    "no test": (GUARDED, f"{EACH} {{ if (a[i] > 0); b[i] = a[i]; }}"),
+    "other gather": (f"{EACH} b[i] = a[at[i]];", f"{EACH} b[i] = a[at[i] + 1];"),
+    "other choice": (f"{EACH} b[i] = a[i] > 0 ? c[i][0] : 0.0;", f"{EACH} b[i] = a[i] > 0 ? c[0][i] : 0.0;"),
+    "unknown call": (COPY, f"{COPY} mystery(b);"),
+    "private copy hoisted": (f"{EACH} {{ double w = a[i]; b[i] = w; }}", f"{EACH} w = a[i]; {EACH} b[i] = w;"),
+    "python, narrower sizes": ("for i in range(N):\n b[i] = a[i]", "assume(N % 2 == 0)\nfor i in range(N // 2 * 2):\n b[i] = a[i]"),
+    "python, other gather": ("for i in range(N):\n b[i] = a[at[i]]", "for i in range(N):\n b[i] = a[at[i] + 1]"),
+    "python, slice reversed": ("b[0:N] = a[0:N]", "b[0:N] = a[N - 1:-1:-1]"),
+    "python, other mode": ("op('f', reads=[a], writes=[b])", "op('f', writes=[a, b])"),
+    "python, other branch": ("if a[0] > 0:\n b[0] = a[1]", "if not a[0] > 0:\n b[0] = a[1]"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_new_order_for_the_same_work_is_proved(legal, name):
+    verdict = legal(*SAME[name])
+    assert verdict.status == "proved", verdict
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_lost_repeated_and_misordered_instances_are_found(legal, name):
+    before, after, rule, size = BROKEN[name]
+    verdict = legal(before, after)
+    assert {finding.rule for finding in verdict.findings} == {rule}, verdict
+    assert min(finding.params.get("n", finding.params.get("N")) for finding in verdict.findings) == size
+
+
+@pytest.mark.parametrize("name", OTHER)
+def test_a_change_to_more_than_the_order_is_unknown(legal, name):
+    verdict = legal(*OTHER[name])
+    assert verdict.status == "unknown", verdict
+
+
+def test_a_reduction_needs_both_the_option_and_the_clause(legal):
+    total = f"{EACH} s += a[i];"
+    reduced = f"{OMP} reduction(+: s)\n{total}"
+    assert legal(total, reduced).status == "violated"
+    assert any("reductions" in note for note in legal(total, reduced, reductions=True).assumptions)
+    assert legal(total, reduced, reductions=True).status == "proved"
+    assert {finding.rule for finding in legal(total, f"{OMP}\n{total}", reductions=True).findings} == {"race"}
+
+
+def test_the_examples_from_the_command_line(run):
+    right = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_tiled.c", "--json")
+    assert (right.returncode, json.loads(right.stdout)["certified"]) == (0, True)
+    wrong = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_no_remainder.c", "--json")
+    (finding,) = json.loads(wrong.stdout)["findings"]
+    assert (wrong.returncode, finding["rule"], finding["params"]) == (1, "lost_instance", {"n": 1})
+    whole_tiles = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_no_remainder.c", "-D", "n=64")
+    assert whole_tiles.returncode == 0
