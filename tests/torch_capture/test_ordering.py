@@ -142,6 +142,9 @@ def test_views_race_exactly_where_they_share_bytes(judge, first, second, overlap
         ("x.reshape(2, 4).t().contiguous()", "violated"),
         ("import copy; copy.deepcopy(x)", "violated"),
         ("x.tolist()", "violated"),
+        ("torch.Tensor([x[0]])", "violated"),
+        ("torch.tensor([x[0]])", "violated"),
+        ("torch.full((2,), x[0])", "violated"),
     ],
 )
 def test_only_uses_of_the_values_count(judge, line, status):

@@ -195,6 +195,14 @@ def test_what_is_not_modelled_is_named(judge, lines, named):
     assert named in verdict.reason
 
 
+def test_races_count_only_up_to_something_that_may_order_streams(judge):
+    graph = "g = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): y = x + 1\ng.replay(); y.sum()"
+    race = "with side: x.zero_()"
+    assert judge(X, graph).status == "unknown"
+    assert judge(X, race, graph).status == "violated"
+    assert judge(X, "x.data_ptr()", race).status == "violated"
+
+
 def test_a_pool_and_a_compiled_function_from_before_the_capture_are_noticed():
     compiled = torch.compile(lambda t: t + 1, backend="eager")
     with ThreadPoolExecutor(1) as pool:

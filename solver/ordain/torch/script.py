@@ -42,6 +42,8 @@ def check_script(
     check(Trace(), **options)  # a mistake in the rules should not wait for the script to end
 
     def work() -> Verdict:
+        if timeout is not None and "torch" in sys.modules:
+            sys.modules["torch"].set_num_threads(1)  # this is a forked child, where OpenMP's threads are gone
         trace = _run(code, file, args)
         if output is not None:
             trace.save(output)

@@ -76,7 +76,7 @@ class Device:
     def select(self, index: int | None) -> None:
         """Notes a choice of GPU."""
         if index is not None and index > 0:
-            self.timeline.doubt(f"a second GPU (cuda:{index}) is not modelled")
+            self.timeline.lose_track(f"a second GPU (cuda:{index}) is not modelled")
 
     def allocate(self, tensor: torch.Tensor, kind: str) -> None:
         storage = storage_of(tensor)

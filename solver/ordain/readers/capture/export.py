@@ -57,14 +57,15 @@ def export(steps: list[Step], builder: TraceBuilder) -> Advice:
 
     for step in steps:
         site = Site(step.site.file, step.site.line) if step.site.file else None
-        stream, event = step.queue and streams[step.queue], step.event and names[step.event]
+        stream = streams[step.queue] if step.queue else None
+        event = names[step.event] if step.event else None
         if step.kind == "op":
             reads, writes = list(map(place, step.reads)), list(map(place, step.writes))
             builder.op(step.name, stream or host, reads, writes, site=site)
         elif step.kind == "record" and stream and event:
             builder.record(stream, event, site)
         elif step.kind == "wait" and stream:
-            builder.wait(stream, event, step.on and streams[step.on], site)
+            builder.wait(stream, event, streams[step.on] if step.on else None, site)
         else:
             builder.synchronize(stream, event, site)
     return Advice(buffers)

@@ -22,6 +22,8 @@ _POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface
 _HANDING_OVER = {"handle_torch_function", "__torch_function__", *_POINTERS}
 _NAMES = {"device": "cuda", "host": "cpu"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
+# `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
+_SCALARS = {"item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 # The second result of these is a CPU tensor of lengths, wherever the data is.
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
 
@@ -115,10 +117,11 @@ class Functions(TorchFunctionMode):
                     )
             case "apply_" | "map_" | "map2_":
                 device.timeline.host_op(name, writes=self._memory.spans([tensor]))
-            case _ if name in _PRINTING:
-                device.fetch("tolist" if name == "tolist" else "print", [tensor])
-                with torch.utils._python_dispatch._disable_current_modes():
-                    return func(tensor, *args, **kwargs)
+            case _ if (name in _PRINTING or name in _SCALARS) and self._memory.block(tensor):
+                with torch._C._DisableTorchDispatch():
+                    value = func(tensor, *args, **kwargs)
+                device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
+                return value
             case _ if name in _POINTERS and self._memory.block(tensor) and not _called_by_pytorch():
                 device.timeline.doubt(f"a raw pointer ({name}), as for a custom kernel, is not modelled")
         return NotImplemented

@@ -33,9 +33,8 @@ _OVERWRITING = {
 _COUNTING = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
 # Functions that wait for a value on CUDA too. Others, such as `one_hot`, call `item` in their CPU code only.
 _WAITING_CALLS = {
-    *("item", "__bool__", "__int__", "__float__", "__complex__", "__index__", "__contains__", "is_nonzero"),
-    *("equal", "allclose", "__getitem__", "nonzero", "argwhere", "where", "masked_select", "bincount"),
-    *("unique", "unique_consecutive", "repeat_interleave"),
+    *("__contains__", "__getitem__", "is_nonzero", "equal", "allclose", "nonzero", "argwhere", "where"),
+    *("masked_select", "bincount", "unique", "unique_consecutive", "repeat_interleave"),
 }
 # Arguments that may be on the host when the others are on the device.
 _HOST_ARGUMENTS = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
@@ -181,7 +180,7 @@ class Operators(TorchDispatchMode):
         if not on_device and not any(map(self._memory.block, inputs)):
             return
         if "c10d" in func.namespace:
-            self._timeline.doubt(f"the distributed collective {func.name()} is not modelled")
+            self._timeline.lose_track(f"the distributed collective {func.name()} is not modelled")
         elif func.namespace not in ("aten", "prims"):
             self._timeline.doubt(f"the custom operator {func.name()} is not modelled")
         if any(storage_of(tensor) is None and not tensor._is_zerotensor() for tensor in inputs):

@@ -47,7 +47,7 @@ class _Runtime:
     def __getattr__(self, name: str) -> Any:
         if name == "cudaMemGetInfo":
             return lambda _: (_MEMORY, _MEMORY)
-        return self._doubting(f"a direct call of {name}", lambda *_: 0)
+        return self._doubting(f"a direct call of {name}", lambda *_: 0, orders=True)
 
 
 class Patches:
@@ -83,9 +83,11 @@ class Patches:
         original = getattr(owner, name)
         self._set(owner, **{name: lambda *args, **kwargs: wrapper(original, *args, **kwargs)})
 
-    def _doubting(self, what: str, then: Callable[..., Any]) -> Callable[..., Any]:
+    def _doubting(self, what: str, then: Callable[..., Any], orders: bool = False) -> Callable[..., Any]:
+        timeline = self._device.timeline
+
         def function(*args: Any, **kwargs: Any) -> Any:
-            self._device.timeline.doubt(f"{what} is not modelled")
+            (timeline.lose_track if orders else timeline.doubt)(f"{what} is not modelled")
             return then(*args, **kwargs)
 
         return function
@@ -140,7 +142,7 @@ class Patches:
 
         def new_stream(cls: type, *args: Any, **kwargs: Any) -> Stream:
             if cls is not torch.cuda.Stream:
-                device.timeline.doubt(f"the stream class {cls.__name__} is not modelled")
+                device.timeline.lose_track(f"the stream class {cls.__name__} is not modelled")
                 return streams.stream()
             return streams.stream(*args, **kwargs)
 
@@ -276,7 +278,7 @@ class Patches:
         def stance(original: Any, callback: Any) -> Any:
             return self._doubting("torch.compile", _nothing)() if callback else original(callback)
 
-        graph = self._doubting("a CUDA graph", lambda *_, **__: _Inert())
+        graph = self._doubting("a CUDA graph", lambda *_, **__: _Inert(), orders=True)
         self._set(torch.cuda.CUDAGraph, __new__=staticmethod(graph))
         self._set(torch.cuda.graph, default_capture_stream=None)
         self._set(

@@ -55,7 +55,9 @@ class Session:
             builder.gap(text)
         if not timeline.doubts and all(step.kind != "op" or step.queue is HOST for step in timeline.steps):
             builder.gap("the code issued no CUDA work, so there was nothing to check")
-        return export(timeline.steps, builder)
+        if timeline.end is not None:
+            builder.gap("as that may order streams, the work after it was not checked")
+        return export(timeline.steps[: timeline.end], builder)
 
 
 def _stopped(error: BaseException) -> str:

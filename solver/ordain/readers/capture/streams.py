@@ -89,7 +89,7 @@ class Stream:
 
     @property
     def cuda_stream(self) -> int:
-        _streams().device.timeline.doubt("a raw stream handle, as for a custom kernel, is not modelled")
+        _streams().device.timeline.lose_track("a raw stream handle, as for a custom kernel, is not modelled")
         return self.stream_id
 
     native_handle = cuda_stream
@@ -140,7 +140,7 @@ class Event:
 
     @property
     def cuda_event(self) -> int:
-        _streams().device.timeline.doubt("a raw event handle, as for a custom kernel, is not modelled")
+        _streams().device.timeline.lose_track("a raw event handle, as for a custom kernel, is not modelled")
         return 0
 
     def record(self, stream: Stream | None = None) -> None:

@@ -17,6 +17,8 @@ class Timeline:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.doubts: dict[str, str] = {}
+        self.end: int | None = None
+        """How many steps there were when the capture lost track."""
         self.sites = Sites()
         self.allocator = Allocator()
         self.released: deque[Block] = deque()
@@ -32,6 +34,12 @@ class Timeline:
             site = self.sites.here()
             self.doubts[what] = f"{site.file}:{site.line}: {what}" if site.file else what
 
+    def lose_track(self, what: str) -> None:
+        """A doubt about what may order work. A race after it might not be real, so the trace ends."""
+        self.doubt(what)
+        if self.end is None:
+            self.end = len(self.steps)
+
     def is_own_thread(self) -> bool:
         return threading.get_ident() == self._thread
 
@@ -39,7 +47,7 @@ class Timeline:
         """Whether this thread may add steps. What any other asks for becomes a doubt."""
         if self.is_own_thread():
             return True
-        self.doubt("CUDA work from a second thread is not modelled")
+        self.lose_track("CUDA work from a second thread is not modelled")
         return False
 
     def clock(self, queue: Queue) -> Clock:
