@@ -150,9 +150,7 @@ def main(shapes: list[str]) -> None:
     if "ring" in times:
         for label, stacks in (("as shipped", True), ("with stack capture off", False)):
             theirs = sanitizer_seconds(SIZES[-1], stacks=stacks)
-            print(
-                f"ring: {theirs / times['ring']:.2f}x the steps a second of the CUDA Sanitizer {label} ({theirs:.2f} s)"
-            )
+            print(f"ring: {theirs / times['ring']:.2f}x the Sanitizer's speed {label} ({theirs:.2f} s)")
 
 
 if __name__ == "__main__":

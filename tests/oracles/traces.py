@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 from hypothesis import strategies as st
 
@@ -181,3 +182,34 @@ def unrolled(steps, shapes):
         elif step.kind != "mark":
             lines.append({"kind": step.kind, **common, "event": label(step.event)})
     return lines
+
+
+_SPLICES = [
+    "0",
+    "1",
+    "-1",
+    "7",
+    "9" * 19,
+    "9" * 5000,
+    "1e3",
+    "null",
+    "[]",
+    "{}",
+    '""',
+    ",",
+    "(",
+    "]",
+    "\n",
+    "\0",
+    "é",
+]
+
+
+def mutated(random, text):
+    """The text with a few tokens dropped, repeated or replaced, as bytes."""
+    tokens = re.findall(r"\w+|\s+|.", text)
+    for _ in range(random.randint(1, 3)):
+        numbers = [k for k, token in enumerate(tokens) if token.isdigit()]
+        k = random.choice(numbers) if random.random() < 0.5 else random.randrange(len(tokens))
+        tokens[k] = random.choice(["", tokens[k] * 2, random.choice(tokens), *random.sample(_SPLICES, 4)])
+    return "".join(tokens).encode()

@@ -59,9 +59,8 @@ def test_keys_meet_exactly_where_places_overlap(build, limits, random, buffer):
     cells = {spot: cells_of(places[step], SHAPES) for step, spot in zip(*steps.touches("reads"))}
     for p in cells:
         for q in cells:
-            met = bool(
-                set(index.posts[index.posts[:, 0] == p, 1]) & set(index.asks[index.asks[:, 0] == q, 1])
-            )
+            posts, asks = index.posts.keys[index.posts.holders == p], index.asks.keys[index.asks.holders == q]
+            met = bool(set(posts) & set(asks))
             shared = bool(cells[p] & cells[q])
             assert met == shared or (met and (index.loose[p] or index.loose[q]))
             assert steps.overlap(p, q) == shared

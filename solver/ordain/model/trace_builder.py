@@ -47,6 +47,8 @@ class TraceBuilder:
         self.meta: dict[int, Any] = {}
         self._rows: list[int] = []
         self._accesses: list[int] = []
+        self._packed = array("i"), array("i")
+        """Those two lists are quick to add to, and are moved here now and then."""
         self._names, self._events, self._sites = _Numbering(), _Numbering(), _Numbering()
         self._streams = _Numbering({HOST: 0})
         self._places: dict[Place, int] = {}
@@ -170,7 +172,7 @@ class TraceBuilder:
 
     def build(self) -> TraceData:
         """The trace so far. Building may go on afterwards."""
-        rows, accesses = array("i", self._rows), array("i", self._accesses)
+        rows, accesses = self._pack()
         kinds, names, streams, events, lines, sites = (rows[k::6] for k in range(6))
 
         def texts(kind: str) -> tuple[str, ...]:
@@ -203,6 +205,14 @@ class TraceBuilder:
             self.meta[self.count] = meta
         self.count += 1
         self.line += 1
+        if not self.count & 0xFFF:
+            self._pack()
+
+    def _pack(self) -> tuple[array[int], array[int]]:
+        for packed, recent in zip(self._packed, (self._rows, self._accesses)):
+            packed.fromlist(recent)
+            recent.clear()
+        return self._packed
 
     def _aside(self, **record: Any) -> None:
         given = {key: value for key, value in record.items() if value is not None}

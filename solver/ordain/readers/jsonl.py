@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, BinaryIO
@@ -15,7 +17,7 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
 from ordain.model.trace import HOST, Place, Step, TraceData
 from ordain.model.trace_builder import TraceBuilder
-from ordain.readers.jsonl_lines import VERSION, Line, explain
+from ordain.readers.jsonl_lines import VERSION, Line, Op, explain
 
 _BLOCK = 2**20
 
@@ -38,13 +40,30 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
     for number, text in enumerate(lines, 1):
         trace.line = number
         try:
-            decode(text).add_to(trace)
+            line = decode(text)
+            if type(line) is Op and _may_repeat_a_key(text):
+                json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
+            line.add_to(trace)
         except InputError as error:
             raise InputError(error.message, Position(trace.file, number)) from None
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             if text.strip():
                 raise InputError(_complaint(text, error), Position(trace.file, number)) from None
     trace.line = number + 1
+
+
+def _may_repeat_a_key(text: bytes) -> bool:
+    """The decoder keeps only the last of two lists with one key, which would lose accesses."""
+    count = text.count
+    return (
+        count(b'"reads"') > 1 or count(b'"writes"') > 1 or count(b'"atomics"') > 1 or count(b'"inputs"') > 1
+    )
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    for key, times in Counter(key for key, _ in pairs).items():
+        if times > 1:
+            raise InputError(f"the key {key!r:.80} appears twice")
 
 
 def lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
@@ -71,7 +90,7 @@ def lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
 
 def _complaint(text: bytes, error: Exception) -> str:
     try:
-        record = msgspec.json.decode(text.rstrip())
+        record = msgspec.json.decode(text.rstrip().decode())
     except UnicodeError:
         return "this is not UTF-8 text; save it as UTF-8"
     except RecursionError:

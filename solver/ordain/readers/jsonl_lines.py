@@ -86,7 +86,7 @@ class _Buffer(_Line, tag="buffer"):
         trace.buffer(self.name, self.shape, self.meta)
 
 
-class _Op(_Line, tag="op"):
+class Op(_Line, tag="op"):
     name: str
     stream: str
     reads: tuple[str | _Part, ...] = ()
@@ -185,7 +185,7 @@ class _Assumption(_Line, tag="assumption"):
 
 
 Line = (
-    Header | _Stream | _Buffer | _Op | _View | _Record | _Wait | _Synchronize | _Alloc | _Free
+    Header | _Stream | _Buffer | Op | _View | _Record | _Wait | _Synchronize | _Alloc | _Free
     | _Gap | _Assumption
 )  # fmt: skip
 _KEYS = {kind.__struct_config__.tag: kind.__struct_fields__ for kind in get_args(Line)}

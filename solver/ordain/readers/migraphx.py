@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -117,8 +116,7 @@ class _Reader:
         return self._fresh(each)
 
     def _fresh(self, each: Instruction) -> _Value:
-        named = re.search(r"(?:^|,)id=([^,]+)", each.attributes)
-        buffer = named[1] if named else each.name
+        buffer = each.attribute("id") or each.name
         size = each.tensor.bytes if each.tensor else None
         if each.op == "hip::hip_allocate_memory" and size is not None and buffer not in self._buffers:
             self.trace.buffer(buffer, [size])
@@ -131,9 +129,10 @@ class _Reader:
             raise InputError(f"output_arg is {position}, but there are {len(args)} arguments")
         output = args.pop(position)
         makers = (each.name,) if each.name in self._returned else ()
-        reads = [arg.place for arg in args]
+        reads, symbol = [arg.place for arg in args], each.attribute("symbol_name")
+        name = f"{each.op}::{symbol}" if symbol else each.op
         self.trace.op(
-            each.op, self._stream, reads, [output.place, *makers], site=Site(self.trace.file, each.line)
+            name, self._stream, reads, [output.place, *makers], site=Site(self.trace.file, each.line)
         )
         return output._replace(makers=makers)
 

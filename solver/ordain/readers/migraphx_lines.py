@@ -42,11 +42,15 @@ class Instruction(NamedTuple):
     tensor: Tensor | None
     """None for a tuple, a dynamic shape, or an element type that is not known here."""
 
-    def number(self, key: str, default: int | None = None) -> int:
+    def attribute(self, key: str) -> str | None:
         found = re.search(rf"(?:^|,) ?{key}=([^,]*)", self.attributes)
-        if found and re.fullmatch(_NUMBER, found[1].strip()):
-            return int(found[1])
-        if found or default is None:
+        return found[1].strip() if found else None
+
+    def number(self, key: str, default: int | None = None) -> int:
+        found = self.attribute(key)
+        if found and re.fullmatch(_NUMBER, found):
+            return int(found)
+        if found is not None or default is None:
             raise InputError(f"{self.op} needs an integer {key}, as in {self.op}[{key}=0]")
         return default
 

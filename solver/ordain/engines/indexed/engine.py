@@ -137,11 +137,9 @@ class Engine:
         return distinct(np.append(ints(looped), pairs.first[pairs.first == pairs.second]))
 
     def _accesses_by_shape(self, expr: Expr) -> list[Breach]:
-        steps, left, right = self.steps, expr, None
-        if expr.op == "compose" and expr.args[1].op == "diagonal":
-            left, right = expr.args
-        outside = right is not None and self.shapes.bounds_kept(right.args[0]) == (False, True)
-        touches = self.shapes.touches(left if outside else expr)
+        steps, last = self.steps, expr.args[-1] if expr.op == "compose" else expr
+        outside = last.op == "diagonal" and self.shapes.bounds_kept(last.args[0]) == (False, True)
+        touches = self.shapes.touches(expr.args[0] if outside else expr)
         if outside:
             touches = touches.where(steps.outside(touches.spots))
         arrays = steps.arrays[touches.spots]

@@ -7,27 +7,46 @@ overlap exactly when a node that tiles one is, or lies under, a node that tiles 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ordain.engines.indexed.arrays import Ints, ints
+import numpy as np
+
+from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, spread
 from ordain.engines.indexed.cells import Part, Shape
 from ordain.engines.indexed.layout import lay_out
-
-Interval = tuple[int, int]
-_AxisKeys = dict[Interval, tuple[list[int], list[int]]]
 
 # Keys multiply over axes. An axis that would take a box past this many, on average, is left out.
 _MAX_KEYS = 64
 _SMALL_TABLE = 50_000
 
 
-class Keys(NamedTuple):
-    """`posts` and `asks` list a part's position and then one of its keys, over and over."""
+class Holdings(NamedTuple):
+    """Who holds which key, by holder."""
 
-    posts: Ints
-    asks: Ints
+    holders: Ints
+    keys: Ints
+
+    def where(self, keep: Mask | Ints) -> Holdings:
+        return Holdings(self.holders[keep], self.keys[keep])
+
+    @staticmethod
+    def join(parts: Sequence[Holdings]) -> Holdings:
+        joined = Holdings(*(np.concatenate(column, dtype=np.int32) for column in zip(*parts)))
+        return joined.where(np.argsort(joined.holders, kind="stable"))
+
+    def spans(self, holders: Ints, count: int) -> tuple[Ints, Ints]:
+        """Where the keys of each of some holders start and stop."""
+        counts = np.bincount(self.holders, minlength=count)
+        stops = np.cumsum(counts)[holders]
+        return stops - counts[holders], stops
+
+
+class Keys(NamedTuple):
+    """Each side is held by the positions of parts."""
+
+    posts: Holdings
+    asks: Holdings
     total: int
     loose: list[bool]
     """The parts whose keys may meet those of a part that they do not overlap."""
@@ -35,65 +54,61 @@ class Keys(NamedTuple):
 
 def keys_of(parts: Sequence[Part], shape: Shape) -> Keys:
     layout = lay_out(parts, shape)
-    boxes = [box for cover in layout.boxes for box in cover]
-    owners = [k for k, cover in enumerate(layout.boxes) for _ in cover]
-    axes = [(axis, set(column)) for axis, column in enumerate(zip(*boxes))]
-    loose = layout.loose
-    tables: list[tuple[int, _AxisKeys]] = []
-    sizes = [1] * len(boxes)
-    for axis, intervals in sorted(axes, key=lambda pair: -len(pair[1])):
-        if max(low for low, _ in intervals) < min(high for _, high in intervals):
+    owners = np.repeat(np.arange(len(parts)), [len(cover) for cover in layout.boxes])
+    axes = [_ranked(column) for column in zip(*(box for cover in layout.boxes for box in cover))]
+    count, loose = len(owners), layout.loose
+    sides, total = [Holdings(np.arange(count), np.zeros(count, np.int64))] * 2, 1
+    for lows, highs in sorted(axes, key=lambda ends: -ends[1].max()):
+        if lows.max() < highs.min():
             continue  # all of them share a point
-        table = _axis_keys(intervals)
-        grown = [size * max(map(len, table[box[axis]])) for size, box in zip(sizes, boxes)]
-        if tables and sum(grown) > _MAX_KEYS * len(boxes) + _SMALL_TABLE:
+        more, width = _axis_keys(lows, highs)
+        if total == 1:
+            sides, total = more, width
+            continue
+        spans = [new.spans(old.holders, count) for old, new in zip(sides, more)]
+        if max((stops - starts).sum() for starts, stops in spans) > _MAX_KEYS * count + _SMALL_TABLE:
             loose = [True] * len(parts)
-        else:
-            tables.append((axis, table))
-            sizes = grown
-    numbers: dict[tuple[int, ...], int] = {}
-
-    def listed(side: int) -> Ints:
-        pairs: list[int] = []
-        for owner, box in zip(owners, boxes):
-            for key in product(*[table[box[axis]][side] for axis, table in tables]):
-                pairs += owner, numbers.setdefault(key, len(numbers))
-        return ints(pairs)
-
-    return Keys(listed(0), listed(1), len(numbers), loose)
+            continue
+        pairs = [spread(*span) for span in spans]
+        codes = [ints(old.keys[a]) * width + new.keys[b] for old, new, (a, b) in zip(sides, more, pairs)]
+        known, numbers = np.unique(np.concatenate(codes), return_inverse=True)
+        halves, total = np.split(numbers, [len(codes[0])]), len(known) + 1
+        sides = [Holdings(old.holders[a], keys) for old, (a, _), keys in zip(sides, pairs, halves)]
+    posts, asks = (Holdings(owners.astype(np.int32)[side.holders], side.keys) for side in sides)
+    return Keys(posts, asks, total, loose)
 
 
-def _axis_keys(intervals: Iterable[Interval]) -> _AxisKeys:
-    """The key 2n stands for all of the node n, and 2n + 1 for something under it."""
-    cuts = sorted({end for interval in intervals for end in interval})
-    leaves = 1 << (len(cuts) - 2).bit_length()
-    leaf = {cut: leaves + k for k, cut in enumerate(cuts)}
+def _ranked(intervals: Sequence[tuple[int, int]]) -> tuple[Ints, Ints]:
+    """The starts and stops, each as its rank among them all."""
+    ends = [end for interval in intervals for end in interval]
+    rank = {cut: k for k, cut in enumerate(sorted(set(ends)))}
+    ranks = ints([rank[end] for end in ends])
+    return ranks[::2], ranks[1::2]
+
+
+def _axis_keys(lows: Ints, highs: Ints) -> tuple[list[Holdings], int]:
+    """The posts, the asks, and a bound on keys. The key 2n is all of the node n, and 2n + 1 is some of it."""
+    last = int(highs.max())
+    height = (last - 1).bit_length()
+    leaves = 1 << height
     # An interval that runs to the last cut may as well run to the tree's end, in fewer nodes.
-    leaf[cuts[-1]] = 2 * leaves
-    tilings = {interval: _tiling(leaf[interval[0]], leaf[interval[1]]) for interval in intervals}
-    used = {node for nodes in tilings.values() for node in nodes}
-    above: dict[int, tuple[int, ...]] = {1: ()}
-    for node in range(2, 2 * leaves):
-        parent = node >> 1
-        above[node] = (*above[parent], parent) if parent in used else above[parent]
-    inner = {node for tile in used for node in above[tile]}
-    table = {}
-    for interval, nodes in tilings.items():
-        over = {node for tile in nodes for node in above[tile]}
-        whole = [2 * node for node in nodes]
-        table[interval] = (
-            whole + [2 * node + 1 for node in over],
-            whole + [2 * node for node in over] + [2 * node + 1 for node in nodes if node in inner],
-        )
-    return table
+    lows, highs = lows + leaves, np.where(highs == last, leaves, highs) + leaves
+    everyone = np.arange(len(lows))
+    tiles, overs = [], []
+    for level in range(height + 1):
+        start, stop = -(-lows >> level), highs >> level  # the nodes of this level that lie within
+        tiles.append(Holdings(everyone, start).where((start < stop) & (start & 1 == 1)))
+        tiles.append(Holdings(everyone, stop - 1).where((start < stop) & (stop & 1 == 1)))
+        left, right = lows >> level, (highs - 1) >> level  # those that it may cover in part
+        overs.append(Holdings(everyone, left).where((left < start) | (left >= stop)))
+        overs.append(Holdings(everyone, right).where((right >= stop) & (right != left)))
+    tile, over = Holdings.join(tiles), Holdings.join(overs)
+    del tiles, overs
+    over = over.where(mask_at(tile.keys, 2 * leaves)[over.keys])
+    inner = tile.where(mask_at(over.keys, 2 * leaves)[tile.keys])
 
+    def keyed(nodes: Holdings, some: int) -> Holdings:
+        return Holdings(nodes.holders, 2 * nodes.keys + some)
 
-def _tiling(low: int, high: int) -> list[int]:
-    nodes = []
-    while low < high:
-        if low & 1:
-            nodes.append(low)
-        if high & 1:
-            nodes.append(high - 1)
-        low, high = (low + 1) >> 1, high >> 1
-    return nodes
+    posts = Holdings.join([keyed(tile, 0), keyed(over, 1)])
+    return [posts, Holdings.join([keyed(tile, 0), keyed(over, 0), keyed(inner, 1)])], 4 * leaves

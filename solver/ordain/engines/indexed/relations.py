@@ -14,8 +14,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ordain.engines.indexed import arrays
-from ordain.engines.indexed.arrays import NONE, Ints, Mask, distinct, heads, mask_at, matches, runs, spread
+from ordain.engines.indexed.arrays import (
+    NONE,
+    Ints,
+    Mask,
+    distinct,
+    heads,
+    ints,
+    mask_at,
+    matches,
+    runs,
+    spread,
+)
 from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.keys import Holdings
 from ordain.engines.indexed.steps import Cells, Steps, Touches
 
 Test = Callable[[Ints, Ints], Mask]
@@ -221,22 +233,25 @@ class Meeting:
             return
         index, count = self.steps.index, self.steps.spot_count
         uses = [np.bincount(side.spots, minlength=count) for side in (self.early, self.late)]
-        tables = [rows[used[rows[:, 0]] > 0] for rows, used in zip((index.posts, index.asks), uses)]
-        live = mask_at(tables[0][:, 1], index.total) & mask_at(tables[1][:, 1], index.total)
-        tables = [rows[live[rows[:, 1]]] for rows in tables]
-        load = sum(np.bincount(r[:, 1], used[r[:, 0]], index.total) for r, used in zip(tables, uses))
-        del uses
-        batches = np.cumsum(load).astype(np.int64) // BATCH
+        tables = [held.where((used > 0)[held.holders]) for held, used in zip((index.posts, index.asks), uses)]
+        live = mask_at(tables[0].keys, index.total) & mask_at(tables[1].keys, index.total)
+        tables = [held.where(live[held.keys]) for held in tables]
+        load = sum(
+            np.bincount(held.keys, used[held.holders], index.total) for held, used in zip(tables, uses)
+        )
+        batches = (np.cumsum(load) // BATCH).astype(np.int32)
+        del uses, load
         for batch in distinct(batches[live]).tolist():
-            posts, asks = (rows[batches[rows[:, 1]] == batch] for rows in tables)
+            chosen = batches == batch
+            posts, asks = (held.where(chosen[held.keys]) for held in tables)
             yield from self._ranges(*self._keyed(self.early, posts), *self._keyed(self.late, asks))
 
-    def _keyed(self, side: Touches, rows: Ints) -> tuple[Ints, Ints]:
+    def _keyed(self, side: Touches, held: Holdings) -> tuple[Ints, Ints]:
         """Each access once for each of its keys, by key and then by step."""
-        counts = np.bincount(rows[:, 0], minlength=self.steps.spot_count)
-        stops = np.cumsum(counts)[side.spots]
-        entries, at = spread(stops - counts[side.spots], stops)
-        keys = rows[at, 1]
+        count = self.steps.spot_count
+        keyed = np.flatnonzero(mask_at(held.holders, count)[side.spots])
+        entries, at = spread(*held.spans(side.spots[keyed], count))
+        entries, keys = keyed[entries], ints(held.keys[at])
         order = np.argsort(keys * self.steps.size + side.steps[entries], kind="stable")
         return entries[order], keys[order]
 

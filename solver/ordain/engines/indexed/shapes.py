@@ -116,23 +116,35 @@ class Shapes:
             case "inverse" if (pushed := self.inverse(expr.args[0])) is not expr:
                 return self.touches(pushed)
             case "union":
-                joined = Touches.join(*map(self.touches, expr.args))
+                left, right = map(self.touches, expr.args)
+                if not len(left.steps) or not len(right.steps):
+                    return left if len(left.steps) else right
                 # Repeats are harmless, but must not double at each level of a deep union.
+                joined = Touches.join(left, right)
                 return joined if expr.depth < 5 else self._distinct(joined)
             case "intersection" | "difference":
                 return self._overlay(expr.op, *map(self.touches, expr.args))
             case "compose":
-                left, right = expr.args
-                if left.target == "cell":
-                    if right.op == "diagonal" and self.bounds_kept(right.args[0]) == (True, True):
-                        return self.touches(left)
-                    raise UnshapedError
-                accesses = self.touches(right)
-                if left.op == "diagonal":
-                    return accesses.where(self.members(left.args[0])[accesses.steps])
-                pairs = self.listed(self.terms(left))
-                return self._distinct(Touches(*follow(pairs.first, pairs.second, *accesses)))
+                return self._composed_touches(*expr.args)
         raise UnshapedError
+
+    def _composed_touches(self, left: Expr, right: Expr) -> Touches:
+        if left.target == "cell":
+            return self._within(self.touches(left), right)
+        accesses = self.touches(right)
+        if left.op == "diagonal":
+            return accesses.where(self.members(left.args[0])[accesses.steps])
+        pairs = self.listed(self.terms(left))
+        return self._distinct(Touches(*follow(pairs.first, pairs.second, *accesses)))
+
+    def _within(self, accesses: Touches, diagonal: Expr) -> Touches:
+        """`A ; [S]`, where S takes all of A's cells or none."""
+        if diagonal.op != "diagonal":
+            raise UnshapedError
+        inside, outside = self.bounds_kept(diagonal.args[0])
+        if inside != outside and self.steps.outside(accesses.spots).any():
+            raise UnshapedError
+        return accesses if inside else Touches(NONE, NONE)
 
     def _distinct(self, accesses: Touches) -> Touches:
         count = self.steps.spot_count
@@ -179,6 +191,8 @@ class Shapes:
             case "latest":
                 return [self._latest(self.terms(expr.args[0]))]
             case "flow":
+                if not len(self.touches(expr.args[0]).steps):
+                    return []
                 starts, ends, kills = map(self.touches, expr.args)
                 pieces, until = lifetimes(self.steps, starts, kills)
                 return [Meeting(self.steps, pieces, ends, until=until)]
@@ -291,7 +305,7 @@ class Shapes:
                 self._require_flat(targets)
                 sources = self._widened(sources, int(str(factor.leaf.args[0])))
             elif factor.leaf.name != "id":
-                raise UnshapedError
+                sources = self._within(sources, factor)
         forward = Meeting(steps, sources, targets)
         if ahead:
             return [forward]

@@ -11,7 +11,7 @@ import numpy as np
 from ordain.engines.indexed import cells
 from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, runs
 from ordain.engines.indexed.cells import Part, Shape, Solvable
-from ordain.engines.indexed.keys import Keys, keys_of
+from ordain.engines.indexed.keys import Holdings, Keys, keys_of
 from ordain.model import trace as t
 from ordain.model.names import isl_names
 from ordain.model.trace import Box, TraceData, buffer_of
@@ -40,10 +40,10 @@ class Touches(NamedTuple):
 
 
 class Index(NamedTuple):
-    """Rows of a spot and a key, by spot. A spot's posts meet another's asks if the two overlap."""
+    """The keys of each spot. A spot's posts meet another's asks if the two overlap."""
 
-    posts: Ints
-    asks: Ints
+    posts: Holdings
+    asks: Holdings
     total: int
     loose: Mask
     """The spots for which that is not "only if"."""
@@ -238,7 +238,7 @@ class Steps:
         arrays, total = self.arrays, self.first_part
         loose = np.zeros(self.spot_count, np.bool_)
         undivided = np.flatnonzero(~mask_at(arrays[total:], total))
-        posts, asks = ([np.stack((undivided, undivided), axis=1)] for _ in range(2))
+        posts, asks = ([Holdings(undivided, undivided)] for _ in range(2))
         by_array = total + np.argsort(arrays[total:], kind="stable")
         known: dict[Hashable, Keys] = {}
         for run in runs(arrays[by_array]):
@@ -249,11 +249,8 @@ class Steps:
             if (alike := (shape, *(part[1:] for part in parts))) not in known:
                 known[alike] = keys_of(parts, shape)
             keys = known[alike]
-            for rows, pairs in ((posts, keys.posts), (asks, keys.asks)):
-                rows.append(np.stack((spots[pairs[::2]], total + pairs[1::2]), axis=1))
+            for rows, side in ((posts, keys.posts), (asks, keys.asks)):
+                rows.append(Holdings(spots.astype(np.int32)[side.holders], total + side.keys))
             loose[spots] = keys.loose
             total += keys.total
-        post_rows, ask_rows = (
-            t[np.argsort(t[:, 0], kind="stable")] for t in map(np.concatenate, (posts, asks))
-        )
-        return Index(post_rows, ask_rows, total, loose)
+        return Index(Holdings.join(posts), Holdings.join(asks), total, loose)

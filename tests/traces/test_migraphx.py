@@ -1,0 +1,139 @@
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import ordain
+from oracles.traces import mutated
+from ordain.readers.migraphx import read_migraphx
+
+REUSE = Path(__file__).parents[2] / "examples" / "traces" / "scratch_reuse.txt"
+HEAD = """\
+@0 = hip::hip_allocate_memory[shape=float_type, {64}, {1},id=scratch] -> float_type, {64}, {1}
+x = @param:x -> float_type, {4, 8}, {8, 1}
+@1 = load[offset=0,end=128](@0) -> float_type, {4, 8}, {8, 1}
+@2 = load[offset=128,end=256](@0) -> float_type, {4, 8}, {8, 1}
+"""
+OTHER = "gpu::set_stream[stream=1]"
+
+
+@pytest.fixture
+def printout(tmp_path):
+    """Instructions from @3 on, which is line 5."""
+
+    def write(*instructions):
+        shaped = (
+            text if "->" in text or "@return" in text else f"{text} -> float_type, {{4, 8}}, {{8, 1}}"
+            for text in instructions
+        )
+        (tmp_path / "p.txt").write_text(
+            HEAD + "".join(f"@{k} = {text}\n" for k, text in enumerate(shaped, 3))
+        )
+        return tmp_path / "p.txt"
+
+    return write
+
+
+def half(start):
+    return f"slice[axes={{1}},starts={{{start}}},ends={{{start + 4}}}](@1) -> float_type, {{4, 4}}, {{8, 1}}"
+
+
+@pytest.mark.parametrize(
+    ("instructions", "expected"),
+    [
+        (["gpu::a(x,@1)", OTHER, "gpu::b(x,@2)"], []),
+        (["gpu::a(x,@1)", OTHER, "gpu::b(@3,@2)"], [("RAW", 5, 7)]),
+        (
+            ["gpu::a(x,@1)", OTHER, "reshape[dims={-1, 4}](@3)", "transpose(@5)", "gpu::b(@6,@2)"],
+            [("RAW", 5, 9)],
+        ),
+        (
+            [
+                "gpu::a(x,@1)",
+                "gpu::record_event[event=2]",
+                OTHER,
+                "gpu::wait_event[event=2]",
+                "gpu::b(@3,@2)",
+            ],
+            [],
+        ),
+        (["gpu::a(x,@1)", OTHER, "gpu::wait_event[event=2]"], [(None, 7)]),
+        (["gpu::a(x,@1)", "hip::sync_stream(@3)", OTHER, "gpu::b(@4,@2)"], []),
+        (["gpu::a(x,@1)", OTHER, "gpu::code_object[symbol_name=k,output_arg=0,](@2,x)"], []),
+        (["gpu::a(x,@1)", OTHER, "gpu::code_object[symbol_name=k,](@2,x)"], [("WAR", 5, 7)]),
+        ([half(0), half(4), "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"], []),
+        ([half(0), half(3), "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"], [("WAW", 7, 9)]),
+        ([half(0), "slice[axes={1}](@1,x)", "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"], [("WAW", 7, 9)]),
+        (["gpu::a(x,@1)", OTHER, "identity(@1,@3)", "@return(@5)"], [("RAW", 5, 8)]),
+        (["load[offset=128,end=260](@0)", "gpu::a(x,@3)"], [(None, 6)]),
+    ],
+)
+def test_what_a_printout_means(printout, instructions, expected):
+    verdict = ordain.check(printout(*instructions))
+    assert [(f.kind, *(i.line for i in f.instances)) for f in verdict.findings] == expected
+    assert verdict.reason is None
+
+
+def test_unsafe_scratch_reuse_is_found_and_mended(tmp_path):
+    (finding,) = ordain.check(REUSE).findings
+    assert (finding.kind, [i.line for i in finding.instances]) == ("WAR", [11, 14])
+    assert str(finding.element) == "main:scratch[512]"
+    text = ordain.fix(REUSE).text
+    added = [line for line in text.splitlines() if line not in REUSE.read_text()]
+    assert [line.split()[2] for line in added] == ["gpu::record_event[event=1]", "gpu::wait_event[event=1]"]
+    (tmp_path / "fixed.txt").write_text(text)
+    assert ordain.check(tmp_path / "fixed.txt")
+
+
+def test_a_submodule_beside_streams_is_unknown(printout):
+    assert ordain.check(printout("if(x), [then, else]"))
+    verdict = ordain.check(printout(OTHER, "if(x), [then, else]"))
+    assert verdict.status == "unknown" and "line 6" in verdict.reason
+
+
+def test_the_printouts_of_the_manual_are_proved(outside_cases):
+    paths = sorted((outside_cases / "migraphx").glob("*.txt"))
+    assert [(len(read_migraphx(path)), ordain.check(path).status) for path in paths] == [
+        (7, "proved"),
+        (6, "proved"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("instruction", "message"),
+    [
+        ("gpu::a(x,@9)", "'@9' is not defined"),
+        ("gpu::set_stream[stream=one]", "needs an integer stream"),
+        ("gpu::record_event", "needs an integer event"),
+        ("load[offset=8,end=4](@0)", "before its offset"),
+        ("gpu::a[output_arg=2](x,@1)", "there are 2 arguments"),
+    ],
+)
+def test_a_bad_instruction_is_an_error_with_its_line(printout, instruction, message):
+    with pytest.raises(ordain.InputError, match=rf"p\.txt:5: .*{message}"):
+        ordain.check(printout(instruction))
+
+
+def test_a_line_cut_anywhere_is_an_error(tmp_path):
+    line = "@3 = gpu::gemm[alpha=1](x,@1) -> float_type, {4, 8}, {8, 1}"
+    for length in range(1, len(line)):
+        (tmp_path / "p.txt").write_text(HEAD + line[:length])
+        with pytest.raises(ordain.InputError, match=r"p\.txt:5"):
+            read_migraphx(tmp_path / "p.txt")
+
+
+def test_mutated_printouts_raise_only_input_errors(printout):
+    rng, path, outcomes = (
+        random.Random(0),
+        printout(half(0), half(4), "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"),
+        set(),
+    )
+    texts = REUSE.read_text(), path.read_text()
+    for _ in range(int(os.environ.get("ORDAIN_FUZZ", 300))):
+        path.write_bytes(mutated(rng, rng.choice(texts)))
+        try:
+            outcomes.add(ordain.check(path, certify=False).status)
+        except ordain.InputError:
+            outcomes.add("refused")
+    assert outcomes == {"proved", "violated", "refused"}
