@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -68,16 +70,19 @@ def judge_all(
 def _on_executor(
     executor: Executor, judge: _Judge, batches: Sequence[Sequence[Candidate]], timeout: float | None
 ) -> list[Verdict]:
-    futures = [executor.submit(_judge_batch, judge, batch, timeout, True) for batch in batches]
+    """A worker that dies fails every task of some executors. What they lose is judged again in a
+    child of this process, where a candidate that kills its judge takes no other along."""
+    futures = []
     verdicts: list[Verdict] = []
     try:
-        for batch, future in zip(batches, futures):
-            try:
-                verdicts += future.result()
-            except (Exception, CancelledError):
-                # A worker died, which fails every task of some executors. Each candidate is judged
-                # again in a child of this process, where one that kills its judge takes no other along.
-                verdicts += _judge_batch(judge, batch, timeout or float("inf"))
+        with suppress(BrokenExecutor):
+            for batch in batches:
+                futures.append(executor.submit(_judge_batch, judge, batch, timeout, True))
+        for k, batch in enumerate(batches):
+            answers = None
+            with suppress(Exception, CancelledError):
+                answers = futures[k].result() if k < len(futures) else None
+            verdicts += answers or _judge_batch(judge, batch, timeout or math.inf)
     finally:
         for future in futures:
             future.cancel()

@@ -35,6 +35,7 @@ class _Statement(msgspec.Struct):
 class _Array(msgspec.Struct):
     name: str
     sizes: list[str | int] = []
+    type: str = ""
 
 
 class _File(msgspec.Struct):
@@ -64,7 +65,8 @@ def parse_jscop(path: PathLike, original: Scop | None = None) -> Scop:
             raise InputError(f"two statements are named {given.name!r}", position)
         statements[given.name] = _statement(given, params, position)
     shapes = {array.name: tuple(map(_extent, array.sizes)) for array in content.arrays}
-    scop = Scop(content.name, file, params, context, tuple(statements.values()), shapes)
+    layouts = {array.name: (array.type, *map(str, array.sizes[1:])) for array in content.arrays}
+    scop = Scop(content.name, file, params, context, tuple(statements.values()), shapes, layouts)
     _check_ranks(scop)
     if original:
         _check_fit(scop, original)

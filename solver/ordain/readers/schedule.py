@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import islpy as isl
 
-from ordain.model.errors import InputError, Position, UndecidedError, nearest
-from ordain.model.files import MAX_NESTING, MAX_RANK
+from ordain.model.errors import InputError, Position, nearest
+from ordain.model.files import MAX_RANK
 from ordain.model.isl_terms import bind_params, formula_of, parse_isl, terms_of
 from ordain.model.names import isl_names
 from ordain.model.program import Program
@@ -18,16 +18,7 @@ from ordain.model.schedule import Mark, NewSchedule, Run
 from ordain.model.terms import Term, Var
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
-_NODE = isl.schedule_node_type
 _TREE = re.compile(r"""[{\s]*["']?domain["']?\s*:""")
-_MAX_TREE_NODES = 2000
-_PARALLEL_MARKS = ("parallel", "vectorize", "simd")
-_COINCIDENT = (
-    "the loops of every band run in order: a `coincident` flag is not a request to run one in parallel, "
-    'a `mark: "parallel"` above the band is'
-)
-
-Leaves = Iterator[tuple[Any, tuple[Mark, ...]]]
 
 
 def is_notation(text: str) -> bool:
@@ -37,22 +28,23 @@ def is_notation(text: str) -> bool:
 
 def read_schedule(text: str, program: Program, position: Position) -> NewSchedule:
     """The runs that a text gives the statements which it names. Any other statement gets none."""
-    text = re.sub(r"(?m)^\s*#.*$", "", text).strip()
+    text = re.sub(r"(?m)^[ \t]*#.*$", "", text)
     known: dict[str, Term] = {
         name: dict(program.fixed).get(param, Var(param))
         for name, param in zip(isl_names(program.params), program.params)
     }
-    notes: list[str] = []
+    notes: tuple[str, ...] = ()
     if _TREE.match(text):
-        root = _tree(text, position).get_root()
-        leaves = _leaves(
-            root, isl.UnionMap.from_domain(root.domain_get_domain()), (), 0, False, notes, position
-        )
+        from ordain.readers.schedule_tree import COINCIDENT, TreeReader
+
+        reader = TreeReader(position.file, list(known))
+        leaves = [(branch.times, branch.marks) for branch in reader.leaves(text)]
+        notes = (COINCIDENT,) * reader.coincident
     else:
         relation = parse_isl(text, position, list(known))
         if not isinstance(relation, isl.UnionMap):
             raise InputError("a schedule maps instances to times, like '{ S0[i, j] -> [j, i] }'", position)
-        leaves = iter([(relation, ())])
+        leaves = [(relation, ())]
     numbers = {name: k for k, name in enumerate(program.tuple_names[: len(program.statements)])}
     runs: list[list[Run]] = [[] for _ in program.statements]
     for relation, marks in leaves:
@@ -60,7 +52,7 @@ def read_schedule(text: str, program: Program, position: Position) -> NewSchedul
             number = _statement_of(part, numbers, program, position)
             variables = [Var(name) for name in program.statements[number].variables]
             runs[number].append(run_of(nameless(part), variables, bind_params(part, known, position), marks))
-    return NewSchedule(tuple(map(tuple, runs)), assumptions=tuple(dict.fromkeys(notes)))
+    return NewSchedule(tuple(map(tuple, runs)), assumptions=notes)
 
 
 def _statement_of(part: Any, numbers: dict[str, int], program: Program, position: Position) -> int:
@@ -125,72 +117,3 @@ def united(parts: Sequence[Any], domain: Any) -> Any:
     length = max((part.dim(_OUT) for part in parts), default=0)
     nothing = isl.Map.empty(domain.get_space().from_domain().add_dims(_OUT, length))
     return reduce(isl.Map.union, (padded(nameless(part), length) for part in parts), nothing)
-
-
-def _tree(text: str, position: Position) -> Any:
-    """isl's reader recurses without a limit and stops at the first thing that it cannot use."""
-    quoted = re.findall(r'"([^"]*)"', text)
-    outside = re.sub(r'"[^"]*"', '""', text)
-    if len(re.findall(r"[:\[{(]", outside)) > _MAX_TREE_NODES:
-        raise InputError(f"a schedule tree has at most {_MAX_TREE_NODES} entries", position)
-    for piece in quoted:
-        depth = 0
-        for char in piece:
-            if (depth := depth + (char in "([{") - (char in ")]}")) > MAX_NESTING:
-                raise InputError(f"this isl notation nests more than {MAX_NESTING} deep", position)
-    if not text.isascii() or "\0" in text or re.search(r"(?i)\b(rat|nan|infty|infinity)\b", text):
-        raise InputError("isl notation takes ASCII names and integer values only", position)
-    try:
-        tree = isl.Schedule.read_from_str(isl.DEFAULT_CONTEXT, text)
-    except isl.Error:
-        raise InputError("this is not a schedule tree in isl's notation", position) from None
-    for key in ("domain", "schedule", "filter", "mark", "guard", "context", "extension", "expansion"):
-        written, read = (len(re.findall(rf"\b{key}\s*:", part)) for part in (outside, str(tree)))
-        if written > read:
-            raise InputError(f"a `{key}` is not part of the schedule tree; check its indentation", position)
-    return tree
-
-
-def _leaves(
-    node: Any,
-    times: Any,
-    marks: tuple[Mark, ...],
-    depth: int,
-    marked: bool,
-    notes: list[str],
-    position: Position,
-) -> Leaves:
-    """The times at each leaf. The children of a `set` node may run in any order, so its level is marked."""
-    while (kind := node.get_type()) not in (_NODE.leaf, _NODE.sequence, _NODE.set):
-        if kind == _NODE.band:
-            members = node.band_n_member()
-            if members:
-                times = times.flat_range_product(node.band_get_partial_schedule_union_map())
-            if any(node.band_member_get_coincident(k) for k in range(members)):
-                notes.append(_COINCIDENT)
-            if marked and members:
-                marks, marked = (*marks, Mark(depth)), False
-            depth += members
-        elif kind == _NODE.filter:
-            times = times.intersect_domain(node.filter_get_filter())
-        elif kind == _NODE.mark:
-            marked = marked or node.mark_get_id().get_name().lower() in _PARALLEL_MARKS
-        elif kind in (_NODE.context, _NODE.guard):
-            limit = node.context_get_context() if kind == _NODE.context else node.guard_get_guard()
-            if limit.involves_dims(isl.dim_type.set, 0, limit.dim(isl.dim_type.set)):
-                raise UndecidedError("a context or guard node may only speak of parameters", position)
-            times = times.intersect_params(limit.params())
-        elif kind != _NODE.domain:
-            raise UndecidedError("extension and expansion nodes change which statements there are", position)
-        node = node.get_child(0)
-    if kind == _NODE.leaf:
-        yield times, marks
-        return
-    if depth >= 4 * MAX_RANK:
-        raise InputError(f"a time has at most {4 * MAX_RANK} dimensions", position)
-    if kind == _NODE.set:
-        marks = (*marks, Mark(depth))
-    for k in range(node.n_children()):
-        place = isl.UnionMap.from_domain_and_range(times.domain().universe(), isl.UnionSet(f"{{ [{k}] }}"))
-        child = times.flat_range_product(place)
-        yield from _leaves(node.get_child(k), child, marks, depth + 1, marked, notes, position)

@@ -57,6 +57,8 @@ class Scop:
     context: Any
     statements: tuple[ScopStatement, ...]
     shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    layouts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each declared array, its element type and its sizes after the first, as they are written."""
     source: str = ""
     gaps: tuple[str, ...] = ()
 

@@ -56,6 +56,8 @@ class _Survey:
     def listed(self, prefix: str) -> Iterator[Dependence]:
         for kind in _KINDS:
             for source, target, bounds in self.evaluator.blocks(self.rules.expression(prefix + kind.lower())):
+                if prefix and self.nest.program.gaps:  # what was not modelled may write in between
+                    bounds = Bounds(isl.Map.empty(bounds.upper.get_space()), bounds.upper)
                 spread = self._spread(source, target, bounds)
                 relation, certain = (self._text(b, source, target) for b in (bounds.upper, bounds.lower))
                 yield Dependence(

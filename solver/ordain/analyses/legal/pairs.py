@@ -64,6 +64,9 @@ def _rescheduling(before: Scop, after: Scop, program: Program) -> _Rescheduling:
     differences = []
     if not before.context.is_equal(after.context):
         differences.append(f"the contexts differ: {before.context} and {after.context}")
+    for name, layout in before.layouts.items():
+        if after.layouts.get(name, layout) != layout:
+            differences.append(f"the shape or type of {name} differs")
     runs = []
     for (old, new), statement in zip(pairs, program.statements):
         domain, times = old.domain.intersect_params(before.context), new.schedule

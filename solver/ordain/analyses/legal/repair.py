@@ -56,7 +56,9 @@ def _least_shift(nest: Nest, names: Sequence[str], fusion: Step, legal: Legal) -
     """Dependences run from the earlier loops to the later, so a longer delay of that never breaks more
     of them, and bisection finds the least. Where no constant will do, a parameter is added to it."""
     free = [Var(name) for name in nest.program.params if name not in dict(nest.program.fixed)]
-    for base in (0, *free):
+    # A delay by a loop's own length is tried last, as it leaves next to nothing fused.
+    bounds = set().union(*(terms.variables(statement.domain) for statement in nest.program.statements))
+    for base in (0, *sorted(free, key=lambda param: param.name in bounds)):
 
         def shifts(offset: int, base: terms.Term = base) -> list[Step]:
             amount = terms.add(base, offset) if offset >= 0 else terms.sub(base, -offset)

@@ -11,7 +11,8 @@ from ordain.analyses.legal.nest import Dim, Named, Nest, Path, Row, strength
 from ordain.model import terms
 from ordain.model.errors import InputError, nearest
 from ordain.model.files import MAX_RANK
-from ordain.model.terms import Op, Term, Var
+from ordain.model.linear import tidy
+from ordain.model.terms import Term, Var
 from ordain.readers.steps import Step, read_amount
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -310,18 +311,7 @@ def _recounted(nest: Nest, path: Path, depth: int, count: Callable[[Row, Term], 
 
 def _collected(term: Term) -> Term:
     """A sum with its like parts gathered, so that repeated steps do not make it grow."""
-    weights: dict[Term, int] = {}
-    pending = [(term, 1)]
-    while pending:
-        part, weight = pending.pop()
-        if isinstance(part, Op) and part.op in ("+", "-"):
-            pending += [(part.args[1], weight if part.op == "+" else -weight), (part.args[0], weight)]
-        elif isinstance(part, Op) and part.op == "*" and isinstance(part.args[0], int):
-            pending.append((part.args[1], weight * part.args[0]))
-        else:
-            key, amount = (1, weight * part) if isinstance(part, int) else (part, weight)
-            weights[key] = weights.get(key, 0) + amount
-    total = terms.dot(list(weights.values()), list(weights))
+    total = tidy(term)
     if next(islice(terms.subterms(total), _MAX_SUBTERMS, None), None) is not None:
         raise InputError(f"a loop's value may have at most {_MAX_SUBTERMS} parts")
     return total

@@ -1,0 +1,245 @@
+"""JSCoP, OpenScop, isl relations and schedule trees, well formed and not."""
+
+import contextlib
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+import ordain
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "loops"
+BLUR, ROWS, SUM, TREE = (EXAMPLES / name for name in ("blur.py", "rows.jscop", "sum.scop", "blur.tree"))
+ROUNDS = int(os.environ.get("ORDAIN_SEEDS", 40)) * 3
+TIMES = "-> [i0, i1] }"
+SCATTERING = "0  -1  1  0  0"
+
+
+@pytest.fixture
+def edited(tmp_path):
+    def write(original, *changes):
+        text = original.read_text()
+        for old, new in zip(changes[::2], changes[1::2]):
+            assert old in text
+            text = text.replace(old, new)
+        (path := tmp_path / f"edited{len(list(tmp_path.iterdir()))}{original.suffix}").write_text(text)
+        return path
+
+    return write
+
+
+def rules(verdict):
+    return sorted({finding.rule for finding in verdict.findings})
+
+
+@pytest.mark.parametrize(
+    ("times", "broken"),
+    [
+        ("-> [i0] }", []),
+        ("-> [i0 + i1, i0] }", []),
+        ("-> [i0] : i1 < 2; Stmt_body[i0, i1] -> [i0, 0, 7] : i1 >= 2 }", []),
+        ("-> [i1, i0] }", ["broken_dependence"]),
+        ("-> [] }", ["broken_dependence"]),
+        ("-> [i0, i1] : i1 != 5 }", ["lost_instance"]),
+        ("-> [i0, t] : 0 <= t < 2 }", ["repeated_instance"]),
+    ],
+)
+def test_jscop_schedules(edited, times, broken):
+    verdict = ordain.legal(ROWS, edited(ROWS, TIMES, times))
+    assert (rules(verdict), bool(verdict), verdict.certified) == (broken, not broken, True)
+
+
+@pytest.mark.parametrize(
+    ("original", "old", "new", "reason"),
+    [
+        (ROWS, "i1 + 1]", "i1]", "accesses of Stmt_body to MemRef_A differ"),
+        (ROWS, '"read"', '"write"', "accesses"),
+        (ROWS, "n >= 0", "n >= 1", "contexts differ"),
+        (ROWS, "0 < i0", "0 <= i0", "domains of Stmt_body differ"),
+        (ROWS, "0 < i0", "1 < i0", "domains of Stmt_body differ"),
+        (ROWS, "Stmt_body", "Stmt_other", "statements differ"),
+        (ROWS, '"*", "n"', '"*", "7"', "shape or type of MemRef_A"),
+        (ROWS, "double", "float", "shape or type of MemRef_A"),
+        (SUM, "s += i", "s += 2 * i", "bodies of S1 differ"),
+        (SUM, "1 s", "1 r", "accesses"),
+        (SUM, "\nN\n", "\nK\n", "parameters differ"),
+    ],
+)
+def test_a_pair_that_changes_more_than_the_order_is_not_proved(edited, original, old, new, reason):
+    verdict = ordain.legal(original, edited(original, old, new))
+    assert not verdict and reason in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("original", "old", "new", "message"),
+    [
+        (ROWS, '"accesses"', '"acesses"', "accesses"),
+        (ROWS, '"read"', '"load"', "kind"),
+        (ROWS, '"name": "rows",', '"context": "{ : }",', "same key twice"),
+        (ROWS, TIMES, TIMES + " junk", "after the closing brace"),
+        (ROWS, "{ Stmt_body[i0, i1] -> [", "{ Stmt_body[i0, i1, i2] -> [", "2 coordinates"),
+        (ROWS, "{ Stmt_body[i0, i1] -> [", "{ Other[i0, i1] -> [", "must start from"),
+        (ROWS, "MemRef_A[i0, i1]", "MemRef_A[i0]", "subscripts"),
+        (ROWS, "MemRef_A[i0, i1]", "[i0, i1]", "named array"),
+        (ROWS, "{ : n >= 0 }", "{ [n] }", "parameter values"),
+        (ROWS, "n >= 0", "n < n", "with a member"),
+        (ROWS, TIMES, "-> [i0, i1] : i1 > 0 }", "exactly one time"),
+        (SUM, "2 4 1 0 0 1", "2 5 1 0 0 1", r"scop:13: expected six counts"),
+        (SUM, "1  -1  1 -1", "1  -1  1", r"scop:16: a row"),
+        (SUM, "1  -1  1 -1", "2  -1  1 -1", "0 or 1"),
+        (SUM, "READ", "REED", "expected DOMAIN"),
+        (SUM, "</body>", "", "never closed"),
+        (SUM, "</OpenScop>", "", "no more"),
+        (SUM, "0  -1  0  0  1", "0  -1  1  0  1", "array's number"),
+    ],
+)
+def test_malformed_files_are_refused(edited, original, old, new, message):
+    with pytest.raises(ordain.InputError, match=message):
+        ordain.deps(edited(original, old, new))
+
+
+def test_a_file_whose_conflicts_share_a_time_proves_nothing(edited):
+    tied = edited(ROWS, TIMES, "-> [0] }")
+    assert ordain.legal(tied, ROWS).status == ordain.check(tied).status == "unknown"
+
+
+def test_every_command_reads_these_files_whatever_they_are_called(tmp_path):
+    for original in (ROWS, SUM):
+        (path := tmp_path / "input").write_bytes(
+            b"\xef\xbb\xbf" + original.read_bytes().replace(b"\n", b"\r\n")
+        )
+        assert ordain.check(path) and ordain.legal(original, path) and ordain.deps(path).memory
+
+
+def test_definitions_apply_to_a_pair():
+    pair = ROWS, EXAMPLES / "rows.jscop.interchanged"
+    assert [bool(ordain.legal(*pair, defines={"n": n})) for n in (2, 3)] == [True, False]
+
+
+def test_openscop_reductions_may_writes_and_loop_directives(edited):
+    reverse = edited(SUM, SCATTERING, "0  -1 -1  0  0")
+    assert not ordain.legal(SUM, reverse) and ordain.legal(SUM, reverse, reductions=True)
+    assert ordain.legal(edited(SUM, "WRITE", "MAY_WRITE"), apply="reverse(i)").status == "unknown"
+    for iterator, directive, status in (("t1", 1, "violated"), ("t1", 0, "proved"), ("t9", 4, "unknown")):
+        loop = f"<loop>\n1\n{iterator}\n1\n1\n(null)\n{directive}\n</loop>\n</OpenScop>"
+        assert ordain.legal(SUM, edited(SUM, "</OpenScop>", loop)).status == status
+
+
+def test_openscop_local_dimensions(edited):
+    rows = "2 4 1 0 0 1\n# e/i  i  N  1\n   1   1  0  0\n   1  -1  1 -1"
+    even = edited(SUM, rows, "3 5 1 0 1 1\n1 1 0 0 0\n1 -1 0 1 -1\n0 1 -2 0 0")
+    assert ordain.legal(even, apply="reverse(i)").findings[0].params == {"N": 3}
+
+
+def test_several_regions_run_in_sequence(edited, tmp_path):
+    reverse = edited(SUM, SCATTERING, "0  -1 -1  0  0")
+    (before := tmp_path / "before.scop").write_text(SUM.read_text() * 2)
+    (after := tmp_path / "after.scop").write_text(SUM.read_text() + reverse.read_text())
+    assert {i.stage for finding in ordain.legal(before, after).findings for i in finding.instances} == {"S2"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "broken"),
+    [
+        ("", "", []),
+        ("j + 1", "j", ["broken_dependence"]),
+        ("sequence", "set", ["broken_dependence"]),
+        ("0 <= j < N", "1 <= j < N", ["lost_instance"]),
+        ('    - filter: "{ S1[j] }"', '    - filter: "{ S1[j] : j < 9 }"', ["lost_instance"]),
+        (
+            '    - filter: "{ S1[j] }"',
+            '    - filter: "{ S1[j] }"\n    - filter: "{ S1[0] }"',
+            ["repeated_instance"],
+        ),
+        ("  child:\n    seq", "  coincident: [ 1 ]\n  child:\n    seq", []),
+    ],
+)
+def test_schedule_trees(edited, old, new, broken):
+    verdict = ordain.legal(BLUR, schedule=edited(TREE, old, new).read_text())
+    assert (rules(verdict), bool(verdict)) == (broken, not broken)
+    assert bool(verdict.assumptions) == ("coincident" in new)
+
+
+def test_a_mark_makes_the_band_below_it_parallel():
+    band = '{ schedule: "[{ Stmt_body[i, j] -> [(%s)] }]", child: %s }'
+    tree = '{ domain: "{ Stmt_body[i, j] }", child: %s }'
+    marked = '{ mark: "parallel", child: %s }'
+    inner = '{ schedule: "[{ Stmt_body[i, j] -> [(j)] }]" }'
+    assert ordain.legal(ROWS, schedule=tree % (band % ("i", marked % inner)))
+    assert not ordain.legal(ROWS, schedule=tree % (marked % (band % ("i", inner))))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("{ S9[i] -> [i] }", "no statement 'S9'"),
+        ("{ S0[i, j] -> [i] }", r"S0 is S0\[i\]"),
+        ("[K] -> { S0[i] -> [K] }", "no parameter 'K'"),
+        ("{ S0[i] }", "maps instances to times"),
+        ("{ S0[i] -> [i * i] }", "isl notation"),
+        ("missing.tree", "neither a file"),
+        ('domain: "{ S0[i] }"\nchild:\n  shedule: "[]"', "not a schedule tree"),
+        ('{ domain: "{ S0[i]; S1[j] }" } { sequence: [] }', "schedule tree"),
+        ('{ domain: "{ S0[i] }", ' + 'child: { mark: "m", ' * 5000, "at most"),
+    ],
+)
+def test_bad_schedules_are_refused(schedule, message):
+    with pytest.raises(ordain.InputError, match=message):
+        ordain.legal(BLUR, schedule=schedule)
+
+
+def mutated(text, rng):
+    words = re.findall(r"\s+|\w+|.", text)
+    for _ in range(rng.randint(1, 3)):
+        k = rng.randrange(len(words))
+        odd = [
+            "",
+            "0",
+            "1",
+            "-1",
+            "2",
+            "9" * 25,
+            "é",
+            "\0",
+            "[",
+            "}",
+            '"',
+            ";",
+            "\n",
+            "false",
+            "/2",
+            "=",
+            ".",
+        ]
+        words[k] = rng.choice([rng.choice(odd), rng.choice(words), words[k] * 2])
+    return "".join(words)
+
+
+@pytest.mark.parametrize("original", [ROWS, SUM])
+def test_mutated_files_give_a_verdict_or_an_error(original, tmp_path):
+    rng, path = random.Random(0), tmp_path / original.name
+    for _ in range(ROUNDS):
+        path.write_text(mutated(original.read_text(), rng))
+        for pair in ((original, path), (path, original)):
+            with contextlib.suppress(ordain.InputError):
+                assert ordain.legal(*pair, certify=False).status
+
+
+@pytest.mark.parametrize(
+    ("how", "text"),
+    [
+        (
+            "apply",
+            "shift(j, N - 1); fuse(i, S1.j); tile(i=4); skew(i, i_tile, 2); vectorize(i, 2); distribute(i)",
+        ),
+        ("schedule", "[N] -> { S0[i] -> [floor(i/2), i, 0]; S1[j] -> [j + 1, 1] : j < N }"),
+        ("schedule", TREE.read_text()),
+    ],
+)
+def test_mutated_orders_give_a_verdict_or_an_error(how, text):
+    rng, start = random.Random(0), ordain.Schedule(BLUR)
+    for _ in range(ROUNDS):
+        with contextlib.suppress(ordain.InputError):
+            assert ordain.legal(start, certify=False, loops=True, **{how: mutated(text, rng)}).status
