@@ -1,16 +1,17 @@
 """What a kept plan saves, and whether a repository leaks. Run: python benchmarks/plans.py"""
 
+import gc
+import resource
 import statistics
+import sys
 import tempfile
 import time
-import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
-from ordain import FFT, PlanRepository
-from ordain.api.plan import Inference
+from ordain import FFT, Inference, PlanRepository
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 ROUNDS = 100_000
@@ -56,15 +57,15 @@ def memory():
     for name, describe in (("one description", lambda _: Count(0)), ("all different", Count)):
         repository = PlanRepository(max_bytes=10_000)
         repository.register(Count, lambda count: f"plan {count.number:020}")
-        tracemalloc.start()
-        marks = []
-        for number in range(ROUNDS):
+        print(f"create and delete, {name}:")
+        for number in range(1, ROUNDS + 1):
             ask(repository, describe(number))
-            if number + 1 in (ROUNDS // 10, ROUNDS):
-                marks.append(tracemalloc.get_traced_memory()[0] / 1024)
-        tracemalloc.stop()
-        print(f"create and delete, {name}: {marks[0]:.0f} KiB after {ROUNDS // 10:,}, ", end="")
-        print(f"{marks[1]:.0f} KiB after {ROUNDS:,} ({repository.stats().builds:,} built)")
+            if number in (ROUNDS // 10, ROUNDS):
+                gc.collect()
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                print(
+                    f"  after {number:,} rounds: {sys.getallocatedblocks():,} live blocks, peak {peak:,} KiB"
+                )
 
 
 def transforms():
@@ -75,6 +76,6 @@ def transforms():
 
 
 if __name__ == "__main__":
+    memory()  # first, so that no earlier peak hides its own
     hits()
     transforms()
-    memory()

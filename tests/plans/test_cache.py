@@ -231,3 +231,14 @@ def test_a_proof_does_not_answer_a_macro_that_changes_the_code(write, plans):
     moved = write("/* a\n note */\n" + C_KERNEL.replace("a[i] =", "/* here */ a[i] = /* and */"), "kernel.c")
     assert ordain.check(moved, cache=plans, defines={"SHIFT": 1}) == ordain.check(moved, defines={"SHIFT": 1})
     assert counts(plans) == (3, 2)
+
+
+def test_two_versions_of_a_source_are_kept_and_still_compared(write, plans):
+    def kernel(loop, value):
+        return f"void f(int n, double a[n]) {{\n#pragma scop\nfor ({loop}) a[i] = {value};\n#pragma endscop\n}}\n"
+
+    before, backwards = write(kernel("int i = 0; i < n; i++", 1), "before.c"), "int i = n - 1; i >= 0; i--"
+    for _ in range(2):
+        assert ordain.legal(before, write(kernel(backwards, 1), "after.c"), cache=plans)
+    assert counts(plans) == (1, 1)
+    assert not ordain.legal(before, write(kernel(backwards, 2), "after.c"), cache=plans)

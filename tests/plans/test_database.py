@@ -154,5 +154,6 @@ def test_a_hit_refreshes_an_old_plan_and_pruning_goes_by_last_use(path):
     filled(path, 3)
     execute(path, "UPDATE plans SET used = used - 10 * 86400")
     assert_stored(path, [1], 3000)
-    assert len(repository(path).prune(older_than=5)) == 2
+    size = path.stat().st_size
+    assert len(repository(path).prune(older_than=5)) == 2 and path.stat().st_size < size
     assert_stored(path, [1], 3000)

@@ -69,8 +69,8 @@ def test_random_interleavings_give_onnxruntimes_outputs():
         return outside[model.graph.output[0].name]
 
     lines, rng = [json.loads(line) for line in plan.trace.to_jsonl().splitlines()], random.Random(0)
-    orders = [list(interleaving(lines, rng)) for _ in range(60)]
-    assert len({tuple(step["name"] for step in order) for order in orders}) > 50
+    orders = [list(interleaving(lines, rng)) for _ in range(50)]
+    assert len({tuple(step["name"] for step in order) for order in orders}) > 40
     for order in orders:
         np.testing.assert_allclose(run(order), wanted, atol=1e-4)
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import ordain
 from oracles.plans import interleaving, longest_path
-from ordain import InputError, PlanRepository, UndecidedError
-from ordain.api.plan import Inference
+from ordain import Inference, InputError, PlanRepository, UndecidedError
 from ordain.model.graph import GraphData, Operator, Tensor
 from ordain.plans.streams import planner
 from ordain.plans.streams.plan import CostModel
@@ -198,3 +197,17 @@ def test_a_fusion_cut_short_by_time_is_proved_but_not_kept(monkeypatch):
     plan = ordain.plan(LIGHT / "light_inception_v2.onnx", 2, cache=(plans := PlanRepository()), timeout=120)
     assert plan.verdict and not plan.fusion_optimal
     assert (plans.stats().builds, plans.stats().plans) == (1, 0)
+
+
+def test_on_one_stream_short_branches_are_not_put_off_at_a_cost_in_scratch():
+    # Each large tensor has one small consumer, whose result is needed only at the end.
+    rounds = [("x", "a"), ("a", "b"), ("a", "p"), ("b", "c"), ("c", "d"), ("c", "q"), ("d", "e"), ("e", "f")]
+    operators = [("Conv", a, b) for a, b in [*rounds, ("fpq", "y")]]
+    plan = ordain.plan(graph_of(operators, dict.fromkeys("ace", 10**6)), bytes_per_ns=10**9)
+    assert plan.scratch_bytes < 2 * 10**6
+
+
+def test_a_description_takes_no_further_options():
+    assert ordain.plan(Inference(TWO_CHAINS, 2)) == ordain.plan(TWO_CHAINS, 2)
+    with pytest.raises(InputError, match="streams goes with a model"):
+        ordain.plan(Inference(TWO_CHAINS), 2)

@@ -50,7 +50,7 @@ def shape(program: Program) -> str:
 
 
 def _positions(program: Program) -> list[tuple[int, int]]:
-    parts: list[Statement | Loop] = [part for s in program.statements for part in (s, *s.loops)]
+    parts: list[Any] = [part for s in program.statements for part in (s, *s.loops)]
     return [(part.line, part.column) for part in parts] + [(array.line, 0) for array in program.arrays]
 
 

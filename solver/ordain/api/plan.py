@@ -16,7 +16,7 @@ from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, rule_options
 from ordain.api.limits import limited
 from ordain.model import progress
-from ordain.model.errors import UndecidedError
+from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import opened
 from ordain.model.graph import GraphData
 from ordain.plans.description import Description, whole_number
@@ -63,7 +63,7 @@ class Inference(Description):
             "streams": whole_number("streams", self.streams, 1, MAX_STREAMS),
             "defines": FrozenDict(self.defines or {}),
             "sizes": FrozenDict(self.sizes or {}),
-            "rules": tuple(map(os.fspath, options.files)),
+            "rules": options.files,
             "allow": tuple(sorted(set(options.allow))),
             "deny": tuple(sorted(set(options.deny))),
             **{n: whole_number(n, getattr(self, n), 1) for n in ("launch_ns", "bytes_per_ns", "effort")},
@@ -97,7 +97,7 @@ class Inference(Description):
             model = self._graph_digest
         else:
             with opened(self.model) as file:
-                model = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                model = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         texts = self._rules(self._graph()).texts if self.rules else ()
         return key_of((self, model, texts), {type(self): ["model", "rules"]})
 
@@ -146,11 +146,13 @@ def plan(
     def late(_: object) -> NoReturn:
         raise UndecidedError(f"the time limit of {timeout:g} s ran out before a plan was proved")
 
-    description = model
-    if not isinstance(model, Description):
-        description = Inference(
-            model, streams, defines=defines, sizes=sizes, rules=rules, allow=allow, deny=deny,
-            launch_ns=launch_ns, bytes_per_ns=bytes_per_ns, effort=effort,
-        )  # fmt: skip
+    options: dict[str, Any] = {
+        "streams": streams, "defines": defines, "sizes": sizes, "rules": rules, "allow": allow, "deny": deny,
+        "launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort,
+    }  # fmt: skip
+    description = model if isinstance(model, Description) else Inference(model, **options)
+    given = [name for name, value in options.items() if value != getattr(Inference, name)]
+    if given and description is model:
+        raise InputError(f"{given[0]} goes with a model; a description holds all its own options")
     with caching(cache) as kept:
         return limited(work, timeout, late)

@@ -115,6 +115,8 @@ class Database:
             with self._transaction(write=True) as db:
                 assert db
                 db.executemany("DELETE FROM plans WHERE key = ?", [(key,) for key in keys])
+            with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self.path, 1)) as db:
+                db.execute("VACUUM")  # gives the room back, unless the file is busy or the disk is full
 
     @contextmanager
     def building(self, key: str) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 import sys
@@ -78,7 +77,7 @@ class _Writer:
             raise InputError("this value contains itself, or nests too deeply to keep") from None
 
     def data(self, value: Any) -> Any:
-        cls = type(value)
+        cls: Any = type(value)
         if cls in _SCALARS:
             return value
         if cls is tuple or cls is list:
@@ -87,7 +86,7 @@ class _Writer:
             return self._record(cls, {"name": value.name})
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
             return self._record(cls, dict(zip(cls._fields, value)))
-        if dataclasses.is_dataclass(cls) and (cls.__dataclass_params__.frozen or not self.storing):  # type: ignore[attr-defined]
+        if (params := getattr(cls, "__dataclass_params__", None)) and (params.frozen or not self.storing):
             return self._record(cls, _attributes(value))
         if isinstance(value, Mapping):
             pairs = [self.data(pair) for pair in value.items()]
@@ -142,9 +141,8 @@ def _read(data: Any) -> Any:
         return cls[fields["name"]]
     if issubclass(cls, tuple) and getattr(cls, "_fields", None) == tuple(fields):
         return tuple.__new__(cls, fields.values())
-    if not dataclasses.is_dataclass(cls) or any(
-        name not in fields and not hasattr(cls, name) for name in cls.__dataclass_fields__
-    ):
+    declared = getattr(cls, "__dataclass_fields__", None)
+    if declared is None or any(name not in fields and not hasattr(cls, name) for name in declared):
         raise LookupError(class_name(cls))
     value: object = object.__new__(cls)
     for name, item in fields.items():

@@ -186,7 +186,7 @@ class _Draft:
         source = Window(work.now, packed(short))
         front = Window(work.fresh(long), packed(long))
         back = replace(front, offset=length * inner)
-        parts = [
+        parts: list[Node | Stage] = [
             Node("spectrum of the chirp", response),
             self.stage("twiddle", "chirp", short, source, front, sign=sign, **chirp),
             self.stage("twiddle", "zeros", (outer, padded - length, inner), back, scale=0.0),

@@ -13,7 +13,7 @@ from ordain.model.errors import UndecidedError
 from ordain.model.graph import GraphData, Step
 from ordain.model.verdict import Verdict
 from ordain.plans.streams.plan import CostModel, Kernel, Placement, StreamPlan
-from ordain.plans.streams.schedule import critical_chain, list_schedule, synchronise
+from ordain.plans.streams.schedule import Slot, critical_chain, soonest_schedules, synchronise
 from ordain.plans.streams.scratch import place
 
 MAX_SCRATCH_BYTES = 2**60
@@ -25,7 +25,25 @@ def plan_streams(
     """Each group is a kernel. Constant operators are taken to have run beforehand, like weights."""
     steps = [step for step in graph.steps(groups) if not graph.operators[step.operators[0]].constant]
     times = [costs.time(sum(graph.tensor[t].bytes or 0 for t in s.inputs + s.outputs)) for s in steps]
-    slots = list_schedule(_needs(steps, _after(graph, steps)), times, streams)
+    blank = StreamPlan(
+        graph.name,
+        streams,
+        (),
+        (),
+        costs,
+        (),
+        optimal,
+        Verdict("unknown", assumptions=tuple(_assumptions(graph, steps))),
+    )
+    schedules = soonest_schedules(_needs(steps, _after(graph, steps)), times, streams)
+    drafts = (_filled(blank, graph, steps, times, slots) for slots in schedules)
+    plan = min(drafts, key=lambda draft: (draft.scratch_bytes, draft.waits))
+    return replace(plan, verdict=prove(plan))
+
+
+def _filled(
+    blank: StreamPlan, graph: GraphData, steps: Sequence[Step], times: Sequence[int], slots: Sequence[Slot]
+) -> StreamPlan:
     steps, times = [steps[slot.task] for slot in slots], [times[slot.task] for slot in slots]
     after, stream_of = _after(graph, steps), [slot.stream for slot in slots]
     needs = _needs(steps, after)
@@ -44,17 +62,9 @@ def plan_streams(
         )
         for k, (step, slot) in enumerate(zip(steps, slots))
     )
-    plan = StreamPlan(
-        graph.name,
-        streams,
-        tuple(kernels),
-        _placements(graph, steps, stream_of, clocks),
-        costs,
-        tuple(critical_chain(needs, times)),
-        optimal,
-        Verdict("unknown", assumptions=tuple(_assumptions(graph, steps))),
-    )
-    return replace(plan, verdict=prove(plan))
+    placements = _placements(graph, steps, stream_of, clocks)
+    chain = tuple(critical_chain(needs, times))
+    return replace(blank, kernels=tuple(kernels), placements=placements, critical_kernels=chain)
 
 
 def prove(plan: StreamPlan) -> Verdict:

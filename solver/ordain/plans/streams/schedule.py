@@ -37,14 +37,28 @@ def critical_chain(needs: Needs, times: Sequence[int]) -> list[int]:
     return chain
 
 
-def list_schedule(needs: Needs, times: Sequence[int], streams: int) -> list[Slot]:
-    """Slots by start time. Whenever a stream is free, it takes the ready task with the longest tail.
+def soonest_schedules(needs: Needs, times: Sequence[int], streams: int) -> list[list[Slot]]:
+    """Of the schedules by critical path and by the tasks' own order, those that end first.
+
+    The first puts off short branches, and so keeps their tensors alive. Where that gains no time,
+    as on one stream, the second may need less memory.
+    """
+    by_path, in_order = (
+        _list_schedule(needs, times, streams, urgency) for urgency in (tails(needs, times), [0] * len(times))
+    )
+    schedules = [by_path] if by_path == in_order else [by_path, in_order]
+    ends = [max((slot.start + times[slot.task] for slot in slots), default=0) for slots in schedules]
+    return [slots for slots, end in zip(schedules, ends) if end == min(ends)]
+
+
+def _list_schedule(needs: Needs, times: Sequence[int], streams: int, urgency: Sequence[int]) -> list[Slot]:
+    """Slots by start time. Whenever a stream is free, it takes the most urgent ready task.
 
     No stream idles while a task is ready, so the end is within 2 - 1/streams of the best (Graham).
     """
-    longest, users = tails(needs, times), _users(needs)
+    users = _users(needs)
     missing = [len(sources) for sources in needs]
-    ready = sorted((-longest[task], task) for task, count in enumerate(missing) if not count)
+    ready = sorted((-urgency[task], task) for task, count in enumerate(missing) if not count)
     free = set(range(min(streams, len(times))))
     running: list[tuple[int, int]] = []
     placed: dict[int, Slot] = {}
@@ -69,7 +83,7 @@ def list_schedule(needs: Needs, times: Sequence[int], streams: int) -> list[Slot
             for user in users[task]:
                 missing[user] -= 1
                 if not missing[user]:
-                    heapq.heappush(ready, (-longest[user], user))
+                    heapq.heappush(ready, (-urgency[user], user))
     return list(placed.values())
 
 
