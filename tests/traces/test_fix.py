@@ -49,7 +49,7 @@ def test_a_fix_orders_only_what_it_must_and_no_wait_can_go(build, lines):
     for k, origin in enumerate(repair.origins[1:]):
         if not origin and mended[k]["kind"] != "record":
             assert faults(mended[:k] + mended[k + 1 :])
-    steps, numbers = steps_of(lines), {}
+    steps = steps_of(lines)
     before = happens_before(steps)
     numbers = {step.line: k for k, step in enumerate(steps)}
     edges = {(a, b) for b in range(len(steps)) for a in range(b) if before[b] >> a & 1}
@@ -137,3 +137,8 @@ def test_nothing_is_offered_unless_it_is_proved(tmp_path, extra, reason):
 def test_a_repair_reads_back_as_a_trace(build):
     repair = fix_trace(build(map(json.loads, [PRODUCE, CONSUME]))._data)
     assert ordain.Trace.from_jsonl(repair.text).check()
+
+
+def test_with_races_allowed_no_wait_is_needed(build):
+    trace = build(map(json.loads, [PRODUCE, RECORD, WAIT, CONSUME]))
+    assert ordain.fix(trace, prune=True, allow="race").changes == ("remove the wait on line 4",)

@@ -14,7 +14,6 @@ from oracles.traces import traces, unrolled
 from ordain.algebra.rules import RuleOptions, builtin_text
 from ordain.analyses.traces.query import query_trace
 from ordain.analyses.traces.rules import engine_for, rules_for
-from ordain.engines.indexed import outright
 from ordain.engines.indexed.relations import UnshapedError
 from ordain.engines.indexed.tally import Tally
 
@@ -178,11 +177,11 @@ def test_a_rule_just_within_its_limit_is_proved(pipeline, tmp_path, rule):
     assert check_with(pipeline, tmp_path, rule)
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_WORK"])
+@pytest.mark.parametrize("limit", ["outright.MAX_ROWS", "values.MAX_WORK"])
 def test_past_a_limit_the_answer_is_unknown(pipeline, tmp_path, monkeypatch, limit):
     rule = "forbid r = conflict+ \\ hb"
     assert check_with(pipeline, tmp_path, rule)
-    monkeypatch.setattr(outright, limit, 5)
+    monkeypatch.setattr(f"ordain.engines.indexed.{limit}", 5)
     verdict = check_with(pipeline, tmp_path, rule)
     assert verdict.status == "unknown" and verdict.reason.startswith("r is undecided")
 

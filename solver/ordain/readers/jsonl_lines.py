@@ -17,7 +17,7 @@ VERSION = 1
 Numbers = tuple[int, ...]
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, frozen=True, gc=False):
+class _Strict(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     pass
 
 
@@ -34,6 +34,9 @@ class _Source(_Strict):
     file: str
     line: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
+    def site(self) -> Site:
+        return Site(self.file, self.line)
+
 
 def _place(part: str | _Part | _Lifetime) -> Place:
     if isinstance(part, str):
@@ -48,10 +51,6 @@ def _place(part: str | _Part | _Lifetime) -> Place:
     elif not boxed and part.shape is not None and part.strides is not None and isinstance(buffer, str):
         return Window(buffer, part.offset or 0, part.shape, part.strides)
     raise InputError('a place has "lower" and "upper", or else "offset", "shape" and "strides"')
-
-
-def _site(source: _Source) -> Site:
-    return Site(source.file, source.line)
 
 
 class _Line(_Strict, tag_field="kind", kw_only=True):
@@ -103,7 +102,7 @@ class Op(_Line, tag="op"):
             map(_place, self.writes),
             map(_place, self.atomics) if self.atomics else (),
             self.inputs,
-            self.source and _site(self.source),
+            None if self.source is None else self.source.site(),
             self.meta,
         )
 
@@ -122,7 +121,7 @@ class _Record(_Line, tag="record"):
     source: _Source | None = None
 
     def add_to(self, trace: TraceBuilder) -> None:
-        trace.record(self.stream, self.event, self.source and _site(self.source), self.meta)
+        trace.record(self.stream, self.event, None if self.source is None else self.source.site(), self.meta)
 
 
 class _Wait(_Line, tag="wait"):
@@ -132,7 +131,9 @@ class _Wait(_Line, tag="wait"):
     source: _Source | None = None
 
     def add_to(self, trace: TraceBuilder) -> None:
-        trace.wait(self.stream, self.event, self.on, self.source and _site(self.source), self.meta)
+        trace.wait(
+            self.stream, self.event, self.on, None if self.source is None else self.source.site(), self.meta
+        )
 
 
 class _Synchronize(_Line, tag="synchronize"):
@@ -141,7 +142,9 @@ class _Synchronize(_Line, tag="synchronize"):
     source: _Source | None = None
 
     def add_to(self, trace: TraceBuilder) -> None:
-        trace.synchronize(self.stream, self.event, self.source and _site(self.source), self.meta)
+        trace.synchronize(
+            self.stream, self.event, None if self.source is None else self.source.site(), self.meta
+        )
 
 
 class _Lifetime(_Line):
@@ -160,13 +163,13 @@ class _Lifetime(_Line):
 
 class _Alloc(_Lifetime, tag="alloc"):
     def add_to(self, trace: TraceBuilder) -> None:
-        site = self.source and _site(self.source)
+        site = None if self.source is None else self.source.site()
         trace.alloc(self.stream, _place(self), site, self.meta, self.name or "alloc")
 
 
 class _Free(_Lifetime, tag="free"):
     def add_to(self, trace: TraceBuilder) -> None:
-        site = self.source and _site(self.source)
+        site = None if self.source is None else self.source.site()
         trace.free(self.stream, _place(self), site, self.meta, self.name or "free")
 
 

@@ -105,6 +105,8 @@ class _Reader:
                 trace.op(each.op, self._stream, [name for arg in args for name in arg.makers], site=site)
             case "load":
                 return _loaded(each, args)
+            case "reshape" if len(args) == 2:
+                return self._kernel(each, args)
             case op if op in _VIEWS and args:
                 return _viewed(each, args)
             case "hip::copy_to_gpu" if len(args) == 1:
@@ -153,11 +155,11 @@ def _loaded(each: Instruction, args: list[_Value]) -> _Value:
 def _viewed(each: Instruction, args: list[_Value]) -> _Value:
     """A view stands for all of its input, unless it is a slice whose bytes the printout tells."""
     base = args[0]._replace(makers=tuple(dict.fromkeys(name for arg in args for name in arg.makers)))
-    if each.op not in ("slice", "get_tuple_elem"):
-        return base
-    axes, starts = each.numbers("axes"), each.numbers("starts")
     whole, part = base.tensor, each.tensor
     vague = base._replace(start=None)
+    if each.op != "slice":
+        return base if whole and part and whole.bytes == part.bytes else vague
+    axes, starts = each.numbers("axes"), each.numbers("starts")
     if len(args) > 1 or not (whole and part and axes and starts) or base.start is None or base.stop is None:
         return vague
     if len(axes) != len(starts) or not all(-len(whole.lens) <= axis < len(whole.lens) for axis in axes):

@@ -33,7 +33,7 @@ def query_trace(trace: TraceData, text: str, options: RuleOptions | None = None)
         "instance": dict(enumerate(steps.tuple_names[: steps.size])),
         "cell": dict(zip(steps.existing_arrays(), steps.tuple_names[steps.size :])),
     }
-    parts = []
+    parts: list[Any] = []
     for source, target, cells in _parts(engine, expr):
         if len(parts) == MAX_PARTS:
             raise UndecidedError(f"the answer has over {MAX_PARTS:,} parts; narrow the expression")

@@ -29,8 +29,8 @@ class Demands:
     def __init__(self, engine: Engine, rules: Sequence[Rule]) -> None:
         self.steps, shapes = engine.steps, engine.shapes
         wanted = [each for rule in rules if (each := order_wanted(rule))]
-        self._queues = shapes.queues
-        self.clocks = shapes.clocks(wanted[0][1]) if wanted and self.steps.size else shapes.queues
+        self._queues = shapes.orders.queues
+        self.clocks = shapes.clocks(wanted[0][1]) if wanted and self.steps.size else shapes.orders.queues
         self._terms = [
             term for pairs, order in wanted if order is wanted[0][1] for term in shapes.terms(pairs)
         ]
@@ -112,7 +112,8 @@ class Demands:
                 progress.advance("pruning", wait, self.steps.size)
             if left < 0:
                 raise UnshapedError
-            if streams[record] in (0, streams[wait]):  # the host's order, or the stream's own, has it anyway
+            # The host's order has such an edge anyway, and one that is no edge of the clocks orders nothing.
+            if not streams[record] or record not in arriving[rows[wait]]:
                 yield wait
                 continue
             arriving[rows[wait]].remove(record)

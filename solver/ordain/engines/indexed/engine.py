@@ -86,10 +86,13 @@ class Engine:
 
     def by_definition(self, rule: Rule) -> list[Breach]:
         outright = self.outright
-        outright.work = 0
+        outright.values.work = 0
         size = self.steps.size
         if rule.form == "at_most":
-            expr, value = apply("domain", rule.expr), outright.crowded(rule.expr, rule.limit)
+            from ordain.engines.indexed.crowds import crowded
+
+            expr = apply("domain", rule.expr)
+            value = crowded(outright.values, rule.expr, outright.value(rule.expr), rule.limit)
         else:
             value = outright.value(expr := rule.forbidden())
         if isinstance(value, int):

@@ -1,0 +1,153 @@
+"""The base orders of a trace as terms, and the operators that take terms to terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads, mask_at
+from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.relations import Meeting, Pairs, Term, UnshapedError, collect
+from ordain.engines.indexed.steps import Steps, Touches
+from ordain.model import trace as t
+
+
+class Orders:
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+        self._all = np.ones(steps.size, np.bool_)
+        self.queues = Clocks(steps, NONE, NONE)
+        """Stream order alone."""
+
+    @cached_property
+    def _issued_before(self) -> Meeting:
+        everything = Touches(np.arange(self.steps.size), np.full(self.steps.size, self.steps.first_stream))
+        return Meeting(self.steps, everything, everything, "anywhere")
+
+    @cached_property
+    def _identity(self) -> Pairs:
+        numbers = self._issued_before.early.steps
+        return Pairs(self.steps, numbers, numbers)
+
+    def _either_way(self, meeting: Meeting) -> list[Term]:
+        return [meeting, meeting.inverse(), self._identity]
+
+    def product(self, sources: Mask, targets: Mask) -> list[Term]:
+        return [term.between(sources, targets) for term in self._either_way(self._issued_before)]
+
+    def base(self, name: str) -> list[Term]:
+        steps, before = self.steps, self._issued_before
+        match name:
+            case "id":
+                return [self._identity]
+            case "issued_before" | "sorted_before":
+                return [before]
+            case "stream_order" | "same_stream":
+                queued = Touches(before.early.steps, steps.first_stream + steps.streams)
+                order = Meeting(steps, queued, queued, "stream", equals=self.queues)
+                return [order] if name == "stream_order" else self._either_way(order)
+            case "host_order":
+                return [before.between(steps.streams == 0, self._all)]
+            case "legacy_order":
+                default, blocking = steps.with_role("default"), steps.with_role("blocking")
+                return [before.between(default, blocking), before.between(blocking, default)]
+            case "joins":
+                marks = steps.of_kind(t.MARK)
+                return [Pairs(steps, marks, marks + 1), before.between(self._all, steps.kinds == t.BARRIER)]
+            case "controls":
+                return []
+        raise UnshapedError
+
+    def intersect(self, a: Term, b: Term) -> Iterator[Term]:
+        if _apart(a, b):
+            return
+        if isinstance(a, Meeting) and (isinstance(b, Pairs) or _breadth(b) < _breadth(a)):
+            a, b = b, a
+        if b is self._issued_before and isinstance(a, Meeting):
+            yield a
+        elif isinstance(b, Meeting) and isinstance(a, Meeting) and b.at == "anywhere":
+            sides = [mask_at(side.steps, self.steps.size) for side in (b.early, b.late)]
+            narrowed = a.between(*reversed(sides)) if a.flipped else a.between(*sides)
+            yield narrowed if b.is_product else narrowed.filtered(b.holds)
+        elif isinstance(a, Pairs):
+            yield replace(a.filtered(b.holds), via=a.via or (b.via if isinstance(b, Pairs) else (b,)))
+        else:
+            yield a.filtered(b.holds)
+
+    def subtract(self, term: Term, other: Term) -> Iterator[Term]:
+        if _apart(term, other) or not may_hold(term):
+            yield term
+            return
+        if isinstance(term, Meeting) and isinstance(other, Meeting):
+            if other.equals is not None and term.unless in (None, self.queues, other.equals):
+                yield replace(term, unless=other.equals, equals=None)
+                return
+            if other.equals is self.queues:  # every order holds that one
+                yield term
+                return
+            if other.is_product:
+                early, late = (mask_at(side.steps, self.steps.size) for side in (other.early, other.late))
+                sources, targets = (late, early) if term.flipped else (early, late)
+                yield from (term.between(~sources, self._all), term.between(sources, ~targets))
+                return
+        yield term.filtered(lambda a, b: ~other.holds(a, b))
+
+    def latest(self, terms: Sequence[Term]) -> Pairs:
+        last = np.full(self.steps.size, -1)
+        for term in terms:
+            for first, second in (
+                [(term.first, term.second)] if isinstance(term, Pairs) else term.last_partners()
+            ):
+                np.maximum.at(last, second, first)
+        found = np.flatnonzero(last >= 0)
+        via = tuple(m for term in terms for m in (term.via if isinstance(term, Pairs) else (term,)))
+        return Pairs(self.steps, last[found], found, via)
+
+    def closure(self, terms: Sequence[Term]) -> Meeting:
+        """Given stream order, an edge is implied by one that leaves later and arrives no later."""
+        steps = self.steps
+        orders = [term.equals for term in terms if isinstance(term, Meeting) and term.equals is not None]
+        if steps.size and not orders:
+            raise UnshapedError
+        edges = collect(steps, (chunk for term in terms for chunk in self._edges(term)))
+        if (edges.first >= edges.second).any():
+            raise UnshapedError
+        clocks = Clocks(steps, edges.first, edges.second)
+        return replace(self._issued_before, tests=(clocks.holds,), equals=clocks)
+
+    def _edges(self, term: Term) -> Iterator[tuple[Ints, Ints]]:
+        steps = self.steps
+        if isinstance(term, Pairs):
+            yield term.first, term.second
+        elif term.flipped:
+            yield from term.chunks()
+        elif term.equals is not None:
+            yield term.equals.sources, term.equals.targets
+        else:
+            for first, second in replace(term, unless=term.unless or self.queues).last_partners():
+                lanes = first * len(steps.trace.streams) + steps.streams[second]
+                order = np.lexsort((second, lanes))
+                order = order[heads(lanes[order])]
+                yield first[order], second[order]
+
+
+def may_hold(term: Term) -> bool:
+    return bool(
+        len(term.first) if isinstance(term, Pairs) else len(term.early.steps) and len(term.late.steps)
+    )
+
+
+def _breadth(meeting: Meeting) -> tuple[int, bool]:
+    return ("cell", "stream", "anywhere").index(meeting.at), meeting.is_product
+
+
+def _apart(a: Term, b: Term) -> bool:
+    """Whether the directions of two terms show that they share no pair."""
+    if isinstance(a, Pairs):
+        return isinstance(b, Meeting) and _apart(b, a)
+    if isinstance(b, Meeting):
+        return a.flipped != b.flipped
+    return not (b.first > b.second if a.flipped else b.first < b.second).any()
