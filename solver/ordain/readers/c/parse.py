@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from pycparser import c_ast, c_generator, c_parser
+from pycparser import c_ast, c_generator, c_lexer, c_parser
 
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_NESTING
@@ -112,10 +112,11 @@ def _parse(expanded: Expanded) -> Node:
 
 
 def _tree(text: str, types: Mapping[str, str], expanded: Expanded) -> Node:
+    parser = c_parser.CParser(lexer=_Lexer)
     try:
-        tree = c_parser.CParser().parse(_typedefs(types) + text, "0")
+        tree = parser.parse(_typedefs(types) + text, "0")
     except (c_parser.ParseError, AssertionError, AttributeError, IndexError, ValueError) as error:
-        raise _syntax_error(error, expanded) from None
+        raise _syntax_error(error, parser.clex, expanded) from None
     depths = [(tree, 0)]
     while depths:
         node, depth = depths.pop()
@@ -127,9 +128,20 @@ def _tree(text: str, types: Mapping[str, str], expanded: Expanded) -> Node:
     return _restored(tree)
 
 
-def _syntax_error(error: Exception, expanded: Expanded) -> InputError:
+class _Lexer(c_lexer.CLexer):
+    """Remembers how far it has read, for the errors to which pycparser gives no line."""
+
+    reached = 0
+
+    def token(self) -> Any:
+        if token := super().token():
+            self.reached = token.lineno
+        return token
+
+
+def _syntax_error(error: Exception, lexer: _Lexer, expanded: Expanded) -> InputError:
     found = re.match(r"(\d+)(?::(\d+))?(?::\d+)?: (.*)", str(error))
-    number, line, what = (int(found[1]), int(found[2] or 0), found[3]) if found else (0, 0, "")
+    number, line, what = (int(found[1]), int(found[2] or lexer.reached), found[3]) if found else (0, 0, "")
     message = f"this is not C that can be parsed{f' ({what[:80]})' if what else ''}"
     if expanded.absent:
         names = ", ".join(dict.fromkeys(name for name, _, _ in expanded.absent))

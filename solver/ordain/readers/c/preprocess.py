@@ -15,7 +15,7 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_NESTING, MAX_TEXT_BYTES, opened, read_text
 
 MAX_TOKENS = 2_000_000
-"""How many tokens macro expansion may look at."""
+"""How many tokens macro expansion may look at, each counted once for every macro that it is within."""
 
 _PREDEFINED = (
     "_OPENMP 201511", "__STDC__ 1", "__STDC_VERSION__ 201112L", "__attribute__(x)", "__declspec(x)",
@@ -106,7 +106,7 @@ class _Preprocessor(pcpp.Preprocessor):
         return Position(self.given_path if file in (self.main, "") else file, line)
 
     def expand_macros(self, tokens: list[Any], expanding_from: Sequence[str] = ()) -> list[Any]:
-        self._tokens_seen += len(tokens)
+        self._tokens_seen += len(tokens) * (1 + len(expanding_from))
         if self._tokens_seen > MAX_TOKENS:
             raise InputError(f"macros expand to more than {MAX_TOKENS:,} tokens", self.position)
         return super().expand_macros(tokens, list(expanding_from))

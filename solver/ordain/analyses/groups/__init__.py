@@ -1,0 +1,1 @@
+"""Stage graphs, and which of their stages may share a loop nest."""
