@@ -2,6 +2,7 @@
 
 import pickle
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -226,3 +227,20 @@ def test_fixed_parameters_reach_steps_and_schedules(source):
     assert ordain.legal(path, schedule="{ S0[i] -> [i, 0]; S1[i] -> [i + M, 1] }", defines={"M": 3})
     (finding,) = judge(path, "shift(S1.i, 2); fuse(S0.i, S1.i)", defines={"M": 3}).findings
     assert (finding.params, finding.step) == ({"N": 4, "M": 3}, "fuse(S0.i, S1.i)")
+
+
+def test_a_private_variable_is_expanded_and_the_verdict_says_so(source, tmp_path):
+    (c := tmp_path / "f.c").write_text(
+        "void f(int n, double *x, double *y) {\n#pragma scop\n"
+        "for (int i = 0; i < n; i++) { double t = x[i]; y[i] = t; }\n#pragma endscop\n}\n"
+    )
+    for path in (c, source("for i in range(N):\n    t = x[i]\n    y[i] = t")):
+        verdict = judge(path, "distribute(i); shift(S1.i, 1)")
+        assert verdict and "y[i - 1] = t[i - 1]" in verdict.loops
+        assert any("its own copy of t" in text for text in verdict.assumptions)
+
+
+def test_a_verdict_survives_running_out_of_time_for_printing(monkeypatch):
+    monkeypatch.setattr("ordain.analyses.legal.study.loops_text", lambda *_: time.sleep(600))
+    verdict = judge(BLUR, "reverse(i)", timeout=2)
+    assert (verdict.status, verdict.loops) == ("proved", None)

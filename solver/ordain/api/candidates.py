@@ -27,7 +27,7 @@ class _Unexplained(Verdict):
     _explain: Callable[[], Verdict]
 
     @cached_property
-    def findings(self) -> tuple[Finding, ...]:  # type: ignore[override]
+    def findings(self) -> tuple[Finding, ...]:
         return self._explain().findings
 
     def __repr__(self) -> str:

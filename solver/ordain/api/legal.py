@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.study import Candidate, Notation
+from ordain.analyses.legal.verdicts import LoopVerdict
 from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
-from ordain.api.limits import limited_verdict
+from ordain.api.limits import limited, limited_verdict, timed_out
 from ordain.api.schedule import Schedule, loop_program, schedule_of
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, read_text
@@ -68,12 +70,17 @@ def legal(
         printed = not isinstance(candidate, Notation) if loops is None else loops
         return start._study(options, reductions).verdict(candidate, certify=certify, smt2=smt2, loops=printed)
 
+    def cut_short(so_far: Any) -> Verdict:
+        """A LoopVerdict is final: only advice and printing were still to come."""
+        return so_far if isinstance(so_far, LoopVerdict) else timed_out(so_far, timeout)
+
     with caching(cache) as kept:
+        answer = partial(work, defines)
         if kept:
             from ordain.api import cached
 
-            return limited_verdict(lambda: cached.legal(kept, work, defines), timeout)
-        return limited_verdict(lambda: work(defines), timeout)
+            answer = partial(cached.legal, kept, work, defines)
+        return limited(partial(limited_verdict, answer, None), timeout, cut_short)
 
 
 def legal_many(

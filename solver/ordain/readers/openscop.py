@@ -39,7 +39,8 @@ def read_openscop(path: PathLike) -> Program:
 
 def parse_openscop(path: PathLike) -> Scop:
     file, text = os.fspath(path), read_text(path)
-    cursor, regions = Cursor(text, file), []
+    cursor = Cursor(text, file)
+    regions: list[Scop] = []
     while cursor.seek("<OpenScop>"):
         regions.append(_region(cursor, sum(len(region.statements) for region in regions)))
     if not regions:

@@ -9,11 +9,12 @@ from typing import Any
 import islpy as isl
 
 from ordain.analyses.legal.nest import Dim, Nest
+from ordain.analyses.legal.private import is_python, private_arrays
 from ordain.analyses.legal.times import Times, longest
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.names import isl_names
-from ordain.model.program import Program
+from ordain.model.program import Program, Statement
 from ordain.model.schedule import NewSchedule
 
 _NODE, _EXPR, _OP = isl.ast_node_type, isl.ast_expr_type, isl.ast_expr_op_type
@@ -25,6 +26,9 @@ _PYTHON = {
     _OP.div: ("//", 6), _OP.fdiv_q: ("//", 6), _OP.pdiv_q: ("//", 6),
 }  # fmt: skip
 _PRAGMAS = {"parallel": "omp parallel for", "vectorize": "omp simd"}
+_WORD = re.compile(
+    r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)?\w+"""
+)  # a string or a member is one word
 
 Scope = Mapping[str, str]
 
@@ -65,7 +69,8 @@ def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None
 class _Printer:
     def __init__(self, program: Program, schedule: NewSchedule, nest: Nest | None) -> None:
         self.program, self.schedule = program, schedule
-        self.python = bool(re.search(r"(?m)^\s*def \w+\s*\(", program.source))
+        self.python = is_python(program)
+        self.private = private_arrays(program)
         self.rows = {row.number: row for row in nest.rows} if nest else {}
         self.numbers = {name: k for k, name in enumerate(program.tuple_names)}
         words = (set(re.findall(r"\w+", s.text)) - set(s.variables) for s in program.statements)
@@ -147,7 +152,8 @@ class _Printer:
         statement = self.program.statements[self.numbers[name]]
         args = [self._text(call.get_op_arg(k), scope) for k in range(1, call.get_op_n_arg())]
         text = (
-            _substituted(statement.text, dict(zip(statement.variables, args))) or f"{name}({', '.join(args)})"
+            _substituted(self._expanded(statement), dict(zip(statement.variables, args)))
+            or f"{name}({', '.join(args)})"
         )
         text = f"test({text})" if statement.kind == "test" else text
         text = text if self.python or text.endswith(";") else f"{text};"
@@ -155,6 +161,16 @@ class _Printer:
             decided = ", ".join(str(self.program.statements[k].line) for k in statement.tests)
             text += f"  {'#' if self.python else '//'} as the test on line {decided} decides"
         return text
+
+    def _expanded(self, statement: Statement) -> str:
+        """Its source, with a subscript on each private variable that says whose copy is meant."""
+        copies = {}
+        for access in statement.accesses:
+            if access.array in self.private:
+                variable, count = self.private[access.array]
+                index = map(terms.show, access.index[:count]) if access.index else statement.variables[:count]
+                copies[variable] = f"{variable}[{(', ' if self.python else '][').join(index)}]"
+        return _WORD.sub(lambda word: copies.get(word[0], word[0]), statement.text)
 
     def _text(self, expr: Any, scope: Scope) -> str:
         if self.python:
@@ -213,4 +229,4 @@ def _substituted(text: str, values: Mapping[str, str]) -> str:
             else f"({value})"
         )
 
-    return re.sub(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)?\w+""", replace, text)
+    return _WORD.sub(replace, text)

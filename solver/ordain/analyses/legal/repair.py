@@ -58,7 +58,8 @@ def _least_shift(nest: Nest, names: Sequence[str], fusion: Step, legal: Legal) -
     free = [Var(name) for name in nest.program.params if name not in dict(nest.program.fixed)]
     # A delay by a loop's own length is tried last, as it leaves next to nothing fused.
     bounds = set().union(*(terms.variables(statement.domain) for statement in nest.program.statements))
-    for base in (0, *sorted(free, key=lambda param: param.name in bounds)):
+    bases: list[terms.Term] = [0, *sorted(free, key=lambda param: param.name in bounds)]
+    for base in bases:
 
         def shifts(offset: int, base: terms.Term = base) -> list[Step]:
             amount = terms.add(base, offset) if offset >= 0 else terms.sub(base, -offset)

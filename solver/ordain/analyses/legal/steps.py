@@ -107,7 +107,7 @@ def skew(nest: Nest, name: str, by: str, factor: str = "1") -> Nest:
 def shift(nest: Nest, name: str, amount: str) -> Nest:
     """Iteration i runs at i + amount. In a fused loop, only the part of that name moves."""
     loop, program = single(nest, name), nest.program
-    params: dict[str, Term] = {param: Var(param) for param in program.params} | dict(program.fixed)
+    params: dict[str, Term] = {param: dict(program.fixed).get(param, Var(param)) for param in program.params}
     text = _value(amount, "amount", "by")
     delay = int(text) if _INTEGER.fullmatch(text) else read_amount(text, params)
     return _recounted(

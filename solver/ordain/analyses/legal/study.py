@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.legal.code import loops_text, schedule_map
 from ordain.analyses.legal.nest import Nest
+from ordain.analyses.legal.private import private_note
 from ordain.analyses.legal.quick import QuickJudge
 from ordain.analyses.legal.repair import repaired
 from ordain.analyses.legal.steps import applied
@@ -44,6 +45,7 @@ class Study:
     def __init__(self, program: Program, rules: RuleSet, reductions: bool) -> None:
         self.program, self.rules, self.reductions = program, rules, reductions
         self._token = uuid.uuid4().hex
+        self._notes = private_note(program)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self._token, self.program, self.rules, self.reductions)
@@ -81,7 +83,7 @@ class Study:
         nests = (
             [] if isinstance(candidate, Notation) else list(accumulate(steps, applied, initial=self._start))
         )
-        schedule = nests[-1].schedule if nests else self._schedule(candidate)
+        schedule = self._schedule(candidate)
         plain = judge_schedule(
             self.program, schedule, self.rules, reductions=self.reductions, certify=certify, smt2=smt2
         )
@@ -105,10 +107,11 @@ class Study:
 
     def _schedule(self, candidate: Candidate) -> NewSchedule:
         if isinstance(candidate, Notation):
-            return completed(
-                self.program, read_schedule(candidate.text, self.program, Position(candidate.file))
-            )
-        return reduce(applied, candidate, self._start).schedule
+            given = read_schedule(candidate.text, self.program, Position(candidate.file))
+            schedule = completed(self.program, given)
+        else:
+            schedule = reduce(applied, candidate, self._start).schedule
+        return replace(schedule, assumptions=schedule.assumptions + self._notes)
 
 
 @lru_cache(maxsize=8)
