@@ -98,8 +98,8 @@ def scaling(family, mode):
         times.append(seconds)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
-        f"{family.__name__}, {mode}: 20,000 nodes in {times[1]:.2f} s, {times[1] / times[0]:.1f} times as long"
-        f" as 2,000; {peak:.0f} MB; {result.cost} groups, gap {result.gap}"
+        f"{family.__name__}, {mode}: 20,000 nodes in {times[1]:.2f} s, {times[1] / times[0]:.1f} times as"
+        f" long as 2,000; {peak:.0f} MB; {result.cost} groups, gap {result.gap}"
     )
 
 

@@ -86,6 +86,13 @@ class TestEachMode:
         extra = [oracle.telling_rule(random, case, "mine")] * random.randint(0, 1)
         agrees(case, mode, extra, written(extra), ordered=False)
 
+    @settings(max_examples=many.max_examples // 4)
+    @given(random=randoms, most=st.sampled_from([None, 3, 5]))
+    def test_larger_graphs_against_dynamic_programming(self, mode, written, random, most):
+        case = oracle.narrow_case(random, 26)
+        result = ask(case, mode, rules=most and written([(f"at_most {most} mine = same_group", None)]))
+        assert result.cost == result.lower_bound == oracle.least_cost(case, mode, most)
+
     @many
     @given(random=randoms)
     def test_verify(self, mode, written, random):

@@ -1,7 +1,9 @@
 """Every partition of a small graph, judged with plain sets. A rule is a text and a Python function."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
+from math import inf
 
 TYPES = ("Conv", "Relu", "Add", "MaxPool")
 
@@ -105,6 +107,45 @@ def cost(case, groups, mode):
 
 def legal_partitions(case, mode, extra=(), ordered=True):
     return [p for p in partitions(sorted(case.supported)) if is_legal(case, p, mode, extra, ordered)]
+
+
+def narrow_case(random, count):
+    """Too large for all partitions, but with few sets of nodes that can have run."""
+    sources = [{random.randint(max(n - 4, 0), n - 1) for _ in range(2)} if n else set() for n in range(count)]
+    tensors = [
+        (random.choice([1, 2, 3, 7, 20]), (n,), tuple(m for m in range(count) if n in sources[m]))
+        for n in range(count)
+    ]
+    supported = frozenset(n for n in range(count) if random.random() < 0.85)
+    return Case(tuple(random.choices(TYPES, [2, 5, 5, 1], k=count)), tuple(tensors), (), supported)
+
+
+def least_cost(case, mode, most=None):
+    """By dynamic programming over the sets of nodes that can have run, a group or an unsupported node a step."""
+    feeds, done = case.feeds, [frozenset()]
+    for n in case.nodes:
+        done += [ran | {n} for ran in done if all(a in ran for a, b in feeds if b == n)]
+
+    @cache
+    def price(group):
+        if (not group <= case.supported and len(group) > 1) or len(group) > (most or len(group)):
+            return inf
+        if mode == "kernel":
+            leaving = (
+                size for size, (p,), readers in case.tensors if p in group and not group.issuperset(readers)
+            )
+            return sum(leaving) if fits_kernels(case, [group]) else inf
+        joined = {min(group)}
+        while more := {n for edge in feeds if not joined.isdisjoint(edge) for n in edge} & group - joined:
+            joined |= more
+        return int(group <= case.supported) if mode == "any" or joined == group else inf
+
+    least = {}
+    for ran in sorted(done, key=len):
+        least[ran] = min(
+            (cost + price(ran - before) for before, cost in least.items() if before < ran), default=0
+        )
+    return least[frozenset(case.nodes)]
 
 
 def random_set(random, depth):

@@ -36,7 +36,7 @@ class NoPartitionError(ViolationError):
 def best_fusion(
     graph: GraphData, supported: Collection[int], mode: Mode, ruleset: RuleSet, checks: int | None = None
 ) -> Fusion:
-    """Stops at the caller's deadline or, what is the same on every machine, after `checks` calls of Z3."""
+    """Stops at the caller's deadline or, what is the same on every machine, after `checks` turns of work."""
     return Task(Nodes(graph, supported), mode, ruleset.rules).solve(checks, publish)
 
 

@@ -11,6 +11,7 @@ from ordain.engines.finite import mask_of
 from ordain.engines.partition.problem import CUT, JOIN, Problem
 from ordain.engines.partition.relations import Labels
 from ordain.model.digraph import adjacency, classes, components, topological
+from ordain.model.progress import remaining
 
 
 def wishes(problem: Problem) -> list[Sequence[int]]:
@@ -22,7 +23,9 @@ def wishes(problem: Problem) -> list[Sequence[int]]:
 def merged(problem: Problem, start: Labels, wanted: Iterable[Sequence[int]]) -> Labels:
     """From a legal partition, merges each set of nodes in turn, with all between them, where it may."""
     groups = _Groups(problem, start)
-    for nodes in wanted:
+    for position, nodes in enumerate(wanted, 1):
+        if not position % 1024 and not remaining():
+            break
         if len(seeds := {groups.label[node] for node in nodes}) > 1:
             groups.merge(seeds)
     least: dict[int, int] = {}

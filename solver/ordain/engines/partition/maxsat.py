@@ -11,9 +11,10 @@ from ordain.engines.partition import greedy
 from ordain.engines.partition.links import Links, eliminate
 from ordain.engines.partition.problem import Best
 from ordain.engines.partition.reduce import open_nets
+from ordain.engines.partition.relations import Labels
 from ordain.engines.partition.sat import FALSE, Z3, Sat
 
-_REPAIR_EVERY = 8  # models
+_ROUND_EVERY = 8  # models
 
 
 def minimise(best: Best, shared: Z3) -> Iterator[None]:
@@ -41,14 +42,16 @@ def minimise(best: Best, shared: Z3) -> Iterator[None]:
     counting: dict[int, tuple[tuple[int, ...], int]] = {}
     deferred: list[tuple[tuple[int, ...], int, int]] = []
     level = _next_level(wishes, math.inf)
-    models = count()
+    models = count(1)
     while not best.settled:
         if (yield from sat.solve([wish for wish, weight in wishes.items() if weight >= level])):
-            objections = best.offer(links.read())
-            for clause, _ in links.clauses(objections):
+            objections = best.offer(labels := links.read())
+            for position, (clause, _) in enumerate(links.clauses(objections), 1):
                 sat.add(*clause)
-            if not next(models) % _REPAIR_EVERY:
-                _repair(best, links)
+                if not position % 256:
+                    yield
+            if not best.settled and not next(models) % _ROUND_EVERY:
+                _round_off(best, labels)
             if objections:
                 continue
             if not deferred:
@@ -76,9 +79,8 @@ def _next_level(wishes: Counter[int], level: float) -> int:
     return (max((weight for weight in wishes.values() if weight < level), default=0) + 1) // 2 or 1
 
 
-def _repair(best: Best, links: Links) -> None:
+def _round_off(best: Best, labels: Labels) -> None:
     """Offers a greedy partition that follows the model as far as it is legal."""
     problem = best.problem
-    labels = links.read()
     wanted = sorted(greedy.wishes(problem), key=lambda nodes: len({labels[node] for node in nodes}) > 1)
     best.offer(greedy.merged(problem, range(len(problem)), wanted))

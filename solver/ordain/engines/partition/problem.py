@@ -134,13 +134,13 @@ class Problem:
     def _nearest(self, start: int, wanted: int, members: int) -> Iterator[int]:
         """The wanted members of a group, nearest first, which makes for short clauses."""
         queue, unseen = [start], members & ~(1 << start)
+        yield from bits(wanted & 1 << start)
         for node in queue:
-            if wanted >> node & 1:
-                yield node
             for neighbour in self._neighbours[node]:
                 if unseen >> neighbour & 1:
                     unseen ^= 1 << neighbour
                     queue.append(neighbour)
+                    yield from bits(wanted & 1 << neighbour)
         yield from bits(wanted & unseen)
 
 
@@ -154,6 +154,8 @@ class Best:
     lower: float = 0
     chain: tuple[int, ...] = field(default=(), repr=False)
     """Nodes along one path, no two of which can share a group."""
+    learnt: list[Nogood] = field(default_factory=list, repr=False)
+    """The objections to the candidates so far."""
 
     @property
     def settled(self) -> bool:
@@ -162,6 +164,7 @@ class Best:
     def offer(self, labels: Labels) -> list[Nogood]:
         """Keeps a candidate if it is legal and better, and returns the objections to it."""
         objections = self.problem.objections(labels)
+        self.learnt += objections
         if not objections and (cost := self.problem.cost(labels)) < self.cost:
             self.labels, self.cost = labels, cost
         return objections

@@ -13,7 +13,7 @@ from ordain.engines.partition.problem import Breach, Nogood
 from ordain.engines.partition.relations import SAME_GROUP, Labels, Nodes
 from ordain.model.digraph import shortest_path
 
-_PER_RULE = 200  # breaches explained in one round
+_PER_RULE = 500  # breaches explained in one round
 
 Fact = tuple[Expr, int, int]
 

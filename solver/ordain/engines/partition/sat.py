@@ -84,7 +84,9 @@ class Sat:
 
     def core(self) -> list[int]:
         """After a refusal, assumptions that cannot hold together."""
-        return sorted(self._literal_of[term.get_id()] for term in self._solver.unsat_core())
+        z3, context, core = self._z3, self._context.ref(), self._solver.unsat_core()
+        terms = (z3.Z3_ast_vector_get(context, core.vector, k) for k in range(len(core)))
+        return sorted(self._literal_of[term.value] for term in terms)
 
     def true_among(self, variables: Iterable[int]) -> set[int]:
         """After a success, those that its model makes true."""
@@ -103,7 +105,7 @@ class Sat:
         if literal not in self._terms:
             z3 = self._z3
             term = z3.Bool(f"b{literal}", self._context) if literal > 0 else z3.Not(self._term(-literal))
-            self._terms[literal], self._literal_of[term.get_id()] = term, literal
+            self._terms[literal], self._literal_of[term.ast.value] = term, literal
         return self._terms[literal]
 
     def _flush(self) -> None:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from ordain.engines.finite import mask_of
 from ordain.engines.partition import greedy, levels, maxsat, reduce, slots
-from ordain.engines.partition.problem import CUT, JOIN, Best, Limit, Problem
+from ordain.engines.partition.problem import CUT, JOIN, Best, Problem
 from ordain.engines.partition.relations import Labels
+from ordain.engines.partition.repair import repair
 from ordain.engines.partition.sat import Z3
-from ordain.model.progress import remaining
 
 _TURNS = 100  # that one block takes before the next has its own
-_RETRIES = 30  # of a greedy method against a judge
 
 
 def improve(best: Best) -> Iterator[None]:
@@ -39,23 +37,22 @@ def improve(best: Best) -> Iterator[None]:
     else:
         best.problem = reduce.prune(problem)
         _estimate(best)
+        yield
         yield from slots.minimise(best, shared)
 
 
 def _judged(best: Best, shared: Z3) -> Iterator[None]:
     problem = best.problem = reduce.prune(best.problem)
-    _estimate(best)
-    yield
     # With fewer rules the optimum is no greater, and it is often legal still.
     if problem.joined or problem.nets is None:
         relaxed = Best(replace(problem, judge=None))
     else:
         edges = tuple((u, v, max(kind, JOIN)) for u, v, kind in problem.edges)
         relaxed = Best(replace(problem, judge=None, joined=True, edges=edges))
-    yield from islice(improve(relaxed), 20 * _TURNS)
-    if relaxed.labels is not None:
-        best.offer(relaxed.labels)
+    yield from islice(improve(relaxed), 10 * _TURNS)
     best.bound(relaxed.lower)
+    if relaxed.labels is not None:
+        yield from repair(best, relaxed.labels)
     if not best.settled:
         method = maxsat if problem.joined or problem.nets is not None else slots
         yield from method.minimise(best, shared)
@@ -69,8 +66,8 @@ def _estimate(best: Best) -> None:
     else:
         best.bound(sum(net.weight for net in problem.nets) - sum(n.weight for n in reduce.open_nets(problem)))
     if problem.nets is None and not problem.joined:
-        _persist(best, lambda stricter, _: greedy.scheduled(stricter))
-    elif problem.nets is None and problem.acyclic and not problem.limits and not problem.judge:
+        best.offer(greedy.scheduled(problem))
+    elif problem.nets is None and problem.acyclic and not problem.limits:
         # An ordering edge ends a level here, as it could close a cycle among the pieces of one.
         strict = replace(
             problem, edges=tuple((u, v, JOIN if k == JOIN else CUT) for u, v, k in problem.edges)
@@ -79,26 +76,7 @@ def _estimate(best: Best) -> None:
             if not best.settled:
                 best.offer(greedy.merged(problem, levels.by_level(problem, level(strict)), problem.joins))
     else:
-        alone, wishes = range(len(problem)), greedy.wishes(problem)
-        _persist(best, lambda stricter, first: greedy.merged(stricter, alone, [*first, *wishes]))
-
-
-def _persist(best: Best, build: Callable[[Problem, list[tuple[int, int]]], Labels]) -> None:
-    """Reruns a greedy method, each time barring the groups that the judge refused."""
-    stricter = best.problem
-    first: list[tuple[int, int]] = []
-    for _ in range(_RETRIES):
-        labels = build(stricter, first)
-        if not (objections := best.offer(labels)) or not remaining():
-            return
-        barred = {}
-        for together, apart, breach in objections:
-            if together:
-                group = mask_of(n for pair in together for n in pair if labels[n] == labels[together[0][0]])
-                barred[group] = Limit(group.bit_count() - 1, group, group, breach.rule)
-            else:
-                first += apart[:1]
-        stricter = replace(stricter, limits=(*stricter.limits, *barred.values()))
+        best.offer(greedy.merged(problem, range(len(problem)), greedy.wishes(problem)))
 
 
 def _by_blocks(best: Best, shared: Z3) -> Iterator[None]:
@@ -129,6 +107,7 @@ def _by_blocks(best: Best, shared: Z3) -> Iterator[None]:
 
     outside = problem.cost(assembled()) - sum(part.cost for *_, part in placed)
     gather()
+    yield
     unsettled = sorted((part for part in parts if not part.settled), key=lambda part: len(part.problem))
     queue = deque((part, maxsat.minimise(part, shared)) for part in unsettled)
     while queue:

@@ -3,36 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
+from itertools import zip_longest
 
 from ordain.engines.finite import bits
 from ordain.engines.partition import levels
-from ordain.engines.partition.problem import CUT, Best, Nogood, Problem
+from ordain.engines.partition.problem import CUT, Best, Problem
 from ordain.engines.partition.relations import Labels
 from ordain.engines.partition.sat import FALSE, TRUE, Z3, Sat
 from ordain.model.graph import Edge
 
 _MAX_CHOICES = 400_000  # of a node and a slot
+_WIDE = 50  # clauses worth a turn of their own
 
 
 def minimise(best: Best, shared: Z3) -> Iterator[None]:
     """A legal partition fits as many slots as it has groups, so Z3's refusal is a lower bound."""
+    # One search asks for a group fewer than the best has, and the other for half the gap fewer.
+    for _ in zip_longest(_narrow(best, shared, 1.0), _narrow(best, shared, 0.5)):
+        yield
+
+
+def _narrow(best: Best, shared: Z3, share: float) -> Iterator[None]:
     most = sum(best.problem.supported)
-    learnt: list[Nogood] = []
     while not best.settled:
-        count = int(min(best.cost - 1 if best.labels is not None else 2 * best.lower, most))
+        top = best.cost - 1 if best.labels is not None else 2 * best.lower
+        count = int(min(best.lower + share * (top - best.lower), most))
         slots = _Slots(Sat(shared), best.problem, count)
         if sum(map(len, slots.window)) > _MAX_CHOICES:
             return
-        if not (yield from slots.fill(best, learnt)):
-            best.bound(count + 1 if count < most else math.inf)
+        for _ in slots.fill(best):
+            yield
+            if not best.lower <= count < best.cost:
+                break
 
 
 class _Slots:
     """An unsupported node runs before the group of its slot, and may take one slot beyond the last."""
 
     def __init__(self, sat: Sat, problem: Problem, count: int) -> None:
-        self.sat, self.problem = sat, problem
+        self.sat, self.problem, self.count = sat, problem, count
         margins = zip(levels.earliest(problem), levels.following(problem), problem.supported)
         self.window = [
             range(before, count - after + (not free)) if problem.acyclic else range(count if free else 1)
@@ -42,20 +52,22 @@ class _Slots:
         self._at: dict[Edge, int] = {}
         self._same: dict[Edge, int] = {}
 
-    def fill(self, best: Best, learnt: list[Nogood]) -> Generator[None, None, bool]:
-        """Whether a legal partition fits, which `best` then has."""
-        if not all(self.window):
-            return False
-        yield from self._encode()
-        fresh = list(learnt)
-        while True:
-            for together, apart, _ in fresh:
-                self.sat.add(*(-self._shared(*p) for p in together), *(self._shared(*p) for p in apart))
-            if not (yield from self.sat.solve()):
-                return False
-            if not (fresh := best.offer(self._read())):
-                return True
-            learnt += fresh
+    def fill(self, best: Best) -> Iterator[None]:
+        """Gives `best` a legal partition that fits, or the bound that none does."""
+        if all(self.window):
+            yield from self._encode()
+            known = 0
+            while True:
+                for together, apart, _ in best.learnt[known:]:
+                    self.sat.add(*(-self._shared(*p) for p in together), *(self._shared(*p) for p in apart))
+                    known += 1
+                    if not known % 64:
+                        yield
+                if not (yield from self.sat.solve()):
+                    break
+                if not best.offer(self._read()):
+                    return
+        best.bound(self.count + 1 if self.count < sum(self.problem.supported) else math.inf)
 
     def _encode(self) -> Iterator[None]:
         sat, problem = self.sat, self.problem
@@ -63,17 +75,21 @@ class _Slots:
             self._from.append([sat.fresh() for _ in window[1:]])
             for slot in window[2:]:
                 sat.add(-self._reaches(node, slot), self._reaches(node, slot - 1))
+            if len(window) > _WIDE:
+                yield
         for u, v, kind in problem.edges if problem.acyclic else ():
             step = kind == CUT and problem.supported[u]
             for slot in self.window[u]:
                 sat.add(-self._reaches(u, slot), self._reaches(v, slot + step))
+            if len(self.window[u]) > _WIDE:
+                yield
         for limit in problem.limits:
             holding, counted = self._by_slot(limit.holders), self._by_slot(limit.counted)
             for slot, literals in counted.items():
                 excess = sat.at_least(tuple(literals), limit.cap + 1)
                 for holder in holding.get(slot, ()):
                     sat.add(-holder, -excess)
-                if len(literals) > 100:
+                if len(literals) > _WIDE:
                     yield
 
     def _by_slot(self, nodes: int) -> dict[int, list[int]]:
