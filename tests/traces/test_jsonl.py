@@ -184,3 +184,10 @@ def test_mutated_traces_raise_only_input_errors(tmp_path):
             assert error.position.line > 0
             outcomes.add("refused")
     assert outcomes == {"proved", "violated", "refused"}
+
+
+@settings(max_examples=4)
+@given(traces(names=3, length=30))
+def test_lines_that_recur_are_read_as_the_first_time(build, lines):
+    trace = build(lines * 150)
+    assert list(ordain.Trace.from_jsonl(trace.to_jsonl())._data) == list(trace._data)

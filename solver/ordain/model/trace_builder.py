@@ -14,6 +14,8 @@ from ordain.model.trace import HOST, Aside, Box, Place, Site, TraceData, Window
 MAX_INDEX = 2**64
 _FLAT_VIEW = 64
 
+Repeat = tuple[int, int, int, int, int, tuple[tuple[int, int], ...]]
+
 
 class _Numbering(dict[Any, int]):
     """Gives each new key the next number."""
@@ -169,6 +171,32 @@ class TraceBuilder:
     def assumption(self, text: str, meta: Any = None) -> None:
         """A sentence that every verdict on this trace repeats."""
         self._aside(kind="assumption", text=text, meta=meta)
+
+    def last_step(self) -> Repeat | None:
+        """What `repeat` needs to issue the last step again, where that takes no looking up."""
+        step, start = self.count - 1, len(self._accesses)
+        if not self._rows or step in self.meta or step in self._view_inputs:
+            return None
+        while start and self._accesses[start - 3] == step:
+            start -= 3
+        kind, name, stream, event, _, site = self._rows[-6:]
+        accesses = tuple(zip(self._accesses[start + 1 :: 3], self._accesses[start + 2 :: 3]))
+        if any(place < 0 for _, place in accesses):
+            return None
+        return kind, name, stream, event, site, accesses
+
+    def repeat(self, earlier: Repeat, name: str | None, line: int) -> None:
+        """Issues a step again, with the name of an op. Traces are mostly loops, and this is the quick way."""
+        kind, name_id, stream, event, site, accesses = earlier
+        step = self.count
+        self._rows += kind, name_id, stream, event, line, site
+        for mode, place in accesses:
+            self._accesses += step, mode, place
+        if name is not None:
+            self._latest[name] = step
+        self.count = step + 1
+        if not step & 0xFFF:
+            self._pack()
 
     def build(self) -> TraceData:
         """The trace so far. Building may go on afterwards."""

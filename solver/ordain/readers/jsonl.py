@@ -16,10 +16,12 @@ from ordain.model import progress
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
 from ordain.model.trace import HOST, Place, Step, TraceData
-from ordain.model.trace_builder import TraceBuilder
+from ordain.model.trace_builder import Repeat, TraceBuilder
 from ordain.readers.jsonl_lines import VERSION, Line, Op, explain
 
 _BLOCK = 2**20
+# A step among this many first lines is not parsed again where the same text recurs.
+_REMEMBERED = 10_000
 
 
 def read_trace(path: PathLike) -> TraceData:
@@ -36,9 +38,13 @@ def read_into(path: PathLike) -> TraceBuilder:
 
 def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
     decode = msgspec.json.Decoder(Line).decode
+    seen: dict[bytes, tuple[Repeat, str | None]] = {}
     number = 0
     for number, text in enumerate(lines, 1):
-        trace.line = number
+        if known := seen.get(text):
+            trace.repeat(known[0], known[1], number)
+            continue
+        trace.line, before = number, trace.count
         try:
             line = decode(text)
             if type(line) is Op and _may_repeat_a_key(text):
@@ -49,6 +55,8 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
         except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             if text.strip():
                 raise InputError(_complaint(text, error), Position(trace.file, number)) from None
+        if number < _REMEMBERED and trace.count == before + 1 and (step := trace.last_step()):
+            seen[text] = step, line.name if isinstance(line, Op) else None
     trace.line = number + 1
 
 
