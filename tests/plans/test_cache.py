@@ -8,6 +8,7 @@ import pytest
 
 import ordain
 from ordain import InputError, PlanRepository
+from ordain.lang import buffer, parallel, program, size
 
 CASES = Path(__file__).parent.parent / "cases"
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -235,10 +236,29 @@ def test_a_proof_does_not_answer_a_macro_that_changes_the_code(write, plans):
 
 def test_two_versions_of_a_source_are_kept_and_still_compared(write, plans):
     def kernel(loop, value):
-        return f"void f(int n, double a[n]) {{\n#pragma scop\nfor ({loop}) a[i] = {value};\n#pragma endscop\n}}\n"
+        body = f"#pragma scop\nfor ({loop}) a[i] = {value};\n#pragma endscop"
+        return f"void f(int n, double a[n]) {{\n{body}\n}}\n"
 
     before, backwards = write(kernel("int i = 0; i < n; i++", 1), "before.c"), "int i = n - 1; i >= 0; i--"
     for _ in range(2):
         assert ordain.legal(before, write(kernel(backwards, 1), "after.c"), cache=plans)
     assert counts(plans) == (1, 1)
     assert not ordain.legal(before, write(kernel(backwards, 2), "after.c"), cache=plans)
+
+
+def test_a_decorated_program_counts_by_the_constants_that_it_uses(plans):
+    def copying(distance):
+        @program
+        def copy(N: size):
+            a = buffer(N + 1)
+            for i in parallel(N):
+                a[i] = a[i + distance]
+
+        return copy
+
+    assert [bool(ordain.check(copying(distance), cache=plans)) for distance in (0, 1, 0)] == [
+        True,
+        False,
+        True,
+    ]
+    assert counts(plans) == (2, 1)

@@ -10,9 +10,16 @@ from pathlib import Path
 import pytest
 
 from ordain import InputError
+from ordain.plans import keys
 from ordain.plans.database import default_path
 from plans import toy_plans
 from plans.toy_plans import Tiling, repository, tile
+
+
+@pytest.fixture(autouse=True)
+def _one_engine(monkeypatch):
+    """As in the writers. Saving a source file during a run would otherwise look like lost plans."""
+    monkeypatch.setattr(keys, "_code", bytes)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import signal
 import sys
 from dataclasses import dataclass
 
+from ordain.plans import keys
 from ordain.plans.repository import PlanRepository
 
 
@@ -29,6 +30,7 @@ def write(path, start, stop, padding, file_limit=None):
     if file_limit:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(file_limit),) * 2)
+    keys._code = bytes
     plans = repository(path)
     for extent in range(int(start), int(stop)):
         with plans.create(tiling := Tiling(extent, int(padding))) as handle:

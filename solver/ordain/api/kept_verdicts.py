@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ordain.analyses.check import about
 from ordain.api.cache import Cache
 from ordain.model import progress
-from ordain.model.program import Array, Loop, Program, Statement
+from ordain.model.program import Array, Loop, Origin, Program, Statement
 from ordain.model.terms import Opaque
 from ordain.model.trace import Aside, TraceData
 from ordain.model.verdict import Finding, Instance, Verdict
@@ -19,6 +19,7 @@ from ordain.plans.structure import digest
 
 POSITIONS: Mapping[type, Sequence[str]] = {
     Program: ("file", "source", "assumptions"),
+    Origin: ("number", "constants"),  # the constants that it uses are in its terms
     Statement: ("line", "column"),
     Loop: ("line", "column"),
     Array: ("line",),
