@@ -10,6 +10,7 @@ _EXPORTS = {
     "api.check": ("check",),
     "api.query": ("query", "Relation"),
     "api.fix": ("fix",),
+    "api.rules": ("rule_files",),
     "api.legal": ("legal", "legal_many", "Schedule"),
     "api.deps": ("deps",),
     "api.groups": ("groups", "Stage", "StageGraph"),

@@ -13,7 +13,7 @@ from ordain.analyses.check import check_program
 from ordain.analyses.fix.suggest import with_suggestions
 from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options
-from ordain.api.limits import limited_each, timed_out
+from ordain.api.limits import cut_short, limited_each
 from ordain.model import progress
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
@@ -73,12 +73,12 @@ def check(
             )
         return Verdict.joining(parts)
 
-    def cut_short(number: int, so_far: Verdict | None) -> Verdict:
-        return replace(timed_out(so_far, timeout), file=_name(sources[number]), parts=())
+    def stopped(number: int, so_far: Verdict | None, reason: str) -> Verdict:
+        return replace(cut_short(so_far, reason), file=_name(sources[number]), parts=())
 
     works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
     with caching(cache) as kept:
-        return Verdict.joining(limited_each(works, timeout, cut_short, jobs))
+        return Verdict.joining(limited_each(works, timeout, stopped, jobs))
 
 
 def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:

@@ -25,39 +25,61 @@ T = TypeVar("T")
 _SOFT_SHARE = 0.9  # solvers that do watch the clock get to finish their answer
 _LONGEST_WAIT = 3600.0
 _PR_SET_PDEATHSIG = 1
+_DIED = "the solver's process was ended from outside, or ran out of memory"
 _forking = threading.Lock()
 
 
 def limited(work: Callable[[], T], timeout: float | None, on_timeout: Callable[[Any], T]) -> T:
     """`work()`, or at the limit `on_timeout` of the last result that it published, if any."""
-    return limited_each([work], timeout, lambda _, partial: on_timeout(partial))[0]
+
+    def stopped(_: int, partial: Any, reason: str) -> T:
+        if reason == _DIED:
+            raise UndecidedError(reason)
+        return on_timeout(partial)
+
+    return limited_each([work], timeout, stopped)[0]
 
 
 def limited_verdict(work: Callable[[], Verdict], timeout: float | None) -> Verdict:
-    def answer() -> Verdict:
-        try:
-            return work()
-        except UndecidedError as error:
-            return Verdict("unknown", reason=str(error))
+    try:
+        return limited_each([work], timeout, lambda _, partial, reason: cut_short(partial, reason))[0]
+    except UndecidedError as error:
+        return Verdict("unknown", reason=str(error))
 
-    return limited(answer, timeout, lambda partial: timed_out(partial, timeout))
+
+def limited_or_undecided(work: Callable[[], T], timeout: float | None) -> T:
+    """For a question with no partial answer: raises UndecidedError at the limit."""
+
+    def stopped(_: int, partial: Any, reason: str) -> T:
+        raise UndecidedError(reason)
+
+    return limited_each([work], timeout, stopped)[0]
 
 
 def timed_out(partial: Any, timeout: float | None) -> Verdict:
+    return cut_short(partial, _out_of_time(timeout))
+
+
+def _out_of_time(timeout: float | None) -> str:
+    return f"the time limit of {timeout:g} s ran out"
+
+
+def cut_short(partial: Any, reason: str) -> Verdict:
     """`unknown`, with the findings so far."""
     so_far = partial if isinstance(partial, Verdict) else Verdict("unknown")
-    return replace(
-        so_far, status="unknown", certified=False, reason=f"the time limit of {timeout:g} s ran out"
-    )
+    return replace(so_far, status="unknown", certified=False, reason=reason)
 
 
 def limited_each(
     works: Sequence[Callable[[], T]],
     timeout: float | None,
-    on_timeout: Callable[[int, Any], T],
+    stopped: Callable[[int, Any, str], T],
     jobs: int = 1,
 ) -> list[T]:
-    """The result of each work, `jobs` at a time and all within one limit."""
+    """The result of each work, `jobs` at a time and all within one limit.
+
+    One that does not finish gives `stopped(its number, what it last published, why)`.
+    """
     if timeout is not None and not timeout > 0:
         raise InputError(f"a timeout is a positive number of seconds, not {timeout}")
     if timeout is None and min(jobs, len(works)) <= 1:
@@ -83,19 +105,24 @@ def limited_each(
                     elif kind == "error":
                         raise value
                     else:
-                        results[number] = value
+                        results[number] = (
+                            value if kind == "result" else stopped(number, partials.get(number), _DIED)
+                        )
                         _stop(pipe, running.pop(pipe)[1])
         finally:
             for pipe, (_, pid) in running.items():
                 _stop(pipe, pid)
-    return [results[k] if k in results else on_timeout(k, partials.get(k)) for k in range(len(works))]
+    return [
+        results[k] if k in results else stopped(k, partials.get(k), _out_of_time(timeout))
+        for k in range(len(works))
+    ]
 
 
 def _receive(pipe: Connection) -> tuple[str, Any]:
     try:
         return pipe.recv()
     except (EOFError, OSError):
-        return "error", UndecidedError("the solver's process was ended from outside, or ran out of memory")
+        return "died", None
 
 
 def _stop(pipe: Connection, pid: int) -> None:

@@ -35,8 +35,10 @@ class Instance:
         values = ", ".join(f"{name}={value}" for name, value in zip(self.variables, self.index))
         return f"{self.stage} ({values})" if values else self.stage
 
-    def to_json(self) -> dict[str, Any]:
-        return {"stage": self.stage, "line": self.line, "index": list(self.index)}
+    def to_json(self, home: str | None = None) -> dict[str, Any]:
+        """With its file, where that is not the verdict's own, `home`."""
+        place = {"file": self.file} if home is not None and self.file not in ("", home) else {}
+        return {"stage": self.stage, "line": self.line, "index": list(self.index), **place}
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Finding:
     count: int | None = None
     """How many repeats in a trace this stands for."""
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, home: str | None = None) -> dict[str, Any]:
         extras = {
             "interleaving": self.interleaving
             and [{**step.to_json(), "stream": step.stream} for step in self.interleaving],
@@ -88,7 +90,7 @@ class Finding:
             "kind": self.kind,
             "condition": self.condition,
             "params": dict(self.params),
-            "instances": [instance.to_json() for instance in self.instances],
+            "instances": [instance.to_json(home) for instance in self.instances],
             "element": self.element and self.element.to_json(),
             "message": self.message,
             **{key: value for key, value in extras.items() if value is not None},
@@ -175,7 +177,7 @@ class Verdict(Displayed):
             "version": JSON_VERSION,
             "verdict": self.status,
             "certified": self.certified,
-            "findings": [finding.to_json() for finding in self.findings],
+            "findings": [finding.to_json(self.file) for finding in self.findings],
             **{key: value for key, value in extras.items() if value},
         }
 

@@ -56,7 +56,7 @@ def summary_of(verdict: Verdict) -> str:
         count = len(verdict.findings)
         return f"{title} has {'over ' * verdict.truncated}{count} finding{'s' * (count > 1)}{confirmed}"
     sizes = ""
-    if isinstance(program := verdict.subject, Program):
+    if isinstance(program := getattr(verdict.subject, "program", verdict.subject), Program):
         fixed = dict(program.fixed)
         free = [name for name in program.params if name not in fixed]
         sizes = f" for all {', '.join(free)}" * bool(free) + f" at {_values(fixed)}" * bool(fixed)

@@ -99,6 +99,7 @@ class Evaluator:
 
         first, last = self.block(start, source, cell), self.block(use, target, cell)
         alive = link(source, first, target, last)
+        first, last = (self.ops.side(end, True) for end in (first, last))  # `alive` has their doubt
         for middle in sorted(self.support.sources(kill, cell)) if alive else ():
             killing = self.ops.inverse(
                 self.arriving(self.ops.inverse(self.block(kill, middle, cell)), middle)

@@ -85,9 +85,8 @@ def cells_between(
                 point = _first(both)
                 if middle.sort == "cell":
                     yield middle, point
-                else:
-                    yield from cells_between(evaluator, left, source, middle, witness._replace(second=point))
-                    yield from cells_between(evaluator, right, middle, target, witness._replace(first=point))
+                yield from cells_between(evaluator, left, source, middle, witness._replace(second=point))
+                yield from cells_between(evaluator, right, middle, target, witness._replace(first=point))
 
 
 def _has_cells(expr: Expr) -> bool:
@@ -117,7 +116,12 @@ def _first(points: Any) -> Point:
 
 
 def _lexmin(points: Any) -> Point:
-    """One axis at a time, since isl's own `lexmin` fails on some sets with strides."""
+    """By pieces and by axes: isl's `lexmin` fails on some strides, and its minima on an empty piece."""
+    pieces = (isl.Set.from_basic_set(piece) for piece in points.get_basic_sets())
+    return min(_convex_lexmin(piece) for piece in pieces if not piece.is_empty())
+
+
+def _convex_lexmin(points: Any) -> Point:
     values = []
     for k in range(points.dim(_SET)):
         values.append(value := points.dim_min_val(k))

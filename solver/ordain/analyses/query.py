@@ -1,0 +1,122 @@
+"""The value of a rule expression on a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import islpy as isl
+
+from ordain.algebra.expr import Expr
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.check import stream_rules
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.engines.symbolic.notation import named
+from ordain.engines.symbolic.witness import least
+from ordain.model import terms
+from ordain.model.errors import InputError, Position, UndecidedError
+from ordain.model.facts import UNIT
+from ordain.model.program import Program
+from ordain.model.program_facts import ProgramFacts
+
+if TYPE_CHECKING:
+    from ordain.model.trace import TraceData
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One member. Each side is an isl tuple name and its coordinates; a set's member has no `source`."""
+
+    params: dict[str, int]
+    source: tuple[str, tuple[int, ...]] | None
+    target: tuple[str, tuple[int, ...]]
+
+    def __str__(self) -> str:
+        sides = (
+            f"{name}[{', '.join(map(str, index))}]"
+            for name, index in filter(None, (self.source, self.target))
+        )
+        values = ", ".join(f"{name}={value}" for name, value in self.params.items())
+        return " -> ".join(sides) + f" at {values}" * bool(values)
+
+    def to_json(self) -> dict[str, Any]:
+        source, target = (
+            side and {"name": side[0], "index": list(side[1])} for side in (self.source, self.target)
+        )
+        return {"params": self.params, "source": source, "target": target}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Both bounds in isl notation, which unlike isl's objects can cross between processes and threads."""
+
+    is_set: bool
+    lower: str
+    upper: str
+    context: str = "{ : }"
+    doubt: str | None = None
+    """Why the bounds differ."""
+    posed: tuple[Program, Expr] | None = None
+
+    def parsed(self, text: str) -> Any:
+        return isl.UnionSet(text) if self.is_set else isl.UnionMap(text)
+
+    def blocks(self, text: str) -> list[Any]:
+        found: list[Any] = []
+        value = self.parsed(text)
+        (value.foreach_set if self.is_set else value.foreach_map)(found.append)
+        return found
+
+
+def answer(model: Program | TraceData, text: str, options: RuleOptions) -> Answer:
+    if not isinstance(model, Program):
+        from ordain.analyses.traces.query import query_trace
+
+        _refuse_gaps(model.gaps)
+        value = query_trace(model, text, options)
+        return Answer(isinstance(value, isl.UnionSet), str(value), str(value))
+    _refuse_gaps(model.gaps)
+    facts = ProgramFacts(model)
+    expr, evaluator = stream_rules(facts, options).expression(text), Evaluator(facts)
+    if not (assumed := evaluator.existing(UNIT)):
+        raise InputError(
+            f"no values of the parameters satisfy {terms.show(facts.context)}", Position(model.file)
+        )
+    context = assumed.upper.params()
+    union = isl.UnionMap if expr.source else isl.UnionSet
+    lower = upper = union.empty(context.get_space())
+    with evaluator.limited():
+        for source, target, bounds in evaluator.blocks(expr):
+            lower = lower.union(named(bounds.lower, source, target))
+            upper = upper.union(named(bounds.upper, source, target))
+        doubt = None if not evaluator.inexact or upper.is_subset(lower) else " and ".join(evaluator.inexact)
+        return Answer(expr.source is None, str(lower), str(upper), str(context), doubt, (model, expr))
+
+
+def sample_of(found: Answer) -> Sample | None:
+    """The member of the lower bound with the least parameters, then the least names and coordinates."""
+    samples = []
+    for block in found.blocks(found.lower):
+        block = (isl.Map.from_range(block) if found.is_set else block).align_params(
+            isl.Set(found.context).get_space()
+        )
+        if not block.is_empty():
+            witness = least(block)
+            source = None if found.is_set else (block.get_tuple_name(isl.dim_type.in_), witness.first)
+            samples.append(
+                (
+                    witness.size,
+                    witness.params,
+                    source,
+                    (block.get_tuple_name(isl.dim_type.out), witness.second),
+                )
+            )
+    if not samples:
+        return None
+    _, params, source, target = min(samples)
+    return Sample(dict(zip(found.posed[0].params if found.posed else (), params)), source, target)
+
+
+def _refuse_gaps(gaps: tuple[str, ...]) -> None:
+    if gaps:
+        raise UndecidedError("; ".join(gaps))

@@ -1,0 +1,52 @@
+"""`ordain query`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from ordain.cli import options
+from ordain.cli.output import EXIT, show, show_json
+from ordain.model.errors import UndecidedError
+from ordain.reports.terminal import line
+
+
+def query(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A program, FILE::name, or a trace.")],
+    expression: Annotated[str, typer.Argument(metavar="EXPR", help="Such as 'conflict \\ hb'.")],
+    count: Annotated[bool, typer.Option("--count", help="Count the members, in closed form.")] = False,
+    define: options.Defines = None,
+    include: options.Includes = None,
+    rules: options.Rules = None,
+    as_json: options.Json = False,
+    timeout: options.Timeout = None,
+) -> None:
+    """Print a set or a relation in isl notation, with a sample."""
+    import ordain
+
+    start, defines = time.monotonic(), options.definitions(define)
+    relation = ordain.query(
+        file, expression, defines=defines, include_dirs=include, rules=rules, timeout=timeout
+    )
+    result = relation.to_json()
+    if count:
+        try:
+            left = timeout and max(timeout - (time.monotonic() - start), 0.01)
+            result["count"] = str(relation.count(timeout=left))
+        except UndecidedError as error:
+            result.update(count=None, reason=f"cannot count: {error}")
+    if as_json:
+        show_json(result)
+    else:
+        show(line(text) for text in str(relation).split("\n"))
+        notes = {
+            "sample": relation.sample() or "none",
+            "count": result.get("count"),
+            "unknown": result.get("reason"),
+        }
+        show(line((f"{label}: ", "bold"), str(text)) for label, text in notes.items() if text)
+    raise typer.Exit(EXIT["unknown" if "reason" in result else "proved"])
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(query)
