@@ -7,7 +7,7 @@ model depends on data, and at a closure, which no formula states exactly.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 
 from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives, apply, expand_latest
 from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
@@ -33,10 +33,16 @@ def zs(rank: int) -> tuple[Var, ...]:
 
 
 def outside_closure(expr: Expr) -> tuple[Expr, Expr] | None:
-    """`pairs` and `order`, where the expression is `pairs \\ order` and that is a forward closure."""
-    if expr.op == "difference" and expr.args[1].op == "closure" and runs_forward(expr.args[1]):
-        return expr.args[0], expr.args[1]
-    return None
+    """`pairs` and a forward closure `order`, where the expression can be written `pairs \\ order`."""
+    if expr.op not in ("difference", "intersection"):
+        return None
+    pairs, other = expr.args
+    taken = alternatives(other) if expr.op == "difference" else ()
+    for order in taken:
+        if order.op == "closure" and runs_forward(order):
+            return reduce(partial(apply, "difference"), (t for t in taken if t is not order), pairs), order
+    inner = outside_closure(pairs)
+    return inner and (apply(expr.op, inner[0], other), inner[1])
 
 
 def plain_terms(closure: Expr) -> list[Expr]:
@@ -106,9 +112,7 @@ class Encoder:
 
     def _hop(self, closure: Expr, term: Expr, a: Element, b: Element, loose: bool) -> Formula:
         if loose and term.op == "latest":
-            unordered = ISSUED_BEFORE
-            for plain in plain_terms(closure):
-                unordered = apply("difference", unordered, plain)
+            unordered = reduce(partial(apply, "difference"), plain_terms(closure), ISSUED_BEFORE)
             term = apply("difference", term.args[0], apply("compose", unordered, term.args[0]))
         return self._block(term, a, b, True)
 

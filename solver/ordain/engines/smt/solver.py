@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 import z3
@@ -63,32 +63,38 @@ class Solver:
         return z3.SimpleSolver(ctx=self.context)
 
     def _run(self, script: Script, body: str) -> dict[str, int] | str | None:
-        if script.logic == "QF_LIA":
-            fresh = [symbol for symbol in script.constants if symbol not in self._declared]
-            self._declared.update(fresh)
-            self._linear.push()
+        for solver, declared, effort in self._attempts(script):
+            solver.push()
             try:
-                return self._check(self._linear, script, _declarations(fresh) + body)
+                fresh = [symbol for symbol in script.constants if symbol not in declared]
+                solver.from_string(_declarations(fresh) + body)
+                declared.update(fresh)
+                limit(solver, effort, _LONG_SHOT if script.quantified and not script.linear else _SECONDS)
+                if (answer := solver.check()) == z3.unsat:
+                    return None
+                if answer == z3.sat:
+                    model = solver.model()
+                    values = (model.eval(z3.Int(s, self.context), True) for s in script.symbols.values())
+                    return {symbol: value.as_long() for symbol, value in zip(script.symbols.values(), values)}
             finally:
-                self._linear.pop()
-        solver = (
-            z3.SolverFor("LIA", ctx=self.context) if script.quantified else z3.SimpleSolver(ctx=self.context)
-        )
-        return self._check(solver, script, _declarations(script.constants) + body)
+                solver.pop()
+        return "Z3 could not decide it within its limit"
 
-    def _check(self, solver: z3.Solver, script: Script, text: str) -> dict[str, int] | str | None:
-        solver.from_string(text)
+    def _attempts(self, script: Script) -> Iterator[tuple[z3.Solver, set[str], int]]:
+        """Solvers, each with the symbols it knows and its effort. Where one wanders, another often does not."""
+        context = self.context
+        if script.quantified:
+            yield z3.SolverFor("LIA", ctx=context), set(), _EFFORT
+            return
         if script.linear:
-            limit(solver, 10 * _EFFORT)
+            yield self._linear, self._declared, _EFFORT // 4
         else:
-            limit(solver, seconds=_LONG_SHOT if script.quantified else _SECONDS)
-        answer = solver.check()
-        if answer == z3.unsat:
-            return None
-        if answer != z3.sat:
-            return "Z3 could not decide it within its limit"
-        model = solver.model()
-        return {s: model.eval(z3.Int(s, self.context), True).as_long() for s in script.symbols.values()}
+            yield z3.SimpleSolver(ctx=context), set(), _EFFORT // 4
+        steps = ("simplify", "propagate-values", "solve-eqs", "simplify", "smt")
+        yield z3.Then(*steps, ctx=context).solver(), set(), _EFFORT
+        yield z3.Tactic("default", context).solver(), set(), _EFFORT
+        if script.linear:
+            yield z3.SimpleSolver(ctx=context), set(), 10 * _EFFORT
 
 
 def _declarations(symbols: Iterable[str]) -> str:
