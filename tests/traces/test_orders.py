@@ -1,8 +1,11 @@
 """Small schedules whose answers are known."""
 
+import random
+
 import pytest
 
 import ordain
+from oracles.traces import cells_of
 from ordain.engines.indexed import relations
 
 
@@ -158,3 +161,18 @@ def test_a_gap_leaves_the_verdict_unknown_and_an_assumption_is_repeated():
     verdict = ordain.check(ordain.Trace.from_jsonl(trace.to_jsonl()))
     assert (verdict.status, verdict.reason) == ("unknown", "a CUDA graph was replayed")
     assert verdict.assumptions == ("one device",)
+
+
+def test_windows_of_many_axes_give_a_cell_that_they_share():
+    rng, trace = random.Random(0), ordain.Trace()
+    trace.buffer("x", [4 * 10**6])
+    windows = [
+        {"buffer": "x", "offset": k, "shape": [2] * 14, "strides": rng.sample(range(10**5, 10**6), 14)}
+        for k in (0, 1)
+    ]
+    for stream, window in zip("ab", windows):
+        trace.op(stream, stream, writes=[window])
+    first, second = (cells_of(window, {"x": [4 * 10**6]}) for window in windows)
+    found = {(f.rule, f.instances[0].stage): ("x", f.element.index) for f in ordain.check(trace).findings}
+    assert found["race", "a"] in first & second
+    assert found["out_of_bounds", "b"] in second and found["out_of_bounds", "b"][1] >= (4 * 10**6,)

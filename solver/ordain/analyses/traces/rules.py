@@ -53,13 +53,13 @@ class _Stages:
 
 
 def engine_for(trace: TraceData) -> Engine:
-    return Engine(trace, _solvable)
+    return Engine(trace, _solver)
 
 
-def _solvable(terms: Sequence[tuple[int, int, int]], total: int) -> bool:
+def _solver(terms: Sequence[tuple[int, int, int]], total: int) -> list[int] | None:
     from ordain.regions.diophantine import Unknown, solve
 
-    return solve([Unknown(*term) for term in terms], total) is not None
+    return solve([Unknown(*term) for term in terms], total)
 
 
 def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:

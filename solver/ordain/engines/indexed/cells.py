@@ -13,8 +13,11 @@ UNBOUNDED = 2**80
 
 Part = Box | Window
 Shape = tuple[int, ...]
-Solvable = Callable[[Sequence[tuple[int, int, int]], int], bool]
-"""Whether terms `weight * x`, each given as (weight, least x, greatest x), can make a sum."""
+Solver = Callable[[Sequence[tuple[int, int, int]], int], Sequence[int] | None]
+"""Gives values for terms `weight * x`, each as (weight, least x, greatest x), that make a sum; or None."""
+
+# With more axes than this between them, isl can take minutes to find the least cell of some windows.
+_FEW_AXES = 10
 
 
 class Lattice(NamedTuple):
@@ -71,7 +74,7 @@ def in_bounds(part: Part, shape: Shape) -> bool:
     return cells.offset >= 0 and cells.end <= math.prod(shape)
 
 
-def overlap(a: Part, b: Part, shape: Shape, solvable: Solvable | None = None) -> bool:
+def overlap(a: Part, b: Part, shape: Shape, solver: Solver | None = None) -> bool:
     """Whether two parts of one buffer, neither empty, share a cell."""
     if isinstance(a, Box) and isinstance(b, Box):
         return all(map(int.__lt__, a.lower, b.upper)) and all(map(int.__lt__, b.lower, a.upper))
@@ -79,12 +82,39 @@ def overlap(a: Part, b: Part, shape: Shape, solvable: Solvable | None = None) ->
     step = math.gcd(*(stride for stride, _ in p.axes + q.axes)) or 1
     if p.end <= q.offset or q.end <= p.offset or (p.offset - q.offset) % step:
         return False
-    if solvable and all(isinstance(part, Window) or in_bounds(part, shape) for part in (a, b)):
-        terms = [
-            (sign * stride, 0, count - 1) for sign, side in ((1, p), (-1, q)) for stride, count in side.axes
-        ]
-        return solvable(terms, q.offset - p.offset)
+    if solver and is_flat(a, shape) and is_flat(b, shape):
+        return _common_cell(p, q, solver) is not None
     return not isl_set(a, shape).is_disjoint(isl_set(b, shape))
+
+
+def shared(a: Part, b: Part, shape: Shape, solver: Solver | None = None) -> Any:
+    """The cells of two parts that overlap, as an isl set; for windows of many axes, just one of them."""
+    p, q = lattice(a, shape), lattice(b, shape)
+    awkward = Window in (type(a), type(b)) and len(p.axes + q.axes) > _FEW_AXES
+    if solver and awkward and is_flat(a, shape) and is_flat(b, shape):
+        cell = p.offset if p.offset == q.offset else _common_cell(p, q, solver)
+        assert cell is not None
+        return isl_set(Window(a.buffer, cell, (), ()), shape)
+    return isl_set(a, shape).intersect(isl_set(b, shape))
+
+
+def beyond(part: Part, shape: Shape) -> Any:
+    """The cells of a part that are out of bounds, as an isl set; for a window of many axes, just one."""
+    if isinstance(part, Window) and len((cells := lattice(part, shape)).axes) > _FEW_AXES // 2:
+        part = Window(part.buffer, cells.offset if cells.offset < 0 else cells.end - 1, (), ())
+    return isl_set(part, shape).subtract(isl_set(Box("", (0,) * len(shape), shape), shape))
+
+
+def is_flat(part: Part, shape: Shape) -> bool:
+    """Whether its row-major positions tell its cells. Out of bounds, those of a box do not."""
+    return isinstance(part, Window) or len(shape) < 2 or in_bounds(part, shape)
+
+
+def _common_cell(p: Lattice, q: Lattice, solver: Solver) -> int | None:
+    terms = [(sign * stride, 0, count - 1) for sign, side in ((1, p), (-1, q)) for stride, count in side.axes]
+    if (values := solver(terms, q.offset - p.offset)) is None:
+        return None
+    return p.offset + sum(stride * value for (stride, _), value in zip(p.axes, values))
 
 
 def widened(part: Part, shape: Shape, block: int) -> Window | None:

@@ -12,7 +12,7 @@ import numpy as np
 from ordain.algebra.expr import Expr, apply
 from ordain.algebra.rules import Rule
 from ordain.engines.indexed.arrays import NONE, Ints, distinct, ints
-from ordain.engines.indexed.cells import Solvable
+from ordain.engines.indexed.cells import Solver, beyond
 from ordain.engines.indexed.relations import Pairs, UnshapedError
 from ordain.engines.indexed.shapes import Shapes
 from ordain.engines.indexed.steps import Cells, Steps
@@ -41,9 +41,9 @@ class Breaches(NamedTuple):
 
 
 class Engine:
-    def __init__(self, trace: TraceData, solvable: Solvable | None = None) -> None:
-        """`solvable` decides the overlap of awkward windows, which is otherwise left to isl."""
-        self.steps = Steps(trace, solvable)
+    def __init__(self, trace: TraceData, solver: Solver | None = None) -> None:
+        """`solver` decides the overlap of awkward windows, which is otherwise left to isl."""
+        self.steps = Steps(trace, solver)
         self.shapes = Shapes(self.steps)
 
     @cached_property
@@ -149,8 +149,9 @@ class Engine:
 
         def cells(step: int, array: int) -> Iterable[Cells]:
             for spot in touches.spots[(touches.steps == step) & (arrays == array)].tolist():
-                part = steps.isl_set(spot)
-                yield {array: part.subtract(steps.isl_set(array)) if outside else part}
+                yield {
+                    array: beyond(steps.part(spot), steps.shape(array)) if outside else steps.isl_set(spot)
+                }
 
         return self._accesses(touches.steps, arrays, cells)
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from ordain.engines.indexed.cells import Lattice, Part, Shape, as_window, in_bounds, lattice
+from ordain.engines.indexed.cells import Lattice, Part, Shape, as_window, is_flat, lattice
 from ordain.model.trace import Box
 
 Bounds = tuple[tuple[int, int], ...]
@@ -42,9 +42,7 @@ def lay_out(parts: Sequence[Part], shape: Shape) -> Layout:
     weights = _weights(lattices)
     boxes, loose = [], []
     for part, cells in zip(parts, lattices):
-        # Out of bounds, different indexes of a box can have one flat position.
-        faithful = len(shape) < 2 or not isinstance(part, Box) or in_bounds(part, shape)
-        exact = _boxes(cells, weights) if faithful else None
+        exact = _boxes(cells, weights) if is_flat(part, shape) else None
         boxes.append(exact or _run(cells.offset, cells.end, weights))
         loose.append(exact is None)
     return Layout(boxes, loose, weights)

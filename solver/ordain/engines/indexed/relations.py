@@ -226,7 +226,7 @@ class Meeting:
             array = steps.array_of(p)
             for q in others[steps.arrays[others] == array].tolist():
                 if steps.overlap(p, q):
-                    yield {array: steps.isl_set(p).intersect(steps.isl_set(q))}
+                    yield steps.shared(p, q)
 
     def ranges(self) -> Iterator[Ranges]:
         if not len(self.early.steps) or not len(self.late.steps):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ordain.engines.indexed import cells
 from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, runs
-from ordain.engines.indexed.cells import Part, Shape, Solvable
+from ordain.engines.indexed.cells import Part, Shape, Solver
 from ordain.engines.indexed.keys import Holdings, Keys, keys_of
 from ordain.model import trace as t
 from ordain.model.names import isl_names
@@ -55,8 +55,8 @@ class Steps:
     A *spot* is a set of cells of one array. Spot k is all of array k; parts of buffers follow.
     """
 
-    def __init__(self, trace: TraceData, solvable: Solvable | None = None) -> None:
-        self._solvable = solvable
+    def __init__(self, trace: TraceData, solver: Solver | None = None) -> None:
+        self._solver = solver
         self.trace, self.size = trace, len(trace)
         self.kinds, self.streams = np.asarray(trace.kinds), ints(trace.stream_ids)
         self.first_event = len(trace.buffers)
@@ -131,8 +131,13 @@ class Steps:
         """Whether two spots of one array share a cell."""
         if (a, b) not in self._overlaps:
             shape = self.shape(self.array_of(a))
-            self._overlaps[a, b] = a == b or cells.overlap(self.part(a), self.part(b), shape, self._solvable)
+            self._overlaps[a, b] = a == b or cells.overlap(self.part(a), self.part(b), shape, self._solver)
         return self._overlaps[a, b]
+
+    def shared(self, a: int, b: int) -> Cells:
+        """For two spots that overlap, cells to show in a finding."""
+        array = self.array_of(a)
+        return {array: cells.shared(self.part(a), self.part(b), self.shape(array), self._solver)}
 
     @property
     def overlaps_tested(self) -> int:
