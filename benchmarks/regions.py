@@ -5,7 +5,7 @@ import random
 import time
 import timeit
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 import islpy as isl
@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ordain import Region, View
 from ordain.engines.counting import count
+from ordain.regions.slabs import by_halves
 
 NUMPY_CAP = 5.0
 
@@ -29,22 +30,24 @@ def tiles(grid):
 
 
 def merging(grid, larger):
-    def ours(boxes):
-        assert len(reduce(or_, boxes).boxes()) == 1
-
-    def balanced(parts):
-        half = len(parts) // 2
-        return balanced(parts[:half]).union(balanced(parts[half:])) if half else parts[0]
-
     small, large = tiles(grid), tiles(larger)
     sets = [tile.isl for tile in small]
-    mine, grown = seconds(lambda: ours(small)), seconds(lambda: ours(large))
-    in_turn = seconds(lambda: reduce(isl.Set.union, sets).coalesce(), repeat=1)
-    by_halves = seconds(lambda: balanced(sets).coalesce(), repeat=1)
-    print(f"merge {len(small):,} tiles in {len(grid)}-D: {mine:.3f} s")
-    print(f"  isl, union in turn and coalesce: {in_turn / mine:.0f} times as long")
-    print(f"  isl, union by halves and coalesce: {by_halves / mine:.0f} times as long")
-    print(f"  {len(large):,} tiles: {grown / mine:.1f} times as long")
+    # Taking the union one tile at a time would cost isl over a hundred times more.
+    peer = seconds(lambda: by_halves(isl.Set.union, sets).coalesce())
+    print(f"merge {len(small):,} tiles in {len(grid)}-D: isl's union by halves and coalesce {peer:.2f} s")
+    for name, merge in (("Region.merge", lambda boxes: Region.merge(boxes)[0]), ("|", partial(reduce, or_))):
+        mine, grown = (merged(merge, boxes) for boxes in (small, large))
+        print(
+            f"  {name}: {mine:.3f} s, {peer / mine:.0f} times faster;"
+            f" {len(large):,} tiles take {grown / mine:.1f} times as long"
+        )
+
+
+def merged(merge, boxes):
+    def work():
+        assert len(merge(boxes).boxes()) == 1
+
+    return seconds(work)
 
 
 def reshaping():

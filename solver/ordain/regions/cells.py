@@ -45,12 +45,9 @@ class Plain:
 
     def general(self) -> General:
         frame = Frame(self.rank)
-        parts = [frame.box(*corners) for corners in self.boxes()] or [
-            isl.Set.empty(frame.universe.get_space())
-        ]
-        while len(parts) > 1:
-            parts = [*(a.union(b) for a, b in zip(parts[::2], parts[1::2])), *parts[len(parts) // 2 * 2 :]]
-        return General(parts[0], {}, self)
+        parts = [frame.box(*corners) for corners in self.boxes()]
+        nothing = isl.Set.empty(frame.universe.get_space())
+        return General(slabs.by_halves(isl.Set.union, parts or [nothing]), {}, self)
 
     def is_empty(self) -> bool:
         return not self.tree
@@ -74,7 +71,8 @@ class General:
     __slots__ = ("like", "rank", "set", "symbols")
 
     def __init__(self, cells: Any, symbols: Mapping[str, Any], like: Cells | None = None) -> None:
-        self.set, self.like, self.rank = cells, like, cells.dim(AXIS)
+        self.set, self.rank = cells, cells.dim(AXIS)
+        self.like: Cells | None = like.like if isinstance(like, General) and like.like else like
         self.symbols = {name: symbols[name] for name in cells.get_var_names(PARAM)}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -175,6 +173,12 @@ def combine(a: Cells, b: Cells, keep: Keep) -> Cells:
     left, right = aligned(a, b)
     operation = isl.Set.union if keep.right else isl.Set.intersect if keep.both else isl.Set.subtract
     return General(operation(left.set, right.set), left.symbols)
+
+
+def union_all(parts: Sequence[Cells]) -> Cells:
+    plain = Plain(parts[0].rank, (), tuple(part for part in parts if isinstance(part, Plain)))
+    others = [part for part in parts if isinstance(part, General)]
+    return slabs.by_halves(lambda a, b: combine(a, b, slabs.UNION), [plain, *others])
 
 
 def substituted(cells: General, values: Mapping[str, Any]) -> General:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import pairwise, product
@@ -75,9 +76,12 @@ class Region(Displayed):
 
         With `widen` there is one for each rank, with all the accesses of that rank combined.
         """
-        ranks: dict[int, list[Region]] = {}
-        for region in regions:
-            ranks.setdefault(_region(region).rank, []).append(region)
+        alike: dict[tuple[int, Any], list[Cells]] = defaultdict(list)
+        for region in map(_region, regions):
+            alike[region._cells.rank, region._marks].append(region._cells)
+        ranks: dict[int, list[Region]] = defaultdict(list)
+        for (rank, marks), group in alike.items():
+            ranks[rank].append(Region(cells.union_all(group), marks))
         parts = [reduce(or_, ranks[rank])._by_access() for rank in sorted(ranks)]
         if widen:
             unions = [reduce(or_, part) for part in parts if part]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -74,10 +74,13 @@ def union_all(trees: Sequence[Tree]) -> Tree:
         if runs[-1] and start < runs[-1][-1][1]:
             runs.append([])
         _append(runs[-1], start, stop, union_all(sections[start, stop]))
-    parts = [tuple(run) for run in runs]
-    while len(parts) > 1:
-        parts = [combine(a, b, UNION) for a, b in zip(parts[::2], [*parts[1::2], ()])]
-    return parts[0]
+    return by_halves(lambda a, b: combine(a, b, UNION), [tuple(run) for run in runs])
+
+
+def by_halves(join: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
+    """Like `reduce`, but no part is carried through more than a logarithmic number of joins."""
+    half = len(parts) // 2
+    return join(by_halves(join, parts[:half]), by_halves(join, parts[half:])) if half else parts[0]
 
 
 def contains(tree: Tree, index: Sequence[int]) -> bool:

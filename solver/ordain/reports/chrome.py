@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ordain.model.errors import InputError
+from ordain.model.errors import InputError, UndecidedError
 from ordain.model.program import Program
 from ordain.model.trace import KINDS, OP, TraceData
 from ordain.model.verdict import Finding, Verdict
@@ -43,7 +43,8 @@ def chrome_text(result: Any) -> str:
 def _events(result: Any) -> Iterator[Json]:
     """Each input is a process, each stream a thread, and each ordering between streams a flow."""
     flows = count(1)
-    for pid, part in enumerate(getattr(result, "parts", None) or [result], 1):
+    parts = [part for part in getattr(result, "parts", ()) if part.subject is not None]
+    for pid, part in enumerate(parts or [result], 1):
         name, slices, edges = _run(part)
         yield {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name or "ordain"}}
         threads: dict[str, int] = {}
@@ -86,9 +87,9 @@ def _run(result: Any) -> Run:
         return _of_trace(result.subject, result.findings)
     if isinstance(result.subject, Program):
         return _of_program(result)
-    if result.subject is not None:
-        raise InputError("a Chrome trace shows a program, a trace or a plan, not a new schedule")
-    return result.title, [], []
+    if result.subject is None and result.status == "unknown":
+        raise UndecidedError(result.reason or "unknown")
+    raise InputError("a Chrome trace shows a plan, or what `check` was given")
 
 
 def _of_plan(plan: StreamPlan) -> Run:

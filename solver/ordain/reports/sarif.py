@@ -121,7 +121,7 @@ def _in_file(verdict: Verdict) -> list[Json]:
 
 
 def _uri(file: str) -> str:
-    """Relative for a file under the working directory, which is how code scanning finds it in a repository."""
+    """Relative for a file under the working directory, which is how code scanning finds it."""
     path = Path(os.path.abspath(file))
     if not path.is_relative_to(Path.cwd()):
         return path.as_uri()

@@ -70,7 +70,8 @@ def _listed(chosen: Mapping[Space, Formula]) -> Expr:
 
 
 def _points(relation: Any) -> Iterator[tuple[int, ...]]:
-    pairs, found = relation.wrap().flatten().project_out_all_params(), []
+    pairs = relation.wrap().flatten().project_out_all_params()
+    found: list[Any] = []
     pairs.foreach_point(found.append)
     axes = range(pairs.dim(isl.dim_type.set))
     return (tuple(point.get_coordinate_val(isl.dim_type.set, k).to_python() for k in axes) for point in found)

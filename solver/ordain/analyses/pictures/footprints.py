@@ -41,11 +41,10 @@ def clash(finding: Finding, touched: Sequence[Region], whole: Region) -> Footpri
 def footprint(
     name: str, layers: Sequence[tuple[str, Region]], whole: Region, cell: Sequence[int] | None = None
 ) -> Footprint:
-    """The plane through `cell` of bounded, concrete regions. Where it has too many boxes, the part nearby."""
+    """Concrete regions on their two longest axes, through `cell`; with too many boxes, only near it."""
     hull = reduce(or_, (region.bounds() for _, region in layers), whole).bounds()
     centre = cell or next(region.boxes()[0].lower for _, region in layers if region)
-    long = [k for k in range(hull.rank) if hull.upper[k] - hull.lower[k] > 1]
-    axes = sorted(sorted(range(hull.rank), key=lambda k: k in long)[-2:])
+    axes = sorted(sorted(range(hull.rank), key=lambda k: hull.upper[k] - hull.lower[k])[-2:])
 
     def flat(box: Region) -> Rectangle:
         (top, left), (bottom, right) = (

@@ -96,14 +96,18 @@ def _drawn(
                 wanted.update(edges_of(excerpt.sources(rule.expr.args[0])))
                 broken.update(edges_of(excerpt.sources(rule.expr)))
         own = [(marked[0], marked[1])] if len(marked) == 2 else []
-        kept, lost = _nearest(wanted - broken), sorted({*_nearest(broken), *own})
+        kept, faults = _nearest(wanted - broken), sorted({*_nearest(broken), *own})
         if schedule:
+            # Nothing contradicts the order of an instance that never runs: it even comes before itself.
+            new = excerpt.sources(NEW_ORDER)
+            lost = sum(mask & 1 << k for k, mask in enumerate(new))
+            new = [0 if lost >> k & 1 else mask & ~lost for k, mask in enumerate(new)]
             orders = [
-                Order("as written", excerpt.sources(ISSUED_BEFORE), kept + lost, []),
-                Order("new order", excerpt.sources(NEW_ORDER), kept, lost),
+                Order("as written", excerpt.sources(ISSUED_BEFORE), kept + faults, []),
+                Order("new order", new, kept, faults, lost),
             ]
         else:
-            orders = [Order("as it runs", excerpt.sources(rules.expression("hb")), kept, lost)]
+            orders = [Order("as it runs", excerpt.sources(rules.expression("hb")), kept, faults)]
     dots = []
     for point in excerpt.points:
         k = next(k for k, plane in enumerate(planes) if plane.holds(point))

@@ -13,7 +13,7 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
 from ordain.analyses.pictures.excerpts import Excerpt, Point, time_of, touched
 from ordain.analyses.pictures.footprints import clash, relations_of
-from ordain.analyses.pictures.scenes import REACH, WHOLE, Footprint, Step, Timeline, edges_of
+from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Footprint, Step, Timeline, edges_of
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.witness import least
 from ordain.model import terms
@@ -132,9 +132,12 @@ def _spans(times: Any, centres: Sequence[Time]) -> list[tuple[Time, Time]]:
     first = list(islice(_walk(times, None, 1), WHOLE + 1))
     if len(first) <= WHOLE or not centres:
         return [(first[0], first[:WHOLE][-1])] if first else []
-    spans: list[tuple[Time, Time]] = []
-    for centre in sorted(centres):
-        earlier, later = ([centre, *islice(_walk(times, centre, way), REACH + 1)] for way in (-1, 1))
-        joined = spans and earlier[-1] <= spans[-1][1]
-        spans.append((spans.pop()[0] if joined else earlier[: REACH + 1][-1], later[: REACH + 1][-1]))
-    return spans
+
+    def away(centre: Time, steps: int, direction: int) -> Time:
+        return [centre, *islice(_walk(times, centre, direction), steps)][-1]
+
+    early, late = min(centres), max(centres)
+    start, end = away(early, REACH, -1), away(late, REACH, 1)
+    if away(early, 2 * REACH, 1) >= late:
+        return [(start, end)]
+    return [(start, away(early, NEAR, 1)), (away(late, NEAR, -1), end)]

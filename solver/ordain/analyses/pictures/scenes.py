@@ -11,6 +11,8 @@ from ordain.model.verdict import Instance
 
 REACH = 24
 """How many steps a timeline shows on each side of a marked one, where it cannot show them all."""
+NEAR = 7
+"""How many it shows towards another marked step that is out of reach, so that both fit on a screen."""
 WHOLE = 120
 """A run of up to this many steps is shown whole."""
 
@@ -70,6 +72,8 @@ class Order(NamedTuple):
     before: Sequence[int]
     kept: Sequence[Edge]
     broken: Sequence[Edge]
+    lost: int = 0
+    """The instances that never run."""
 
 
 @dataclass(frozen=True)

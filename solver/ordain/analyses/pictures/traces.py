@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 
 from ordain.analyses.pictures.footprints import clash, relations_of
-from ordain.analyses.pictures.scenes import REACH, WHOLE, Edge, Footprint, Step, Timeline, edges_of
+from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Edge, Footprint, Step, Timeline, edges_of
 from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.sources import instances
 from ordain.engines.indexed.arrays import ints
@@ -38,8 +38,10 @@ class TracePictures:
         )
         if size <= WHOLE or not marked:
             return self.of_steps(range(min(size, WHOLE)), marked)
-        near = {k for centre in marked for k in range(max(0, centre - REACH), min(size, centre + REACH + 1))}
-        return self.of_steps(sorted(near), marked)
+        first, last = min(marked), max(marked)
+        inner = NEAR if last - first > 2 * REACH else REACH
+        near = {*range(first - REACH, first + inner + 1), *range(last - inner, last + REACH + 1)}
+        return self.of_steps(sorted(k for k in near if 0 <= k < size), marked)
 
     def of_steps(self, numbers: Sequence[int], marked: Sequence[int] = ()) -> Timeline:
         trace, named = self._trace, instances(self._trace, numbers)

@@ -29,7 +29,10 @@ def fusion_html(fusion: Fusion) -> Iterator[Markup]:
     caption = "The operators in their groups, without constants"
     if len(shown) < len(active):
         caption += f": the first {len(shown):,} of {len(active):,}"
-    keys = [("hue0", "a group"), *[("plain", "unsupported")] * (sum(map(len, fusion.groups)) < len(active))]
+    keys = [
+        ("hue0", "a group, with its number"),
+        *[("plain", "unsupported")] * (sum(map(len, fusion.groups)) < len(active)),
+    ]
     yield figure(caption, tag("div", _graph(fusion, shown), kind="tall"), keys, _HINT)
     rows = (
         tag("tr", (tag("td", cell) for cell in (k, *(", ".join(names) for names in lists))))
@@ -56,11 +59,12 @@ def _graph(fusion: Fusion, shown: Sequence[int]) -> Markup:
     units: dict[int, dict[int, Point]] = {}
     for k, unit in enumerate(unit_of):
         units.setdefault(unit, {})[k] = widths[k], _HEIGHT
-    inner, sizes = {}, {}
+    inner: dict[int, Point] = {}
+    sizes: dict[int, Point] = {}
     for unit, boxes in units.items():
         spots, (width, height) = _layered(boxes, edges)
         pad, title = (_PADDING, _TITLE) if unit >= 0 else (0, 0)
-        sizes[unit] = max(width + 2 * pad, 76 * (unit >= 0)), height + pad + title
+        sizes[unit] = width + 2 * pad, height + pad + title
         inner |= {k: (x, y + title) for k, (x, y) in spots.items()}
     outer, (width, height) = _layered(sizes, [(unit_of[a], unit_of[b]) for a, b in edges])
     outer = {unit: (x + width / 2 + 4 * _SPACE, y + _SPACE) for unit, (x, y) in outer.items()}
@@ -71,7 +75,7 @@ def _graph(fusion: Fusion, shown: Sequence[int]) -> Markup:
 
     def frame(unit: int) -> Markup:
         (x, y), (wide, high) = outer[unit], sizes[unit]
-        title = tag("text", f"group {unit}", x=x - wide / 2 + 7, y=y + 12, kind="small head")
+        title = tag("text", unit, x=x - wide / 2 + 7, y=y + 12, kind="small head")
         return tag(
             "g",
             tag("rect", x=x - wide / 2, y=y, width=wide, height=high, rx=8),

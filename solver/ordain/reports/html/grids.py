@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import hypot
 
 from ordain.analyses.pictures.scenes import Footprint, Iterations, Order, Rectangle, members
-from ordain.reports.html.lanes import HINT, at_sizes, place_of
+from ordain.reports.html.lanes import HINT, at_sizes, marked_keys, place_of
 from ordain.reports.html.markup import (
     GLYPH,
+    SMALL_GLYPH,
     Markup,
     Point,
     arrow,
@@ -20,59 +21,57 @@ from ordain.reports.html.markup import (
     tag,
 )
 
-_PITCH, _RADIUS, _LEFT, _TOP = 50, 13, 58, 66
+_PITCH, _RADIUS, _TOP = 50, 13, 66
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL, _LEAST_RULED = 420, 150, 26, 7
 
 
 def iterations_figure(scene: Iterations) -> Markup:
     keys = {
-        ("first", "the first"): len(scene.marked) > 1,
-        ("second", "the second" if len(scene.marked) > 1 else "the finding"): True,
+        **marked_keys([scene.dots[k].instance for k in scene.marked]),
         ("line other", "dependence kept"): any(order.kept for order in scene.orders),
         ("line broken", "dependence broken"): any(order.broken for order in scene.orders),
     }
     caption = (
         f"Iterations near the finding{at_sizes(scene.params)}, numbered in the order in which they run. "
-        "Those with one number are unordered"
+        "Equal numbers are unordered"
     )
     panels = (tag("div", tag("h4", order.title), _space(scene, order)) for order in scene.orders)
     return figure(caption, tag("div", panels, kind="row"), (key for key, used in keys.items() if used), HINT)
 
 
-def _space(scene: Iterations, order: Order) -> Markup:
+def _placed(scene: Iterations) -> tuple[dict[int, Point], list[Markup], Point]:
+    """The centre of each dot, the grids' labels, and the size of it all. Single rows go one above another."""
+    stacked = not any(down for _, (down, _) in scene.grids)
     centres: dict[int, Point] = {}
     labels, width, height = [], 0.0, 0.0
-    for number, (title, (down, across)) in enumerate(scene.grids):
+    for number, grid in enumerate(scene.grids):
+        title, (down, across) = clipped(grid.title, 40), (clipped(name, 8) for name in grid.axes)
         dots = {k: dot for k, dot in enumerate(scene.dots) if dot.grid == number}
-        rows, columns = (
-            sorted({dot.row for dot in dots.values()}),
-            sorted({dot.column for dot in dots.values()}),
-        )
-        left = (
-            width + max(_LEFT, 6.1 * len(f"{clipped(down, 8)}={rows[-1]}") + 2 * _RADIUS)
-            if down
-            else width + 30
-        )
-        pitch = max(_PITCH, 6.1 * len(f"{clipped(across, 8)}={columns[-1]}") + 8)
-        xs = {column: left + pitch * k for k, column in enumerate(columns)}
-        ys = {row: _TOP + _PITCH * k for k, row in enumerate(rows)}
+        rows, columns = (sorted(set(values)) for values in zip(*(dot[2:] for dot in dots.values())))
+        left, top = (8, height) if stacked else (width + 8, 0)
+        margin = SMALL_GLYPH * len(f"{down}={rows[-1]}") + 2 * _RADIUS
+        pitch = max(_PITCH, SMALL_GLYPH * len(f"{across}={columns[-1]}") + 8)
+        xs = {column: left + margin + pitch * k for k, column in enumerate(columns)}
+        ys = {row: top + _TOP + _PITCH * k for k, row in enumerate(rows)}
         centres |= {k: (xs[dot.column], ys[dot.row]) for k, dot in dots.items()}
-        labels.append(tag("text", title := clipped(title, 40), x=width + 8, y=14, kind="head"))
+        labels.append(tag("text", title, x=left, y=top + 14, kind="head"))
         labels += (
-            tag("text", f"{clipped(across, 8)}={c}", x=x, y=38, kind="small") for c, x in xs.items() if across
+            tag("text", f"{across}={c}", x=x, y=top + 38, kind="small") for c, x in xs.items() if across
         )
-        labels += (
-            tag("text", f"{clipped(down, 8)}={r}", x=width + 8, y=y, kind="small head")
-            for r, y in ys.items()
-            if down
-        )
-        width = max(max(xs.values()) + 34, width + GLYPH * len(title) + 24)
+        labels += (tag("text", f"{down}={r}", x=left, y=y, kind="small head") for r, y in ys.items() if down)
+        width = max(width, max(xs.values()) + 34, left + GLYPH * len(title) + 16)
         height = max(height, max(ys.values()) + 36)
+    return centres, labels, (width, height)
+
+
+def _space(scene: Iterations, order: Order) -> Markup:
+    centres, labels, (width, height) = _placed(scene)
 
     def link(a: int, b: int, kind: str) -> Markup:
         (x0, y0), (x1, y1) = centres[a], centres[b]
         length = hypot(x1 - x0, y1 - y0) or 1
-        bow = 0 if length < 1.5 * _PITCH else 34 / length  # around the dots between them
+        straight = length < 1.5 * _PITCH or (scene.dots[a].grid != scene.dots[b].grid and y0 != y1)
+        bow = 0 if straight else 34 / length  # around the dots between them
         bend = (x0 + x1) / 2 - bow * (y1 - y0), (y0 + y1) / 2 + bow * (x1 - x0)
         return arrow(_towards(centres[a], bend), bend, bend, _towards(centres[b], bend), kind)
 
@@ -81,13 +80,13 @@ def _space(scene: Iterations, order: Order) -> Markup:
         width,
         height,
         f"iterations, {order.title}",
-        labels,
         (link(a, b, "witness" if (a, b) == own else "other") for a, b in order.kept),
         (link(a, b, "broken witness" if (a, b) == own else "broken") for a, b in order.broken),
+        labels,
         (
             clickable(
                 tag("circle", cx=centres[k][0], cy=centres[k][1], r=_RADIUS),
-                tag("text", turns[k], x=centres[k][0], y=centres[k][1]),
+                tag("text", "–" if order.lost >> k & 1 else turns[k], x=centres[k][0], y=centres[k][1]),
                 kind=classes(dot=True, first=k in own[:-1], second=k in own[-1:]),
                 name=str(dot.instance),
                 before=order.before[k],
@@ -99,14 +98,12 @@ def _space(scene: Iterations, order: Order) -> Markup:
     )
 
 
-def _turns(before: Sequence[int]) -> list[int | str]:
-    """The length of the longest chain that ends at each. One that never runs is before and after all."""
-    absent = sum(1 << k for k, mask in enumerate(before) if mask >> k & 1)
-    turns: dict[int, int] = {}
+def _turns(before: Sequence[int]) -> list[int]:
+    """The length of the longest chain that ends at each."""
+    turns = [0] * len(before)
     for k in sorted(range(len(before)), key=lambda k: before[k].bit_count()):
-        if not absent >> k & 1:
-            turns[k] = 1 + max((turns.get(other, 0) for other in members(before[k])), default=0)
-    return [turns.get(k, "–") for k in range(len(before))]
+        turns[k] = 1 + max((turns[other] for other in members(before[k])), default=0)
+    return turns
 
 
 def _towards(centre: Point, aim: Point) -> Point:
@@ -114,7 +111,7 @@ def _towards(centre: Point, aim: Point) -> Point:
     return centre[0] + share * (aim[0] - centre[0]), centre[1] + share * (aim[1] - centre[1])
 
 
-def cells_figure(scene: Footprint, colours: Sequence[str]) -> Markup:
+def cells_figure(scene: Footprint, colours: Sequence[str], params: Mapping[str, int]) -> Markup:
     """`colours` has a class for each layer."""
     top, left, bottom, right = scene.window
     rows, columns = bottom - top, right - left
@@ -143,5 +140,7 @@ def cells_figure(scene: Footprint, colours: Sequence[str]) -> Markup:
         for layer, kind in zip(scene.layers, colours)
     )
     return figure(
-        ["The cells of ", tag("code", scene.plane)], tag("div", picture, tag("ul", entries), kind="row"), ()
+        ["The cells of ", tag("code", scene.plane), at_sizes(params)],
+        tag("div", picture, tag("ul", entries), kind="row"),
+        (),
     )

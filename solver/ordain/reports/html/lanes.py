@@ -6,7 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ordain.analyses.pictures.scenes import Step, Timeline, members
 from ordain.model.verdict import Instance
-from ordain.reports.html.markup import GLYPH, Markup, arrow, classes, clickable, clipped, drawing, figure, tag
+from ordain.reports.html.markup import (
+    GLYPH,
+    SMALL_GLYPH,
+    Markup,
+    arrow,
+    classes,
+    clickable,
+    clipped,
+    drawing,
+    figure,
+    tag,
+)
 
 Span = tuple[float, float]
 
@@ -22,8 +33,7 @@ def lanes_figure(timeline: Timeline, suggested: bool = False) -> Markup:
     steps, sizes = timeline.steps, at_sizes(timeline.params)
     kinds = {step.kind for step in steps}
     keys = {
-        ("first", "the first"): len(timeline.marked) > 1,
-        ("second", "the second" if len(timeline.marked) > 1 else "the finding"): timeline.marked,
+        **marked_keys([steps[k].instance for k in timeline.marked]),
         ("record", "record"): kinds.intersection(_STARTS),
         ("wait", "wait"): kinds.difference(_WORK, _STARTS),
         ("line signal", "event"): timeline.signals,
@@ -34,6 +44,10 @@ def lanes_figure(timeline: Timeline, suggested: bool = False) -> Markup:
     caption = f"One way to run it{sizes}" + ". Steps are left out at the dotted lines" * bool(timeline.gaps)
     content = lanes(timeline, spans_of(timeline), suggested)
     return figure(caption, content, (key for key, used in keys.items() if used), HINT)
+
+
+def marked_keys(instances: Sequence[Instance]) -> dict[tuple[str, str], object]:
+    return dict.fromkeys(zip(("first", "second")[-len(instances) :], map(str, instances)), True)
 
 
 def at_sizes(params: Mapping[str, int]) -> str:
@@ -67,6 +81,8 @@ def lanes(timeline: Timeline, spans: Sequence[Span], suggested: bool = False) ->
         return arrow((x0, y0), (x0, y0 + way * 26), (x1, y1 - way * 26), (x1, y1), kind)
 
     crossing = [(a, b) for a, b in timeline.signals if ys[a] != ys[b]]
+    others = sorted(set(timeline.hops()).difference(crossing))
+    uppers = {min(edge, key=ys.__getitem__) for edge in (*crossing, *others)}
     body = drawing(
         width,
         height,
@@ -74,10 +90,10 @@ def lanes(timeline: Timeline, spans: Sequence[Span], suggested: bool = False) ->
         (tag("line", x1=0, x2=width, y1=y, y2=y, kind="lane") for y in middles.values()),
         (tag("line", x1=x, x2=x, y1=0, y2=height, kind="gap") for x in _gap_lines(timeline, spans)),
         _overlap(timeline, spans, ys),
-        (link(a, b, "other") for a, b in sorted(set(timeline.hops()).difference(crossing))),
+        (link(a, b, "other") for a, b in others),
         (link(a, b, "signal") for a, b in crossing),
         link(marked[0], marked[1], "suggested") if suggested and ys[marked[0]] != ys[marked[1]] else None,
-        (_step(timeline, k, spans[k], ys[k]) for k in range(len(steps))),
+        (_step(timeline, k, spans[k], ys[k], k in uppers) for k in range(len(steps))),
     )
     labels = [clipped(name, 20) for name in names]
     margin = GLYPH * max(map(len, labels), default=0) + 2 * _SPACE
@@ -104,7 +120,9 @@ def _earliest(timeline: Timeline, held: Mapping[int, float]) -> list[Span]:
         start = max(floor, free.get(step.instance.stream, 0), *waited) + _SPACE
         if not any(k < gap <= max(held, default=0) for gap in timeline.gaps):
             start = max(start, held.get(k, 0))
-        width = GLYPH * len(_label(step)) + 18 if step.kind in _WORK else max(14, 6.1 * len(_label(step)))
+        width = (
+            GLYPH * len(_label(step)) + 18 if step.kind in _WORK else max(14, SMALL_GLYPH * len(_label(step)))
+        )
         spans.append((start, start + width))
         free[step.instance.stream] = start + width
     return spans
@@ -139,7 +157,7 @@ def _anchor(step: Step, span: Span, leaving: bool) -> tuple[float, float]:
     return sum(span) / 2, 7
 
 
-def _step(timeline: Timeline, k: int, span: Span, y: float) -> Markup:
+def _step(timeline: Timeline, k: int, span: Span, y: float, arrow_below: bool) -> Markup:
     step, (start, end) = timeline.steps[k], span
     x, instance = (start + end) / 2, step.instance
     if step.kind in _WORK:
@@ -147,7 +165,7 @@ def _step(timeline: Timeline, k: int, span: Span, y: float) -> Markup:
         label = tag("text", clipped(_label(step), int((end - start - 6) / GLYPH)), x=x, y=y)
     else:
         shape = tag("circle", cx=x, cy=y, r=6)
-        label = tag("text", _label(step), x=x, y=y + 16, kind="small")
+        label = tag("text", _label(step), x=x, y=y - 16 if arrow_below else y + 16, kind="small")
     second = k in timeline.marked[-1:]
     return clickable(
         shape,

@@ -11,7 +11,7 @@ from ordain.reports.terminal import printable
 
 Point = tuple[float, float]
 
-GLYPH = 7.3
+GLYPH, SMALL_GLYPH = 7.3, 6.1
 """The width of a character in a drawing's labels."""
 
 
@@ -50,7 +50,7 @@ def drawing(width: float, height: float, description: str, *children: Any) -> Ma
 
 
 def arrow(start: Point, bend: Point, second_bend: Point, end: Point, kind: str) -> Markup:
-    """A cubic curve with a head. The head is drawn outright, as markers need ids that are unique on a page."""
+    """A cubic curve with a head. The head is drawn outright: a marker needs an id, unique on the page."""
     dx, dy = end[0] - second_bend[0], end[1] - second_bend[1]
     dx, dy = (7 * part / (hypot(dx, dy) or 1) for part in (dx, dy))
     x, y = end[0] - dx, end[1] - dy

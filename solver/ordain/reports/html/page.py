@@ -20,12 +20,13 @@ def page(result: Any, pictures: int = MAX_PICTURES) -> str:
     digest = b64encode(sha256(asset("report.js").encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     title = getattr(result, "title", "") or getattr(result, "name", "")
+    body = tag("body", content(result, pictures), tag("script", asset("report.js")), kind="ordain page")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         f"{tag('title', f'Ordain: {title}' if title else 'Ordain')}{tag('style', asset('report.css'))}</head>"
-        f"{tag('body', content(result, pictures), tag('script', asset('report.js')), kind='ordain page')}</html>\n"
+        f"{body}</html>\n"
     )
 
 

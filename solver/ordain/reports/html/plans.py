@@ -83,5 +83,7 @@ def _scratch(plan: StreamPlan) -> Markup:
         for k, placement in enumerate(plan.placements)
     )
     buffer = tag("rect", x=1, y=1, width=_MAP_WIDTH, height=_MAP_HEIGHT, kind="array")
-    caption = f"The scratch buffer: {plan.scratch_bytes:,} bytes down, {micro(plan.makespan)} across, a box for each tensor"
+    caption = (
+        f"The scratch buffer's tensors: {plan.scratch_bytes:,} bytes down, {micro(plan.makespan)} across"
+    )
     return figure(caption, drawing(_MAP_WIDTH + 2, _MAP_HEIGHT + 2, "scratch buffer", buffer, tensors), ())

@@ -30,4 +30,6 @@ def region_html(region: Region) -> Iterator[Markup]:
             parts = Region.merge([region])
             layers = [(_LOOKS[part.access][0], part) for part in parts]
             from_origin = Region.full([max(0, end) for end in region.upper])
-            yield cells_figure(footprint("", layers, from_origin), [_LOOKS[part.access][1] for part in parts])
+            yield cells_figure(
+                footprint("", layers, from_origin), [_LOOKS[part.access][1] for part in parts], {}
+            )

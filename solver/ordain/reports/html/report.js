@@ -59,7 +59,9 @@
 
   for (const step of document.querySelectorAll(".ordain .lanes .step.second:not(.seen)")) {
     const canvas = step.closest(".canvas");
-    canvas.scrollLeft = step.getBBox().x - canvas.clientWidth * 0.6;
+    const [first, second] = [canvas.querySelector(".first") ?? step, step].map((one) => one.getBBox().x + 40);
+    const bothFit = Math.abs(second - first) < canvas.clientWidth - 120;
+    canvas.scrollLeft = (bothFit ? (first + second) / 2 : second) - canvas.clientWidth / 2;
     step.classList.add("seen");
   }
 })();

@@ -74,6 +74,7 @@ def _figures(source: Pictures, finding: Finding | None) -> Iterator[Markup]:
             case Iterations() as iterations:
                 yield iterations_figure(iterations)
         if finding and (cells := source.cells(finding)):
-            yield cells_figure(cells, ("first", "second", "both") if len(cells.layers) > 1 else ("second",))
+            colours = ("first", "second", "both") if len(cells.layers) > 1 else ("second",)
+            yield cells_figure(cells, colours, finding.params)
     except UndecidedError as error:
         yield tag("p", f"Not drawn: {error}.", kind="note")
