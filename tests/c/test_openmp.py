@@ -1,5 +1,8 @@
 """What `check` says of OpenMP code. Each case is a function body, or a whole file if it has a `//file` line."""
 
+# Each case reads best on one line.
+# ruff: noqa: E501
+
 import pytest
 
 import ordain
@@ -94,6 +97,8 @@ SAFE = {
     "pointer arguments": f"//file\nvoid g(double *p, double *q) {{ int i; {FOR}{I} p[i] = q[i + 1]; }}",
     "struct argument": "//file\ntypedef struct { int n; double *x; } V;\n"
     f"void g(V *v) {{ {FOR}\nfor (int i = 0; i < v->n; i++) v->x[i] = v->x[i + v->n]; }}",
+    "atomic type": f"_Atomic int count = 0; {FOR}{I} count += i;",
+    "every assignment": f"{FOR} reduction(^:k){I} {{ k ^= i; idx[i] <<= 1; idx[i] |= 2; idx[i] %= 3; }}",
     "pragma operator": f'_Pragma("omp parallel for"){I} a[i] = 0;',
 }  # fmt: skip
 
@@ -132,6 +137,10 @@ RACY = {
     "struct copy": (f"struct {{ int x, y; }} v[101]; {FOR}{I} v[i] = v[i + 1];", "v.x"),
     "table": (f"int at[4] = {{9, 2, 7, 1}}; {FOR}\nfor (i = 0; i < 4; i++) a[at[i]] = a[at[i] + 1];", "a"),
     "atomic beside a read": (f"{FOR}{I} {{{omp('atomic')} s += 1; a[i] = s; }}", "s"),
+    "operand of an atomic": (f"{FOR}{I} {{{omp('atomic')} a[i] += a[i + 1]; }}", "a"),
+    "result of an atomic": (f"{FOR}{I} {{{omp('atomic capture')} {{ j = k; k += 1; }} }}", "j"),
+    "counter after lanes": (f"k = 100;{omp('simd')}for (k = 0; k < 1; k++) b[k] = 0; {FOR}{I} a[i] = a[i + k];", "a"),
+    "shifted out": (f"{FOR}\nfor (unsigned u = 0; u <= 4096; u += 4096) {{ int h = u << 20; a[h] = 0; }}", "a"),
     "if clause": (f"{FOR} if(n > 50)\nfor (i = 0; i < n; i++) s += a[i];", "s"),
     "in a while loop": (f"while (b[0] > 1) {{ {FOR}{I} a[i] = a[i + 1]; }}", "a"),
     "beside a call": (f"{FOR}{I} a[i] = a[i + 1] + mystery(i);", "a"),
@@ -172,6 +181,9 @@ UNDECIDED = {
     "nowait": omp("parallel") + "{" + omp("for nowait") + f"{I} a[i] = 0;" + omp("single") + "s = a[9]; }",
     "nowait round a loop": omp("parallel private(k)") + "for (k = 0; k < 9; k++) {" + omp("for nowait") + f"{I} a[i + k] = 0; }}",
     "master": omp("parallel") + "{" + omp("master") + "s = 1; double own = s; }",
+    "variant": f"//file\nvoid h();{omp('declare variant(h) match(construct={parallel})')}void g() {{ a[0] = 1; }}\n"
+    f"int main() {{{omp('parallel')} g(); }}",
+    "master in a scop": "\n#pragma scop\nint own;" + omp("parallel") + "{" + omp("master") + "own = 1; int seen = own; }\n#pragma endscop",
     "thread number": omp("parallel") + "a[omp_get_thread_num()] = 1;",
     "task": omp("parallel") + omp("single") + "{" + omp("task") + "s = 1;" + omp("task") + "s = 2; }",
     "target nowait": omp("target nowait") + "s = 1; s = 2;",
@@ -192,7 +204,9 @@ def test_a_safe_loop_is_proved(check, name):
 def test_a_race_is_found(check, name):
     code, array = RACY[name]
     verdict = check(code)
-    assert array in {finding.element.buffer for finding in verdict.findings if finding.rule == "race"}, verdict
+    assert array in {finding.element.buffer for finding in verdict.findings if finding.rule == "race"}, (
+        verdict
+    )
 
 
 @pytest.mark.parametrize("name", UNDECIDED)

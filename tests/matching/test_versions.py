@@ -1,5 +1,8 @@
 """`legal BEFORE AFTER` on versions of a source that someone might write."""
 
+# Each case reads best on one line.
+# ruff: noqa: E501
+
 import json
 import textwrap
 from pathlib import Path

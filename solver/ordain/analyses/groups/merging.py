@@ -95,10 +95,8 @@ def _breaches(
     group = [number for number, label in enumerate(labels) if label == labels[member]]
     for rule in rules.rules:
         if rule.form == "acyclic":
-            rows = evaluator.value(rule.expr)
-            paths = (
-                shortest_path(lambda n, rows=rows: bits(rows.get(n, 0)), start, start) for start in group
-            )
+            successors = [list(bits(evaluator.row(rule.expr, number))) for number in range(len(labels))]
+            paths = (shortest_path(successors.__getitem__, start, start) for start in group)
             witnesses: Iterator[tuple[int, ...]] = (tuple(path[:-1]) for path in paths if path)
         else:
             witnesses = (witness for witness in evaluator.witnesses(rule) if set(witness) & set(group))

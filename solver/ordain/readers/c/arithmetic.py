@@ -28,6 +28,7 @@ from ordain.readers.c.places import Places
 
 SMALL_SIZES = "unsigned arithmetic on sizes is assumed not to reach the top of its type"
 
+_MODEST = 2**16
 _COMPARISONS = {
     "<": terms.lt,
     "<=": terms.le,
@@ -65,14 +66,20 @@ class Arithmetic(Places):
         span = 2**type.bits
         if isinstance(term, int):
             return (term - type.least) % span + type.least
-        if type.bits < 32 or any(
-            isinstance(part, int) and abs(part) >= span >> 8 for part in terms.subterms(term)
-        ):
+        if type.bits < 32 or self._may_be_huge(term, span):
             fits = self.sure(terms.conj(terms.le(type.least, term), terms.lt(term, type.least + span)))
             return term if fits else terms.add(terms.mod(terms.sub(term, type.least), span), type.least)
-        if self.region:
+        if type.signed:
+            return term
+        if self.region and not self.sure(terms.lt(term, span)):
             self.assumptions.append(SMALL_SIZES)
         return term if self._natural(term) else terms.choose(terms.le(0, term), term, terms.add(term, span))
+
+    def _may_be_huge(self, term: Term, span: int) -> bool:
+        """Whether a term may pass half of a range even where the sizes are modest, as a hash does."""
+        if terms.is_opaque(term) or any(terms.non_affine(term)):
+            return any(isinstance(part, int) and abs(part) >= _MODEST for part in terms.subterms(term))
+        return not self.sure(terms.conj(terms.le(-span // 2, term), terms.lt(term, span // 2)), _MODEST)
 
     def _natural(self, term: Term) -> bool:
         """Whether a term is sure not to be negative."""
@@ -99,7 +106,7 @@ class Arithmetic(Places):
             return self.result(type, value.ratio and self._quotient(*value.ratio), "{}", value)
         if isinstance(source, Integer) and source.bits < type.bits:
             term = self.integer(value)
-        if type.signed and type.bits >= 32 and not isinstance(term, int):
+        if isinstance(source, Integer) and source.signed and type.signed and source.bits <= type.bits:
             return self.result(type, term, "{}", value, truth=value.truth)
         loose = value.unwrapped or not isinstance(source, Integer) or source.signed or source.bits > type.bits
         if loose and (wrap or type.signed):
@@ -113,7 +120,7 @@ class Arithmetic(Places):
         if not (isinstance(a.type, Integer) and isinstance(b.type, Integer)):
             return self._on_reals(op, form, a, b)
         type = common(a.type) if op in ("<<", ">>") else common(a.type, b.type)
-        ring = op in terms.BUILD and op in "+-*"
+        ring = op in ("+", "-", "*")
         x, y = (self.convert(side, type, wrap=not ring).term for side in (a, b))
         assert x is not None and y is not None
         if op in _COMPARISONS:
@@ -197,12 +204,16 @@ class Arithmetic(Places):
         if a.term is None or b.term is None:
             return self.unknown(type, form, test, a, b)
         x, y = (self.integer(self.convert(side, type) if integers else side) for side in (a, b))
-        return self.result(type, _extreme(truth, x, y), form, test, a, b)
+        return self.result(type, self._simplest(truth, x, y), form, test, a, b)
 
-
-def _extreme(test: Formula, x: Term, y: Term) -> Term:
-    """`x if test else y`, as a `min` or `max` where it is one: the usual macros then nest without growing."""
-    for first, second, pick in ((x, y, terms.minimum), (y, x, terms.maximum)):
-        if not isinstance(test, int) and test in (terms.le(first, second), terms.lt(first, second)):
-            return pick(x, y)
-    return terms.choose(test, x, y)
+    def _simplest(self, test: Formula, x: Term, y: Term) -> Term:
+        """`x if test else y`, without the choice where it spells `min`, `max`, `floord` or `ceild`."""
+        chosen = terms.choose(test, x, y)
+        if isinstance(test, int) or terms.is_opaque(chosen):
+            return chosen
+        for first, second, pick in ((x, y, terms.minimum), (y, x, terms.maximum)):
+            if test in (terms.le(first, second), terms.lt(first, second)):
+                return pick(x, y)
+        if self.prover.implies(test, terms.eq(x, y)):
+            return y
+        return x if self.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen

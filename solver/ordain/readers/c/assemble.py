@@ -62,7 +62,7 @@ class Assembly:
         self.gaps += fold_reductions(drafts)
         reduced = {share.combines[0] for share in shares if share.combines}
         written = {touch.storage for draft in drafts for touch in draft.touches if touch.writes}
-        kept = []
+        kept: list[Draft] = []
         for draft in drafts:
             always = {(t.storage, t.path) for t in draft.touches if not t.writes and t.when is True}
             assigned = any(touch.writes for touch in draft.touches)

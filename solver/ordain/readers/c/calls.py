@@ -219,7 +219,7 @@ class Calls(Expressions):
         for extra in arguments[len(parameters(function)) :]:
             self.evaluate(extra)
         before = set(self.state.values)
-        with self.changed(calls=(*self.calls, node), line=line, counting=False):
+        with self.changed(calls=(*self.calls, node), line=line, counting=False, atomic=""):
             result = self.enter(function, argument)
         if result is None:
             return self.unknown(VOID, name)

@@ -52,6 +52,9 @@ INT, LONG, SIZE, BOOL = Integer(), Integer(64), Integer(64, False), Integer(1, F
 DOUBLE, VOID, FUNCTION, UNKNOWN = Plain("double"), Plain("void"), Plain("function"), Plain("unknown")
 
 
+ATOMIC = Plain("_Atomic")
+
+
 def named(words: Sequence[str]) -> Type:
     """The type that keywords such as `unsigned long` spell."""
     if {"float", "double", "void", "_Complex"} & set(words):

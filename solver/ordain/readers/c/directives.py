@@ -18,7 +18,8 @@ _WORDS = frozenset(
     ordered barrier flush data task taskloop taskgroup taskwait taskyield threadprivate""".split()  # noqa: SIM905
 )
 _STANDALONE = re.compile(
-    r"barrier|flush|taskwait|taskyield|threadprivate|declare|end|cancel|requires|scan|depobj|nothing"
+    r"barrier|flush|taskwait|taskyield|threadprivate|declare|end|cancel|begin|requires|scan|depobj|nothing"
+    r"|error|interop|assumes|allocate\b"
     r"|target (enter|exit|update)|ordered (depend|doacross)"
 )
 _CLAUSE = re.compile(r"[\s,]*(\w+)\s*")
@@ -33,7 +34,8 @@ class Directive:
     words: tuple[str, ...]
     clauses: tuple[tuple[str, str], ...]
     """Each clause's name and the text in its brackets. `critical(name)` is both a word and a clause."""
-    body: Node | Directive | None = None
+    body: Node = None
+    """A node, or a further Directive; None where the pragma stands alone."""
 
     def __str__(self) -> str:
         return f"omp {' '.join(self.words or [name for name, _ in self.clauses[:1]])}"

@@ -13,6 +13,7 @@ from ordain.model.errors import InputError
 from ordain.model.terms import Term
 from ordain.readers.c.arithmetic import Arithmetic
 from ordain.readers.c.datatypes import (
+    ATOMIC,
     BOOL,
     DOUBLE,
     FUNCTION,
@@ -106,6 +107,9 @@ class Expressions(Arithmetic, ABC):
 
     def locate(self, node: Node) -> Value:
         """The place that an expression names."""
+        return replace(self._place(node), atomic=bool(self.atomic) and show(node) == self.atomic)
+
+    def _place(self, node: Node) -> Value:
         match node:
             case c_ast.ID() if isinstance(meaning := self.lookup(node.name), Storage):
                 return self.place_of(meaning)
@@ -204,6 +208,8 @@ class Expressions(Arithmetic, ABC):
 
     def resolve(self, node: Node) -> Type:
         match node:
+            case c_ast.TypeDecl() if "_Atomic" in node.quals:
+                return ATOMIC
             case c_ast.Typename() | c_ast.TypeDecl():
                 return self.resolve(node.type)
             case c_ast.IdentifierType(names=[name]) if name in self.scope:

@@ -132,7 +132,7 @@ class Rows:
                 axis, rest = next(
                     (k, r) for k, s in enumerate(chain) if (r := _without(product, s)) is not None
                 )
-                index[axis] = terms.add(index[axis], reduce(terms.mul, rest, weight))
+                index[axis] = terms.add(index[axis], reduce(terms.mul, (weight, *rest)))
             if not self.prover.implies(use.known, conj(*(terms.le(1, extent) for extent in inner))):
                 return None
             results.append(self._carried(tuple(index), inner, use))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-_MATH = """acos acosh asin asinh atan atan2 atanh cabs carg cbrt ceil cexp cimag conj copysign cos cosh cpow creal
-    csqrt erf erfc exp exp10 exp2 expm1 fabs fdim floor fma fmax fmin fmod hypot ldexp log log10 log1p log2
-    logb nearbyint nextafter pow remainder rint round rsqrt scalbn sin sinh sqrt tan tanh tgamma trunc"""
+_MATH = """acos acosh asin asinh atan atan2 atanh cabs carg cbrt ceil cexp cimag conj copysign cos cosh cpow
+    creal csqrt erf erfc exp exp10 exp2 expm1 fabs fdim floor fma fmax fmin fmod hypot ldexp log log10
+    log1p log2 logb nearbyint nextafter pow remainder rint round rsqrt scalbn sin sinh sqrt tan tanh
+    tgamma trunc"""
 
 
 def _set(words: str) -> frozenset[str]:
@@ -18,7 +19,8 @@ PURE_INTEGER = _set(
     """abs labs llabs min max floord ceild lround llround lrint llrint ilogb isnan isinf isfinite signbit
     isalpha isalnum isdigit islower isspace isupper tolower toupper atoi atol atoll strlen strcmp strncmp
     memcmp clock omp_get_thread_num omp_get_num_threads omp_get_max_threads omp_get_num_procs omp_in_parallel
-    omp_get_team_num omp_get_num_teams __builtin_popcount __builtin_clz __builtin_ctz"""
+    omp_get_team_num omp_get_num_teams omp_get_level omp_get_place_num omp_is_initial_device
+    __builtin_popcount __builtin_clz __builtin_ctz"""
 )
 """These read their arguments, and what those point to, and change nothing."""
 

@@ -1,4 +1,4 @@
-"""Running loops. One that counts towards a bound gets its exact range; any other may run any number of times."""
+"""Running loops. One that counts towards a bound gets its exact range; any other may run for ever."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ordain.readers.c.datatypes import INT, Integer
 from ordain.readers.c.directives import Item
 from ordain.readers.c.memory import Level, Storage
 from ordain.readers.c.parse import Node, show, walk
-from ordain.readers.c.prover import conjuncts, slope
+from ordain.readers.c.prover import at_most, conjuncts, slope
 from ordain.readers.c.statements import Statements, Target
 
 
@@ -112,6 +112,12 @@ class Loops(Statements):
                 self.describe(draft, show(node.next), self.assign(place, self.load(place)))
         if terms.is_opaque(start) and self.drafts[first:]:
             self.decides(self.drafts[-1])
+        # Around a scop, or around nothing of interest, the counter is only a parameter.
+        counts = self.region or (
+            self.marked("holds a construct", key) and not self.marked("holds a scop", key)
+        )
+        if counts:
+            self.note_outside()
         target = Target(key, self.state.given(), is_loop=True)
         with ExitStack() as stack:
             stack.enter_context(self.watching(key))
@@ -128,16 +134,13 @@ class Loops(Statements):
             index = Var(loop.variable)
             travelled = terms.sub(index, start) if rising else terms.sub(start, index)
             self.assume(
-                terms.le(start, index) if rising else terms.le(index, start),
+                at_most(start, index) if rising else at_most(index, start),
                 terms.lt(0, stride),
                 terms.eq(terms.mod(travelled, stride or 1), 0),
             )
             self.state.values[counter] = index
             irregular = self.marked("broken", key) or self.marked("unbounded", key)
-            # Around a scop, or around nothing of interest, the counter is only a parameter.
-            if counts := self.region or (
-                self.marked("holds a construct", key) and not self.marked("holds a scop", key)
-            ):
+            if counts:
                 chain = self._chain(node) if irregular and not sharing else None
                 stack.enter_context(
                     self.looping(Level(loop, chain), index if rising else terms.sub(0, index))
@@ -152,7 +155,7 @@ class Loops(Statements):
             for storage, value, rise in sharing.linear if sharing else ():
                 self.state.values[storage] = terms.add(value, terms.mul(rise, terms.div(travelled, stride)))
             self._iterate(node, header.others, target, sharing)
-            if counts and not self.region and self.disturbed and self.drafts:
+            if counts:
                 self.note_outside()
         self.resume(target)
         self.state.values[counter] = self.opaque(counter.name) if end is None else self.bounded(end)
@@ -275,7 +278,7 @@ class Loops(Statements):
         self.run_all(last)
         self.jumps = self.jumps if target.left else jumps
 
-    def only_item(self, item: Item) -> Item | None:
+    def only_item(self, item: Item) -> Node:
         """The one statement that a block holds, however many braces are around it."""
         while isinstance(item, c_ast.Compound):
             inner = [part for part in self.items(item) if not isinstance(part, c_ast.EmptyStatement)]
@@ -300,16 +303,19 @@ def _limits(
         elif margin is not None and rate and (rate < 0) == rising:
             at_zero = terms.div(terms.substitute(margin, {index.name: 0}), abs(rate))
             limits.append(at_zero if rising else terms.sub(0, at_zero))
-            kept.append(terms.le(0, margin) if _is_unequal(part) else part)
+            kept.append(_as_bounds(part, margin))
         else:
             exact = False
     return kept + fixed, limits, fixed, exact and bool(limits)
 
 
-def _is_unequal(part: Formula) -> bool:
-    return (
-        isinstance(part, Op) and part.op == "not" and isinstance(part.args[0], Op) and part.args[0].op == "=="
-    )
+def _as_bounds(part: Formula, margin: Term) -> Formula:
+    match part:
+        case Op("<=", (a, b)):
+            return at_most(a, b)
+        case Op("not", (Op("<=", (a, b)),)):
+            return at_most(terms.add(b, 1), a) if isinstance(a, Op) and a.op == "min" else part
+    return terms.le(0, margin)
 
 
 def _margin(part: Formula, index: Var, rising: bool, unit: bool) -> Term | None:

@@ -57,6 +57,8 @@ class Machine:
         self.time: list[Term] = [0]
         self.teams: list[Team] = []
         self.lock = ""
+        self.atomic = ""
+        """The text of the one place that an enclosing `omp atomic` protects."""
         self.draft: Draft | None = None
         self.when: Formula = True
         """The condition on the part of an expression that is being evaluated."""
@@ -109,11 +111,21 @@ class Machine:
             self.gaps.append(f"line {self.line}: {what}")
             self.region.doubtful |= doubtful
 
-    def sure(self, claim: Formula) -> bool:
+    def sure(self, claim: Formula, sizes_below: int | None = None) -> bool:
+        """Whether a claim holds here; if asked, only for parameters of less than some magnitude."""
         if isinstance(claim, int):
             return bool(claim)
+        if self.prover.implies(
+            self.when, claim
+        ):  # often enough, and the same answer wherever a macro is used
+            return True
         known = conjuncts(*(self.region.reach if self.region else ()), *self.state.guards)
         relevant = bearing_on([*known, *self.ranges.values()], terms.variables(claim))
+        if sizes_below:
+            sizes = terms.variables(conj(claim, *relevant)) - {loop.variable for loop in self.loops}
+            relevant += [
+                conj(terms.lt(-sizes_below, Var(n)), terms.lt(Var(n), sizes_below)) for n in sorted(sizes)
+            ]
         return self.prover.implies(conj(*relevant), claim)
 
     @contextmanager
@@ -131,6 +143,7 @@ class Machine:
             key, Storage(key, name, type, origin, len(self.knowledge.storages))
         )
         made.name, made.type, made.line, made.cell = name, type, self.line, split(type)[1]
+        made.table = ()
         if origin in ("local", "heap"):
             made.temporary = self.region is not None
             made.copies = len(self.levels) if self.region else 0
@@ -263,16 +276,16 @@ class Machine:
         reach = tuple(part for part in conjuncts(*outer.guards) if not terms.is_opaque(part))
         with self.changed(region=Region(scop, reach, self.root), draft=None):
             self.state = State(outer.values)
-            if self.disturbed and (self.drafts or self.levels):
-                self.note_outside()
-            self.disturbed = False
+            self.note_outside()
             yield
         self.state = replace(outer, values=self.state.values)
 
     def note_outside(self) -> None:
         """Stands in for the code that ran between regions, so that no transformation moves work past it."""
-        region = self.region or replace(self.drafts[-1].region)
-        self._finish(Draft("outside", region, self.line, 0, self.loops, conj(*self.state.guards)))
+        if self.disturbed and (self.drafts or self.levels):
+            region = self.region or Region(False, (), self.root)
+            self._finish(Draft("outside", region, self.line, 0, self.loops, conj(*self.state.guards)))
+        self.disturbed = False
 
     @property
     def loops(self) -> tuple[Loop, ...]:

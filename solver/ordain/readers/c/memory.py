@@ -112,6 +112,8 @@ class Value:
     """An unsigned `term` that is right only modulo the type's range."""
     fresh: bool = False
     """A pointer that nothing else holds yet."""
+    atomic: bool = False
+    """A place that `omp atomic` protects."""
     rounded: bool = False
     """The result of an assignment that cut off a fraction or all but one bit."""
 
@@ -210,5 +212,5 @@ class Knowledge:
     """Facts about a loop, a construct or a storage, such as ("broken", loop)."""
 
     def size(self) -> int:
-        sets = (*self.written.values(), *self.running.values())
-        return len(self.storages) + len(self.marks) + sum(map(len, sets))
+        within = sum(map(len, self.written.values())) + sum(map(len, self.running.values()))
+        return len(self.storages) + len(self.marks) + within

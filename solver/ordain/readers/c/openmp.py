@@ -15,9 +15,10 @@ from pycparser import c_ast
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Formula, Var
-from ordain.readers.c.directives import LOOP_WORDS, Directive, Item
+from ordain.readers.c.directives import LOOP_WORDS, Directive, Item, Scop
 from ordain.readers.c.loops import Sharing, header_of
 from ordain.readers.c.memory import Level, Team
+from ordain.readers.c.parse import show, walk
 from ordain.readers.c.privates import Privates
 from ordain.readers.c.statements import Target
 
@@ -54,7 +55,7 @@ class OpenMP(Privates):
         else:
             settled, test = self.region is None, self._runs_in_parallel(directive)
             with self.inside(scop=False):
-                self.check_labels()
+                self.check_entry()
                 self.branch(test, lambda: self._parallel(directive, settled), lambda: self._serial(directive))
 
     def _standalone(self, directive: Directive) -> None:
@@ -63,6 +64,8 @@ class OpenMP(Privates):
         elif directive.has("threadprivate"):
             for name in directive.names("threadprivate"):
                 self.mark("threadprivate", self.lookup(name))
+        elif any(name == "variant" for name, _ in directive.clauses):
+            self.mark("variants", None)
         elif directive.has("flush") and self.region:
             self.region.synchronises = True
         elif directive.has("ordered", "barrier") or str(directive).split()[1] in (
@@ -101,10 +104,11 @@ class OpenMP(Privates):
                 self.gap(f"`{directive}` does not hold back the threads of other teams")
             # It also orders what comes before it in one iteration and after it in a later one.
             self.region.doubtful |= lock == "ordered"
-        with self.changed(lock=self.lock or lock), self.watching(key := self.key(directive.node)):
+        target = _atomic_place(directive) if lock == "atomic" else ""
+        if lock == "atomic" and not target:
+            self.gap("it is not clear which variable this `omp atomic` protects", doubtful=True)
+        with self.changed(lock=self.lock or ("" if target else lock), atomic=target):
             self.run(directive.body)
-        if self.region:
-            self.forget(storage for storage in self.written(key) if self.shared(storage))
 
     def _runs_in_parallel(self, directive: Directive) -> Formula:
         """The condition that `if` and `num_threads` put on there being more than one thread."""
@@ -257,3 +261,27 @@ class OpenMP(Privates):
                 self.assume(terms.eq(Var(loop.variable), number))
                 self.run_all(items)
         self.resume(target)
+
+
+def _atomic_place(directive: Directive) -> str:
+    """The x of `x += e`, `v = x` or `v = x++`. Nothing else in the statement is atomic."""
+    if isinstance(directive.body, Directive | Scop):
+        return ""
+    nodes = list(walk(directive.body))
+    assignments = [node for node in nodes if isinstance(node, c_ast.Assignment)]
+    if directive.texts("read"):
+        return show(assignments[0].rvalue) if assignments else ""
+    updated = [
+        show(node.expr) for node in nodes if isinstance(node, c_ast.UnaryOp) and node.op[-2:] in ("++", "--")
+    ]
+    updated += [show(node.lvalue) for node in assignments if node.op != "="]
+    written = [show(node.lvalue) for node in assignments]
+    if not directive.texts("capture"):
+        return (written or updated or [""])[0]
+    named = [
+        show(node)
+        for node in nodes
+        if isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef | c_ast.UnaryOp)
+    ]
+    candidates = {*updated, *(text for text in written if named.count(text) > 1)}
+    return candidates.pop() if len(candidates) == 1 else ""

@@ -9,6 +9,8 @@ from pycparser import c_ast
 from ordain.readers.c.directives import has_pragmas, pragma_text
 from ordain.readers.c.parse import Node, walk
 
+_MAX_UNMARKED = 2000
+"""A file with no pragma is taken for a kernel only up to so many nodes of syntax."""
 _LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 
 
@@ -29,7 +31,14 @@ class Outline:
         self.kernels: set[str] = set()
         """The functions whose whole body is taken as a scop."""
         if not self.scops and (whole or not self.marked):
-            self.kernels = self.scops = self._kernels()
+            kernels = self._kernels()
+            size = sum(
+                1
+                for name in kernels
+                for callee in self.reached_from(name)
+                for _ in walk(self.functions[callee])
+            )
+            self.kernels = self.scops = kernels if whole or size <= _MAX_UNMARKED else set()
             self.marked |= self.kernels
 
         uses = Counter(node.name for node in nodes if isinstance(node, c_ast.ID))

@@ -23,6 +23,7 @@ _SYSTEM_TYPES = {
     **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t"), "unsigned long"),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t", "off_t", "time_t", "clock_t"), "long"),
     **{name: f"struct {name}" for name in ("FILE", "va_list", "omp_lock_t", "omp_nest_lock_t")},
+    **{f"atomic_{word}": "_Atomic long" for word in ("bool", "int", "uint", "long", "ulong", "size_t")},
     "bool": "_Bool",
 }
 _KEYWORDS = frozenset(

@@ -9,6 +9,7 @@ from typing import Any
 from ordain.model import terms
 from ordain.model.terms import Term, Var
 from ordain.readers.c.datatypes import (
+    ATOMIC,
     UNKNOWN,
     ArrayOf,
     Integer,
@@ -147,7 +148,7 @@ class Places(Machine):
             return replace(held, address=place.address)
         known = self.value_of(storage, type) if storage and self._followed(place) else None
         if isinstance(type, PointerTo):
-            address = self._row(place.address, type) if known is None else known
+            address = self._row(place.address, type, bool(self._lock_on(place))) if known is None else known
             return Value(type, address=address if isinstance(address, Address) else ANYWHERE)
         if not isinstance(type, Integer):
             return held
@@ -164,13 +165,16 @@ class Places(Machine):
         if isinstance(place.type, PointerTo) and self.marked("has rows", address.storage):
             return False
         return isinstance(place.type, Integer | PointerTo) and not (
-            self.lock and self.shared(address.storage)
+            self._lock_on(place) and self.shared(address.storage)
         )
 
-    def _row(self, address: Address, type: PointerTo) -> Address:
+    def _lock_on(self, place: Value) -> str:
+        return self.lock or ("atomic" if place.atomic or place.type == ATOMIC else "")
+
+    def _row(self, address: Address, type: PointerTo, locked: bool) -> Address:
         """Where a member of an array of pointers points: to a row of its own, unless the file says not."""
         storage = address.storage
-        if not storage or (self.lock and not any(address.path)):
+        if not storage or (locked and not any(address.path)):
             return ANYWHERE
         self.mark("has rows", storage)
         if self.marked("tangled", storage) or self.marked("tangled", None):
@@ -222,7 +226,7 @@ class Places(Machine):
     def _remember(self, storage: Storage, value: Value) -> None:
         if value.address and (target := value.address.storage):
             target.name = target.name or storage.name
-            if target.root.team and not storage.root.team and self.shared(storage, beside_threads=True):
+            if target.root.team and not storage.root.team and self.shared(storage):
                 return  # which thread's it is, no term can say
         self.state.values[storage] = value.address or (
             self.opaque(storage.name) if value.term is None else value.term
@@ -250,15 +254,16 @@ class Places(Machine):
         storage = place.address.storage
         if not self.draft or self.state.dead:
             return
+        self.draft.region.synchronises |= place.type == ATOMIC
         if not storage:
             self.gap("it is not known what this pointer points to, or which members of this type overlap")
             return
         team, depth = self._owner(storage)
-        copy = [Var(loop.variable) for loop in self.draft.loops[:depth]]
-        padded = (*copy, *[0] * (depth - len(copy)))
+        copy: list[Term] = [Var(loop.variable) for loop in self.draft.loops[:depth]]
+        padded = tuple(copy + [0] * (depth - len(copy)))
         task = self.draft.tasks[self.teams.index(team)] if team else None
         self.draft.touches.append(
-            Touch(writes, storage, place.address.path, self.when, padded, task, self.lock)
+            Touch(writes, storage, place.address.path, self.when, padded, task, self._lock_on(place))
         )
         lasting = storage.origin != "local" or self.marked("exposed", storage.root)
         if writes and not self.counting:
@@ -272,15 +277,16 @@ class Places(Machine):
         """The team whose threads each have this storage, and how many loops tell its copies apart."""
         root = storage.root
         team = self.teams[-1] if self.teams and self.marked("threadprivate", root) else root.team
-        if team in self.teams and self.draft:
-            return team, self.draft.tasks[self.teams.index(team)].depth
+        if team in self.teams:
+            return team, self.draft.tasks[self.teams.index(team)].depth if self.draft else len(self.levels)
         return None, root.copies
 
-    def shared(self, storage: Storage, beside_threads: bool = False) -> bool:
+    def shared(self, storage: Storage) -> bool:
         """Whether more than one thread may see the present copy of a storage."""
         team, depth = self._owner(storage)
         loops = self.draft.loops if self.draft else self.loops
-        outlives_tasks = bool(self.teams) and not team and (beside_threads or not storage.root.temporary)
+        inner = self.teams[-1] if self.teams else None
+        outlives_tasks = inner is not None and inner is not team and inner.task not in storage.root.tasks
         return outlives_tasks or any(loop.parallel for loop in loops[depth:])
 
 

@@ -28,7 +28,7 @@ _SYSTEM_HEADERS = frozenset(
     f"{name}.h"
     for name in "assert ctype float limits malloc math omp stdbool stddef stdint stdio stdlib string time unistd".split()  # noqa: E501, SIM905
 )
-_OPERATOR = re.compile(r"[-+*/%&|^<>=!]+")
+_OPERATOR = re.compile(r"[-+*/%&|<>=!]+")  # pcpp gives `^=` as two tokens, which must stay together
 
 
 @dataclass(frozen=True)

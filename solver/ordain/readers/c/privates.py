@@ -60,13 +60,17 @@ class Privates(Loops):
             ):
                 copy.combines = (place.address.storage, modifier.split(",")[-1].strip())
                 self.clobber(place.address.storage.family())
-            elif clause in ("reduction", "lastprivate", "linear"):
+            elif clause in ("reduction", "lastprivate", "linear") or (
+                clause == "counter" and directive.lanes_only
+            ):
                 results.append((name, place, clause))
+            elif clause == "counter" and directive.has("simd", "loop"):
+                self.clobber([original])
         with self.changed(scope=scope), self.watching(key):
             yield tuple(linear)
         self.line = directive.position.line
         for name, place, clause in results:
-            self._hand_back(directive, f"{clause}({name})", place)
+            self._hand_back(directive, f"{clause}({name})", place, clause == "counter")
 
     def _nested(self, directive: Directive) -> bool:
         """Whether a construct has parallelism outside or inside it, other than that of its own team."""
@@ -85,7 +89,9 @@ class Privates(Loops):
             header = header_of(item)
             assert header
             counters.add(header.name)
-            found[header.name], item = ("counter", ""), self.only_item(item.stmt)
+            if not isinstance(item.init, c_ast.DeclList):
+                found[header.name] = ("counter", "")
+            item = self.only_item(item.stmt)
         for clause in ("private", "firstprivate", "lastprivate", "linear", "reduction"):
             for text in directive.texts(clause):
                 names, modifier = listed(clause, text)
@@ -105,7 +111,7 @@ class Privates(Loops):
     def _share_of_target(
         self, directive: Directive, place: Value, copy: Storage, copies: int
     ) -> tuple[Value, Storage]:
-        """For `reduction(+: p[0:n])`: points the copy of p at a copy of its array. Gives the array and that."""
+        """For `reduction(+: p[0:n])`: points the copy of p at a copy of its array; gives both arrays."""
         array = self.target(self.peek(place))
         address = array.address
         if not address or not address.storage or len(address.path) > 1:
@@ -125,12 +131,12 @@ class Privates(Loops):
             whole = isinstance(place.type, ArrayOf)
             self.store(self.place_of(copy), self.unknown(place.type, "a copy") if whole else self.peek(place))
 
-    def _hand_back(self, directive: Directive, text: str, place: Value) -> None:
+    def _hand_back(self, directive: Directive, text: str, place: Value, counter: bool) -> None:
         """The write with which a construct ends. It is made once, however many threads the construct has."""
         with self.statement(directive.node) as draft:
             if draft and draft.loops != self.loops:
                 draft.domain = terms.conj(draft.domain, terms.eq(Var(draft.loops[-1].variable), 0))
-            with self.changed(draft=draft if self._beside_other_work(directive) else None):
+            with self.changed(draft=draft if self._beside_other_work(directive) else None, counting=counter):
                 for leaf in self.leaves(place):
                     self.store(leaf, self.unknown(leaf.type, text))
             self.describe(draft, text, Value(place.type, form=text))

@@ -31,7 +31,7 @@ def read_c(
     *,
     whole: bool = False,
 ) -> Program:
-    """The marked regions of a C file. With `whole`, a file without `#pragma scop` gives its kernels entire."""
+    """The marked regions of a C file. With `whole`, a file without a scop gives its kernels entire."""
     name = os.fspath(path)
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
     try:
@@ -75,9 +75,7 @@ class _Reading:
             if not system
         ]
         if self.outline.kernels and not self.whole:
-            gaps.append(
-                "the file has no `#pragma scop` region and no OpenMP construct, so nothing is marked for checking"
-            )
+            gaps.append("nothing is marked for checking: there is no `#pragma scop` and no OpenMP construct")
         elif not run.regions:
             gaps.append("no `#pragma scop` region or OpenMP loop is reached, so there is nothing to check")
         inlined = [
@@ -141,4 +139,4 @@ class _Reading:
             if self.outline.reached_from(name) & self.outline.marked:
                 for first, second in combinations(filter(None, targets), 2):
                     if first is second:
-                        yield f"line {line}: {name} is passed two pointers into {first.name}, so they may alias"
+                        yield f"line {line}: {name} is passed two pointers into {first.name}"

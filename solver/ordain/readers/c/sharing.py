@@ -18,7 +18,7 @@ def fold_reductions(drafts: Iterable[Draft]) -> Iterator[str]:
             while touch.storage.combines:
                 original, operator = touch.storage.combines
                 if touch.writes and draft.reduction not in ("", "+" if operator == "-" else operator):
-                    yield f"line {draft.line}: {original.name} is updated with {draft.reduction}, but reduced with {operator}"
+                    yield f"line {draft.line}: this updates with {draft.reduction}, not with {operator}"
                 copy = touch.copy[: original.root.copies]
                 touch = replace(touch, storage=original, copy=copy, task=None, lock="reduction")
             draft.touches[number] = touch
@@ -42,7 +42,8 @@ class Protection:
                         touch.lock
                     ] = draft.line
         self.gaps = [
-            f"line {max(lines.values())}: {storage.name} is protected by {' and by '.join(lines)}, which do not exclude each other"
+            f"line {max(lines.values())}: {storage.name} is protected by {' and by '.join(lines)}, "
+            "which do not exclude each other"
             for (region, storage, _), lines in locks.items()
             if len(lines) > 1 and (True, True) in self._kinds[region, storage]
         ]
@@ -75,6 +76,6 @@ def unordered_tasks(drafts: Iterable[Draft], overlaps: Iterable[tuple[Task, Task
             if any((a[0] or b[0]) and not (a[1] and a[1] == b[1]) for a, b in pairs):
                 gaps.add((second.line, first.line, storage.name))
     return [
-        f"line {line}: no barrier parts this from line {other}, and both use {name}; such races are not decided"
+        f"line {line}: no barrier parts this from line {other}, and both use {name}"
         for line, other, name in sorted(gaps)
     ]

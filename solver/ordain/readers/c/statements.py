@@ -61,7 +61,7 @@ class Statements(Calls):
         match item:
             case Scop():
                 with self.inside(scop=True):
-                    self.check_labels()
+                    self.check_entry()
                     self.run_all(item.items)
             case Directive():
                 self.construct(item)
@@ -94,7 +94,7 @@ class Statements(Calls):
                 pass
             case _:
                 with self.statement(item) as draft:
-                    value = self.evaluate(item)
+                    value = self.evaluate(_without_result(item))
                     if draft:
                         self.describe(draft, show(item), value)
                         draft.reduction = _reduction(item, draft, value)
@@ -228,7 +228,7 @@ class Statements(Calls):
         with self.watching(frame.key), self.changed(targets=[], _outer_targets=outer):
             if frame.function.decl.name in self.outline.kernels and not self.region:
                 with self.inside(scop=True):
-                    self.check_labels()
+                    self.check_entry()
                     self.run(body)
             else:
                 self.run(body)
@@ -283,13 +283,16 @@ class Statements(Calls):
         frame = self.frames[-1]
         if self.outline.has_goto(frame.function):
             frame.labelled = frame.irregular = True
-            self.check_labels()
+            self.check_entry()
             if self.state.dead:
                 self.state = replace(self.state, guards=() if self.region else frame.start.guards)
             self.forget(self.written(frame.key))
         self.run(node.stmt)
 
-    def check_labels(self) -> None:
+    def check_entry(self) -> None:
+        """Notes what makes it unsure, at the start of a region, which code runs there and with what."""
+        if self.marked("variants", None):
+            self.gap("`omp declare variant` may change which function is called", doubtful=True)
         if any(frame.labelled or self.marked("after a label", frame.key) for frame in self.frames):
             self.gap("a goto may lead here, and goto is not modelled", doubtful=True)
 
@@ -323,6 +326,12 @@ class Statements(Calls):
 
 
 _NEVER_SKIPPED = (c_ast.Decl, c_ast.Typedef, c_ast.Label, c_ast.Case, c_ast.Default)
+
+
+def _without_result(node: Node) -> Node:
+    """`x++` as `++x`, which has the form of `x += 1`."""
+    late = isinstance(node, c_ast.UnaryOp) and node.op in ("p++", "p--")
+    return c_ast.UnaryOp(node.op[1:], node.expr, node.coord) if late else node
 
 
 def _completed(type: Type, initialiser: Node) -> Type:
