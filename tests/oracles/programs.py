@@ -4,6 +4,7 @@ It executes the text with stand-ins for the language's words, and shares no code
 """
 
 import ast
+import functools
 import itertools
 from dataclasses import dataclass, field
 
@@ -190,17 +191,23 @@ class Run:
         }
 
 
+@functools.lru_cache(maxsize=8)
+def _compiled(source):
+    tree = ast.parse(source)
+    tree.body = [node for node in tree.body if not isinstance(node, ast.ImportFrom)]
+    code = compile(ast.fix_missing_locations(_Instrument().visit(tree)), "<program>", "exec")
+    return code, tree.body[-1].name
+
+
 def execute(source, params, data=lambda choices: 0):
     """The steps of the file's last function in issue order, or None where its assumptions fail.
 
     `data(n)` picks one of n outcomes wherever the program depends on data.
     """
-    tree = ast.parse(source)
-    tree.body = [node for node in tree.body if not isinstance(node, ast.ImportFrom)]
-    name = tree.body[-1].name
+    code, name = _compiled(source)
     run = Run(data)
     names = run.words()
-    exec(compile(ast.fix_missing_locations(_Instrument().visit(tree)), "<program>", "exec"), names)
+    exec(code, names)
     try:
         names[name](**params)
     except _NotAssumed:

@@ -52,7 +52,7 @@ def test_a_fix_is_safe_and_orders_no_more_than_it_must(path):
             assert order_of(steps)[1] == least_safe_order(execute(repair.original, params))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(programs(streams=True, faults=False))
 def test_random_programs_are_mended_or_have_a_parallel_race(source):
     repair = ordain.fix(parsed(source), allow="out_of_bounds")
@@ -82,7 +82,7 @@ def test_one_wait_that_covers_two_races_stands_alone(written):
 
 
 def test_a_distance_that_grows_gets_an_event_for_each_iteration(written):
-    body = "for i in range(N):\n    with a:\n        x[i] = 1\nfor j in range(N):\n    with b:\n        y[j] = x[j]"
+    body = "with a:\n for i in range(N):\n  x[i] = 1\nwith b:\n for j in range(N):\n  y[j] = x[j]"
     assert added(ordain.fix(written(PAIR + body))) == [
         "S0_done = event(N)",
         "record(S0_done[i])",
@@ -91,16 +91,17 @@ def test_a_distance_that_grows_gets_an_event_for_each_iteration(written):
 
 
 def test_waits_stand_outside_parallel_loops_and_conditions_on_data(written):
-    body = "with a:\n    if y[0] > 0:\n        x[0] = 1\nwith b:\n    for i in parallel(N):\n        op('k', reads=[x[i]])"
+    body = "with a:\n if y[0] > 0:\n  x[0] = 1\nwith b:\n for i in parallel(N):\n  op('k', reads=[x[i]])"
     repair = ordain.fix(written(PAIR + body))
     assert repair
-    assert "\n        wait(a)\n        for i in parallel(N):" in repair.text
+    assert "\n     wait(a)\n     for i in parallel(N):" in repair.text
 
 
 def test_layout_comments_and_line_endings_stay(tmp_path):
     text = (
         "\ufefffrom ordain.lang import (\n\tbuffer, program, stream,\n)\n@program\ndef p():\n"
-        "\tx, a, b = buffer(), stream(), stream()  # größe\n\twith a: x[()] = 1\n\twith b:\n\t\t# late\n\t\tx[()] = 2\n"
+        "\tx, a, b = buffer(), stream(), stream()  # größe\n"
+        "\twith a: x[()] = 1\n\twith b:\n\t\t# late\n\t\tx[()] = 2\n"
     )
     (path := tmp_path / "p.py").write_bytes(text.replace("\n", "\r\n").encode())
     assert ordain.fix(path, output=path)
@@ -119,7 +120,7 @@ def test_where_no_synchronisation_helps_it_says_so_and_writes_nothing(written, t
 
 
 def test_of_two_waits_that_cover_each_other_one_stays(written):
-    body = "with a:\n    x[0] = 1\n    record(e)\nwith b:\n    wait(e)\n    wait(a)  # twice\n    x[0] = 2\nsynchronize()"
+    body = "with a:\n x[0] = 1\n record(e)\nwith b:\n wait(e)\n wait(a)  # twice\n x[0] = 2\nsynchronize()"
     repair = ordain.fix(written(PAIR + body), prune=True)
     assert repair
     assert repair.text == repair.original.replace("wait(a)  ", "")

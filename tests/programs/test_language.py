@@ -162,6 +162,12 @@ def test_the_least_witness_counts_absolute_values(written):
     assert ordain.check(path).findings[0].params == {"N": 1, "k": -3}
 
 
+@pytest.mark.parametrize("condition", ["N % 64 >= 1", "N % 3 == 0", "N >= M + 2", "M >= 2 and N >= 3"])
+def test_a_condition_reads_as_one_would_write_it(written, condition):
+    path = written(f"x = buffer(1)\nif {condition}:\n    x[1] = 0", "N: size, M: size")
+    assert ordain.check(path).findings[0].when == condition
+
+
 def test_names_that_isl_would_misread_are_fine(written):
     body = "größe = buffer(mod)\nfor floor in parallel(mod + 1):\n    op('aten.mm', writes=[größe[floor]])"
     (finding,) = ordain.check(written(body, "mod: size")).findings

@@ -79,6 +79,6 @@ def test_an_inexact_relation_has_only_bounds():
 
 
 def test_every_statement_and_buffer_has_its_own_tuple_name():
-    body = "min = buffer()\nop('aten.mm', writes=[min])\nop('aten.mm', writes=[min])\nop('aten_mm', writes=[min])"
+    body = "min = buffer()\n" + "op('aten.mm', writes=[min])\n" * 2 + "op('aten_mm', writes=[min])"
     wanted = "{ aten_mm_2[] -> min_[]; aten_mm_3[] -> min_[]; aten_mm[] -> min_[] }"
     assert ordain.query(parsed(program_text(body, "")), "writes").isl.is_equal(isl.UnionMap(wanted))

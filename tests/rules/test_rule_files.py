@@ -40,7 +40,8 @@ def test_the_rule_text_is_what_runs(monkeypatch, term, case):
 
 def test_a_users_rule_is_reported_like_a_built_in_one(judged):
     body = "x, a, b = buffer(2 * N), stream(), stream()\nwith a:\n    x[:N] = 0\nwith b:\n    x[N:] = 1"
-    rule = """forbid shared_line kind WAW = ((writes ; same_block(64) ; writes^-1) & issued_before) \\ same_stream
+    rule = """forbid shared_line kind WAW =
+                ((writes ; same_block(64) ; writes^-1) & issued_before) \\ same_stream
               "{first} and {second} both write the line of {element}" """
     source = parsed(program_text(body))
     verdict = judged(rule, source)

@@ -33,6 +33,7 @@ def in_words(points: Any, params: Sequence[str], dims: Sequence[str] = ()) -> st
     if formula is True:
         return ""
     cases = [_operands(case, "and") for case in _operands(formula, "or")]
+    cases = [tuple(atom for atom in case if not _is_idle(atom)) or case for case in cases]
     texts = [" and ".join(sorted(_comparison(atom, dims) for atom in case)) for case in cases]
     return " or ".join(
         f"({text})" if len(case) > 1 < len(cases) else text for text, case in zip(texts, cases)
@@ -41,6 +42,21 @@ def in_words(points: Any, params: Sequence[str], dims: Sequence[str] = ()) -> st
 
 def _operands(formula: Term, op: str) -> tuple[Term, ...]:
     return formula.args if isinstance(formula, Op) and formula.op == op else (formula,)
+
+
+def _is_idle(atom: Term) -> bool:
+    """Whether this only says of a remainder what is true of every one. isl states that of its quotients."""
+    if not isinstance(atom, Op) or atom.op != "<=":
+        return False
+    least = 0
+    for part, weight in summands(atom.args[1]).items():
+        if part == 1:
+            least += weight
+        elif isinstance(part, Op) and part.op == "%" and isinstance(part.args[1], int):
+            least += min(0, weight * (part.args[1] - 1))
+        else:
+            return False
+    return least >= 0
 
 
 def _comparison(atom: Term, subjects: Sequence[str]) -> str:
