@@ -48,7 +48,8 @@ def test_examples_run_and_print_what_the_page_shows(page, tmp_path):
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", prose)):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}

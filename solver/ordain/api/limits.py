@@ -89,6 +89,7 @@ def limited_each(
     running: dict[Any, tuple[int, int]] = {}
     results: dict[int, T] = {}
     partials: dict[int, Any] = {}
+    pipe: Any
     with progress.tidy_on_interrupt():
         try:
             while (waiting or running) and (left := start + seconds - time.monotonic()) > 0:

@@ -29,7 +29,7 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
             return finding
         if pair not in found and len(found) < _MAX_RACES and (race := survey.race(*pair)):
             mended = narrowly(draft.unfolded([draft.program.statements[k] for k in pair]), race, options)
-            found[pair] = mended and _in_words(mended, *(instance.stage for instance in finding.instances))
+            found[pair] = _in_words(mended, *(i.stage for i in finding.instances)) if mended else None
         return replace(finding, suggestion=found.get(pair))
 
     return replace(verdict, findings=tuple(map(suggested, verdict.findings)))

@@ -59,7 +59,8 @@ class Closure:
             return sure.open
         left = ops.intersection(ops.side(pairs, False), sure.open)
         maybe = sure if sure.exact else self._run(_Search(source, True, target, left, {}))
-        least, most = ops.intersection(left, maybe.open), sure.open
+        least = ops.intersection(left, maybe.open)
+        most: Bounds | None = sure.open
         if not maybe.finished or not sure.finished:
             estimate = self._estimate(source, target)
             most = ops.difference(most, ops.side(estimate, False))
@@ -139,7 +140,7 @@ class Closure:
         """The path one hop longer, where that reaches something new."""
         evaluator, ops = self._evaluator, self._ops
         hop = evaluator.block(term, path.space if path else search.source, space)
-        start = path and evaluator.arriving(path.reach, path.space)
+        start = evaluator.arriving(path.reach, path.space) if path else None
         if not hop or (path and not start):
             return None
         search.exact = search.exact and hop.exact and (not start or start.exact)

@@ -24,7 +24,7 @@ def arguments(
         scope.fail(call, f"too many arguments; write {usage}")
     given = dict(zip(names, call.args))
     for keyword in call.keywords:
-        if keyword.arg not in names or keyword.arg in given:
+        if keyword.arg is None or keyword.arg not in names or keyword.arg in given:
             scope.fail(keyword, f"unexpected argument `{keyword.arg or '**'}`; write {usage}")
         given[keyword.arg] = keyword.value
     for name in names[:required]:
