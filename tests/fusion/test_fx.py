@@ -117,7 +117,7 @@ class Net(nn.Module):
 
 def test_kernels_of_a_traced_module_need_shapes():
     module, x = fx.symbolic_trace(Net().eval()), torch.rand(3, 2, 5, 5)
-    with pytest.raises(ordain.InputError, match="size of 'first'"):
+    with pytest.raises(ordain.InputError, match=r"size of 'first'.*ShapeProp"):
         ordain.fuse(module, mode="kernel")
     ShapeProp(module).propagate(x)
     result = ordain.fuse(module, mode="kernel")

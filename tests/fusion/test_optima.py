@@ -99,6 +99,14 @@ def test_the_time_limit_gives_a_legal_partition_and_its_gap(hard, timeout):
     assert not result.optimal and result.gap > 0 and ordain.fuse(hard, mode="kernel", verify=result)
 
 
+def test_a_block_too_tangled_for_z3_keeps_its_gap(graph_from):
+    choose = random.Random(1)
+    edges = [(choose.randrange(n), n) for n in range(1, 2000) for _ in range(2)]
+    graph = graph_from(2000, edges, choose.choices("AX", [9, 1], k=2000))
+    result = ordain.fuse(graph, "A", timeout=20)
+    assert result.gap > 0 and ordain.fuse(graph, "A", verify=result)
+
+
 def test_no_partition_in_time_is_unknown(hard, tmp_path):
     (rules := tmp_path / "pairs.rules").write_text("forbid alone = instances \\ domain(same_group \\ id)")
     with pytest.raises(ordain.UndecidedError):

@@ -121,7 +121,7 @@ def narrow_case(random, count):
 
 
 def least_cost(case, mode, most=None):
-    """By dynamic programming over the sets of nodes that can have run, a group or an unsupported node a step."""
+    """By dynamic programming over the sets of nodes that can have run, adding one group or node a step."""
     feeds, done = case.feeds, [frozenset()]
     for n in case.nodes:
         done += [ran | {n} for ran in done if all(a in ran for a, b in feeds if b == n)]

@@ -85,6 +85,8 @@ def fuse(  # type: ignore[misc]
     if verify is not None:
         groups = graphs.read_groups(graph, verify)
         return limited_verdict(lambda: verify_groups(graph, chosen, groups, ruleset.rules), timeout)
+    if mode == "kernel" and source.module is not None:
+        graphs.require_shapes(graph)
     task = Task(Nodes(graph, chosen), mode, ruleset.rules)
     if why is not None:
         if isinstance(why, str) or len(why) != 2:

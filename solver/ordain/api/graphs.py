@@ -70,6 +70,15 @@ def with_sizes(graph: GraphData, sizes: Mapping[str, Any]) -> GraphData:
     return replace(graph, tensors=tuple(given.get(tensor.name, tensor) for tensor in graph.tensors))
 
 
+def require_shapes(graph: GraphData) -> None:
+    """Refuses an fx graph that was traced with no example, with the remedy for it."""
+    if graph.producers and all(tensor.bytes is None and not tensor.needs for tensor in graph.tensors):
+        raise InputError(
+            f"the size of {next(iter(graph.producers))!r} is unknown, as the graph records no shapes;"
+            " use torch.export, or run torch.fx.passes.shape_prop.ShapeProp on it"
+        )
+
+
 def supported_operators(source: Source, supported: Any, unsupported: Any) -> list[int]:
     """With neither given, all are supported."""
     if supported is not None and unsupported is not None:
@@ -88,7 +97,7 @@ def _predicate(source: Source, given: Any) -> Callable[[int], bool]:
         return lambda index: given(source.nodes[index])
     if not isinstance(given, Iterable):
         raise InputError(f"support is a list of operator types or a predicate, not {given!r}")
-    names = set()
+    names: set[str] = set()
     for entry in [given] if isinstance(given, str) else given:
         if isinstance(entry, str):
             names.update(filter(None, map(str.strip, entry.split(","))))

@@ -39,7 +39,7 @@ def _cut_bypassed(problem: Problem) -> Problem:
     # node k places before it, and only as many are kept as the longest edge spans.
     window = (2 << max((v - u for u, v, _ in problem.edges), default=0)) - 1
     above, severed = [1] * len(problem), [0] * len(problem)
-    cut = set()
+    cut: set[tuple[int, int]] = set()
     sources = adjacency(len(problem), ((v, u) for u, v, _ in problem.edges))
     kinds, successors = problem.kinds, problem.successors
     for v, entering in enumerate(sources):

@@ -35,7 +35,7 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
     effects = Effects(module, nodes)
     weights = _weights(model)
     symbols = _symbols(nodes, defines or {})
-    operators, tensors, constants = [], [], set()
+    operators, tensors, constants = [], [], set[str]()
     for index, node in enumerate(nodes):
         op_type, *aliases = type_names(module, node)
         op = Operator(node.name, op_type, constant=True, aliases=tuple(aliases))
@@ -75,7 +75,8 @@ def parts_of(node: Node) -> Iterator[Node]:
 def type_names(module: GraphModule, node: Node) -> tuple[str, ...]:
     """A node's type, as `add` or `Conv2d`, and then its longer spellings."""
     if node.op == "call_module":
-        return spellings(type(module.get_submodule(node.target)))
+        kind: Any = type(module.get_submodule(node.target))
+        return spellings(kind)
     return spellings(node.target) if node.op in _CALLS else (node.op,)
 
 
