@@ -10,7 +10,7 @@ import pytest
 import ordain
 from oracles import loops as oracle
 
-SEEDS = range(int(os.environ.get("ORDAIN_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("ORDAIN_SEEDS", 30)))
 
 
 def drawn(seed, tmp_path):

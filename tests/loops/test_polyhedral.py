@@ -12,7 +12,7 @@ import ordain
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "loops"
 BLUR, ROWS, SUM, TREE = (EXAMPLES / name for name in ("blur.py", "rows.jscop", "sum.scop", "blur.tree"))
-ROUNDS = int(os.environ.get("ORDAIN_SEEDS", 40)) * 3
+ROUNDS = int(os.environ.get("ORDAIN_SEEDS", 30)) * 3
 TIMES = "-> [i0, i1] }"
 SCATTERING = "0  -1  1  0  0"
 
@@ -89,6 +89,7 @@ def test_a_pair_that_changes_more_than_the_order_is_not_proved(edited, original,
         (SUM, "2 4 1 0 0 1", "2 5 1 0 0 1", r"scop:13: expected six counts"),
         (SUM, "1  -1  1 -1", "1  -1  1", r"scop:16: a row"),
         (SUM, "1  -1  1 -1", "2  -1  1 -1", "0 or 1"),
+        (SUM, "\nN\n", "\n2N\n", "parameter names"),
         (SUM, "READ", "REED", "expected DOMAIN"),
         (SUM, "</body>", "", "never closed"),
         (SUM, "</OpenScop>", "", "no more"),

@@ -244,3 +244,14 @@ def test_a_verdict_survives_running_out_of_time_for_printing(monkeypatch):
     monkeypatch.setattr("ordain.analyses.legal.study.loops_text", lambda *_: time.sleep(600))
     verdict = judge(BLUR, "reverse(i)", timeout=2)
     assert (verdict.status, verdict.loops) == ("proved", None)
+
+
+@pytest.mark.parametrize(("distance", "status"), [(3, "violated"), (4, "proved")])
+def test_a_safelen_of_the_source_is_kept(tmp_path, distance, status):
+    (path := tmp_path / "f.c").write_text(
+        "void f(int n, double *x) {\n#pragma omp simd safelen(4)\n"
+        f"for (int i = 0; i < n; i++) x[i + {distance}] = x[i];\n}}\n"
+    )
+    for steps in ("shift(i, 1)", "tile(i=8)"):
+        assert judge(path, steps).status == ordain.legal_many(path, [steps])[0].status == status
+    assert not judge(path, "vectorize(i)")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ def legal(
     after: Any = None,
     *,
     schedule: Any = None,
-    apply: str | Iterable[str] | Schedule | None = None,
+    apply: str | Sequence[str] | Schedule | None = None,
     reductions: bool = False,
     loops: bool | None = None,
     defines: Defines | None = None,

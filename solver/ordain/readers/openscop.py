@@ -54,7 +54,7 @@ def _region(cursor: Cursor, earlier: int) -> Scop:
     count = context[0].params
     names = cursor.extension()[1].rest() if cursor.count("whether parameters are named") else []
     params = tuple(names or (f"P{k + 1}" for k in range(count)))
-    if len(params) != count or len(set(params)) != count:
+    if len(params) != count or len(set(filter(str.isidentifier, params))) != count:
         raise InputError(f"the context needs {count} distinct parameter names", context[0].position)
     parts = [_part(cursor) for _ in range(cursor.count("the number of statements"))]
     extensions: dict[str, Cursor] = {}

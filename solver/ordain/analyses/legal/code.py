@@ -222,7 +222,7 @@ def _substituted(text: str, values: Mapping[str, str]) -> str:
     def replace(word: re.Match[str]) -> str:
         value = values.get(word[0], word[0])
         before, after = text[: word.start()].rstrip()[-1:], text[word.end() :].lstrip()[:1]
-        free = before in "[(,=:" and after in "]),;:+-"
+        free = before in "[(,=:" and after in "]),;:+-" and "?" not in value
         return (
             value
             if word[0] not in values or value.isidentifier() or value.isdigit() or free

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import combinations_with_replacement, count, islice
 
+from ordain.analyses.legal.naming import nested, siblings
 from ordain.analyses.legal.nest import Nest
-from ordain.analyses.legal.steps import applied, nested, siblings, tile_sizes
+from ordain.analyses.legal.steps import applied, tile_sizes
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Var

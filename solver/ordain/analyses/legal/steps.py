@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import islice, pairwise, product
+from itertools import islice
 from typing import Any
 
+from ordain.analyses.legal.naming import fork, nested, nested_or_apart, siblings, single, things
 from ordain.analyses.legal.nest import Dim, Named, Nest, Path, Row, strength
 from ordain.model import terms
 from ordain.model.errors import InputError, nearest
@@ -16,7 +17,6 @@ from ordain.model.terms import Term, Var
 from ordain.readers.steps import Step, read_amount
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
-_MAX_READINGS = 10_000
 _MAX_SUBTERMS = 400
 
 
@@ -44,10 +44,9 @@ def reorder(nest: Nest, *names: str) -> Nest:
 
     Or statements and loops side by side, earliest first: S0; S1  ->  S1; S0.
     """
-    meanings = [_things(nest, name) for name in names]
-    chosen = _one(nest, names, meanings, lambda paths: _is_chain(paths) or _fork(paths) is not None)
+    chosen = nested_or_apart(nest, names)
     paths = [thing.path for thing in chosen]
-    if (depth := _fork(paths)) is None:
+    if (depth := fork(paths)) is None:
         if any(len(row.dims) < len(path) for path in paths for row in nest.inside(path)):
             raise InputError("a statement cannot change places with a loop around it")
         return _permuted(nest, chosen)
@@ -147,7 +146,7 @@ def distribute(nest: Nest, name: str, *cuts: str) -> Nest:
     if cuts:
         starts = set()
         for cut in cuts:
-            inside = [t.path for t in _things(nest, cut) if t.path[:body] == loop.path and t.depth >= body]
+            inside = [t.path for t in things(nest, cut) if t.path[:body] == loop.path and t.depth >= body]
             if not inside:
                 raise InputError(f"{cut} is not inside {name}")
             starts.update(path[body] for path in inside)
@@ -194,26 +193,6 @@ _STEPS: dict[str, tuple[Callable[..., Nest], int, int, str]] = {
 }
 
 
-def single(nest: Nest, name: str) -> Named:
-    return _one(nest, (name,), [nest.named(name)], lambda paths: True)[0]
-
-
-def nested(nest: Nest, names: Sequence[str]) -> Sequence[Named]:
-    """The loops so named that lie one inside another."""
-    problem = "these must be different loops, one inside the other"
-    return _one(nest, names, [nest.named(name) for name in names], _is_chain, problem)
-
-
-def siblings(nest: Nest, names: Sequence[str]) -> list[Named]:
-    """The loops so named that lie side by side, earliest first."""
-
-    def fits(paths: Sequence[Path]) -> bool:
-        return len({path[:-1] for path in paths}) == 1 and len(set(paths)) == len(paths)
-
-    problem = "these must be different loops in one body; fuse the loops around them first"
-    return sorted(_one(nest, names, [nest.named(name) for name in names], fits, problem))
-
-
 def tile_sizes(args: Sequence[str]) -> tuple[list[str], list[int]]:
     """From `i=32, j=16`, or from `i, j, 32, 16`."""
     words = [word for arg in args for word in arg.split("=")]
@@ -222,49 +201,6 @@ def tile_sizes(args: Sequence[str]) -> tuple[list[str], list[int]]:
     if len(names) != len(sizes):
         raise InputError("each loop needs one size, an integer, as in tile(i=32, j=32)")
     return names, sizes
-
-
-def _one(
-    nest: Nest,
-    names: Sequence[str],
-    meanings: Sequence[Sequence[Named]],
-    fits: Callable[[Sequence[Path]], bool],
-    problem: str = "these must be loops one inside another, or statements and loops side by side",
-) -> Sequence[Named]:
-    """The only reading of some names under which a step makes sense."""
-    readings = list(islice(product(*meanings), _MAX_READINGS))
-    fitting = [reading for reading in readings if fits([loop.path for loop in reading])]
-    if len(readings) < _MAX_READINGS:
-        if len(fitting) == 1:
-            return fitting[0]
-        if not fitting:
-            raise InputError(problem)
-        readings = fitting
-    name, loops = next((n, set(loops)) for n, loops in zip(names, zip(*readings)) if len(set(loops)) > 1)
-    variable = name.rpartition(".")[2]
-    choices = []
-    for loop in sorted(loops):
-        rows = [r for r in nest.inside(loop.path) if variable in (d.name for d in r.dims[loop.depth :][:1])]
-        owner = nest.program.tuple_names[(rows or nest.inside(loop.path))[0].number]
-        choices.append(f"{owner}.{variable}" if rows else owner)
-    raise InputError(f"{name} is ambiguous; write {' or '.join(choices)}")
-
-
-def _things(nest: Nest, name: str) -> list[Named]:
-    """The statements of a name, or else the loops."""
-    return [Named(row.positions, frozenset()) for row in nest.statements(name)] or nest.named(name)
-
-
-def _is_chain(paths: Sequence[Path]) -> bool:
-    return all(len(a) < len(b) and b[: len(a)] == a for a, b in pairwise(sorted(paths, key=len)))
-
-
-def _fork(paths: Sequence[Path]) -> int | None:
-    """The depth at which the paths part, if they all part there."""
-    for depth, column in enumerate(zip(*paths)):
-        if len(set(column)) > 1:
-            return depth if len(set(column)) == len(paths) else None
-    return None
 
 
 def _value(arg: str, *keywords: str) -> str:
