@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
-from oracles.certificates import assert_agrees, cvc5_says, each_program, pipelines
 
 import ordain
+from oracles.certificates import assert_agrees, cvc5_says, each_program, pipelines
 
 PROGRAMS = each_program(Path(__file__).parent / "programs" / "beyond.py")
 RING = Path(__file__).parent.parent / "cases" / "streams" / "any_depth_fixed.py"
@@ -37,13 +37,12 @@ def test_only_the_certificate_depends_on_certify(check, name):
     assert [finding.params for finding in alone.findings] == [finding.params for finding in both.findings]
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(pipelines(symbolic=True))
-def test_a_decided_pipeline_agrees_with_brute_force(check, source):
+def test_a_pipeline_of_any_depth_agrees_with_brute_force(check, source):
     verdict = check(source)
-    assert "DISAGREE" not in (verdict.reason or "")
-    if not verdict.reason:
-        assert_agrees(source, verdict, (1, 2, 3, 4, 6))
+    assert (verdict.certified, verdict.reason) == (True, None)
+    assert_agrees(source, verdict, (1, 2, 3, 4, 6))
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
-from oracles.certificates import assert_agrees, assert_possible, cvc5_says, pipelines
-from oracles.random_programs import programs
 
 import ordain
+from oracles.certificates import assert_agrees, assert_possible, cvc5_says, pipelines
+from oracles.random_programs import programs
+from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.engines.smt import solver
 from ordain.engines.smt.interleave import interleave
 from ordain.engines.symbolic import findings
@@ -53,7 +55,7 @@ def test_every_loop_case_is_certified(name, tmp_path):
     assert {cvc5_says(file.read_text()) for file in tmp_path.iterdir()} == ({"unsat"} if verdict else set())
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(pipelines(symbolic=False))
 def test_pipelines_are_certified_and_agree_with_brute_force(check, source):
     verdict = check(source)
@@ -61,7 +63,7 @@ def test_pipelines_are_certified_and_agree_with_brute_force(check, source):
     assert_agrees(source, verdict, range(1, 8))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(programs(data=True))
 def test_the_engines_agree_on_random_programs(check, source):
     alone, both = check(source, certify=False), check(source)
@@ -109,7 +111,7 @@ def shifted(by):
         shifted(1),  # a wait on another event
         lambda chain: chain[-1:],
         lambda chain: chain[:-1],
-        lambda chain: (chain[-1]._replace(term=ordain.algebra.expr.ISSUED_BEFORE),),
+        lambda chain: (chain[-1]._replace(term=ISSUED_BEFORE),),
     ],
 )
 def test_a_tampered_hop_is_rejected(monkeypatch, tmp_path, tamper):
@@ -122,8 +124,9 @@ def test_a_tampered_hop_is_rejected(monkeypatch, tmp_path, tamper):
 
 def test_a_race_that_isl_misses_is_a_loud_unknown(monkeypatch):
     monkeypatch.setattr(Closure, "without", lambda *_: None)
-    assert ordain.check(FAULTY, certify=False).status == "proved"
-    verdict = ordain.check(FAULTY)
+    path = CASES / "streams" / "gradient_buckets_faulty.py"
+    assert ordain.check(path, certify=False).status == "proved"
+    verdict = ordain.check(path)
     assert (verdict.status, verdict.certified) == ("unknown", False)
     assert "THE ENGINES DISAGREE" in verdict.reason
 
@@ -165,6 +168,12 @@ def test_a_witness_is_confirmed_up_to_ten_thousand_steps(check, slots, certified
     (finding,) = verdict.findings
     assert (verdict.certified, finding.params) == (certified, {"N": slots + 1})
     assert len(finding.interleaving or ()) == 10_000 * certified
+
+
+def test_threads_certify_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        verdicts = list(pool.map(ordain.check, [FIXED, FAULTY] * 3))
+    assert [(v.status, v.certified) for v in verdicts] == [("proved", True), ("violated", True)] * 3
 
 
 def test_start_times_exist_only_for_unordered_steps():

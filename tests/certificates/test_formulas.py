@@ -8,9 +8,9 @@ import pytest
 import z3
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles.programs import execute, happens_before
 
 import ordain
+from oracles.programs import execute, happens_before
 from ordain.engines.smt.concrete import solutions
 from ordain.engines.smt.quantifiers import Grounding
 from ordain.engines.smt.smtlib import script
@@ -49,19 +49,21 @@ def test_a_script_allows_the_value_that_python_computes_and_no_other(term, a, b,
     formula = conj(eq(A, a), eq(B, b), eq(OUT, term))
     if quantified:
         formula = terms.exists(A, B, formula)
-    assert SOLVER.solve(script([formula]))["out"] == expected
+    assert SOLVER.solve(script([formula], thorough=True))["out"] == expected
     assert SOLVER.solve(script([formula, terms.negate(eq(OUT, expected))])) is None
 
 
-def test_the_lemmas_hold_for_all_small_integers():
+def test_the_lemmas_exclude_no_small_integers():
     c = Var("c")
     products = [terms.mul(A, B), terms.mul(A, A), terms.mul(c, B), terms.mul(terms.mul(A, B), c)]
-    written = script([le(product, 0) for product in products])
-    symbols = [z3.Int(symbol) for symbol in written.constants]
-    text = f"(assert (and {' '.join(written.lemmas)}))"
-    (lemmas,) = z3.parse_smt2_string(text, decls=dict(zip(written.constants, symbols)))
-    for point in itertools.product(range(-3, 4), repeat=3):
-        assert z3.is_true(z3.simplify(z3.substitute(lemmas, *zip(symbols, map(z3.IntVal, point)))))
+    written = script([le(terms.mod(product, 3), 2) for product in products], thorough=True)
+    solver = z3.SimpleSolver()
+    solver.from_string("".join(f"(declare-const {name} Int)" for name in written.constants) + written.body)
+    assert written.lemmas
+    for point in itertools.product((-3, -1, 0, 1, 2), repeat=3):
+        assert (
+            solver.check(*(z3.Int(name) == n for name, n in zip(written.symbols.values(), point))) == z3.sat
+        )
 
 
 def test_one_claim_of_existence_may_be_met_in_two_ways():

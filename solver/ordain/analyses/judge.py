@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ordain.algebra.rules import RuleSet
+from ordain.analyses.certify import verdict_of
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Outcome, outcomes
 from ordain.model import progress, terms
 from ordain.model.errors import InputError
 from ordain.model.facts import UNIT, Facts
 from ordain.model.files import PathLike
-from ordain.model.verdict import Finding, Verdict
+from ordain.model.verdict import Verdict
 
 
 def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike | None = None) -> Verdict:
@@ -26,10 +25,10 @@ def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike
     for outcome in outcomes(evaluator, rules.rules):
         results.append(outcome)
         if outcome.finding:
-            progress.publish(_verdict(results))
+            progress.publish(verdict_of(results))
     certify = certify or smt2 is not None
     if not certify and not evaluator.inexact:
-        return _verdict(results)
+        return verdict_of(results)
 
     from ordain.analyses.certify.review import Review  # Z3 loads only when it is needed
 
@@ -39,10 +38,3 @@ def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike
         return review.verdict()
     progress.publish(review.verdict())
     return review.certified(smt2)
-
-
-def _verdict(results: Sequence[Outcome]) -> Verdict:
-    findings: list[Finding] = [outcome.finding for outcome in results if outcome.finding]
-    return Verdict.of(
-        findings, (outcome.doubt for outcome in results if outcome.doubt and not outcome.finding)
-    )

@@ -160,6 +160,22 @@ def bad_spare_slot(N: size, D: size):
 
 
 @program
+def ring_on_two_lanes(N: size, D: size):
+    ring = buffer(D)
+    copy, compute = stream(2), stream(2)
+    empty = event(D)
+    for i in range(N):
+        with copy[i % 2]:
+            if i >= D:
+                wait(empty[i % D])
+            op("load", writes=[ring[i % D]])
+        with compute[i % 2]:
+            wait(copy[i % 2])
+            op("gemm", reads=[ring[i % D]])
+            record(empty[i % D])
+
+
+@program
 def round_robin(N: size, P: size):
     scratch, out = buffer(P), buffer(N)
     lanes, main = stream(P), stream()
@@ -215,7 +231,7 @@ def fork_and_join(N: size, P: size, C: size):
 
 @program
 def leading_dimension(N: size, M: size, lda: size):
-    assume(M <= lda)
+    assume(lda >= M)
     a = buffer(N * lda)
     for i in parallel(N):
         for j in parallel(M):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from itertools import islice
 
 from ordain.analyses.certify.certifier import GIVING_UP, Certifier, block_of
@@ -80,7 +79,8 @@ class Beyond:
 
     def below(self, claims: Sequence[Claim], size: int) -> Suspect | None:
         """None if the claims hold whenever the parameters sum to `size` or less. Raises UndecidedError."""
-        total = reduce(terms.add, [magnitude(Var(name)) for name in self._facts.params], 0)
+        sizes = [magnitude(Var(name)) for name in self._facts.params]
+        total = terms.dot([1] * len(sizes), sizes)
         answers = (self._prover.prove(block_of(claim), terms.le(total, size)) for claim in claims)
         return next((answer for answer in answers if isinstance(answer, Suspect)), None)
 

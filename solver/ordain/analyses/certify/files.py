@@ -44,7 +44,6 @@ def _lines(claim: Claim, proof: Proof) -> Iterator[str]:
     yield from map(_comment, map(_route, proof.routes))
     yield "(set-info :smt-lib-version 2.6)"
     yield f"(set-logic {script.logic})"
-    yield "(set-info :status unsat)"
     meanings = {symbol: name for name, symbol in script.symbols.items() if "." not in name}
     for space, coordinates in ((claim.source, terms.xs), (claim.target, terms.ys)):
         for var, dim in zip(coordinates(space.rank), space.dims):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ordain.algebra.rules import RuleSet
+from ordain.analyses.certify import verdict_of
 from ordain.analyses.certify.beyond import Beyond
 from ordain.analyses.certify.certifier import Certifier, DisagreementError
 from ordain.analyses.certify.files import write_proofs
@@ -31,9 +32,7 @@ class Review:
         self._certifier = Certifier(evaluator, learn=bool(self._products))
 
     def verdict(self) -> Verdict:
-        findings = [outcome.finding for outcome in self._outcomes if outcome.finding]
-        open_claims = [outcome.doubt for outcome in self._outcomes if outcome.doubt and not outcome.finding]
-        return Verdict.of(findings, [*self._doubts, *open_claims])
+        return verdict_of(self._outcomes, self._doubts)
 
     def settle(self) -> None:
         """Takes up the outcomes that are in doubt, where the model has terms that are not affine."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -79,7 +80,8 @@ class Prover:
                 return Proof(self._refuted[claim], routes)
             grounding = Grounding(self._answers)
             formulas = [grounding.ground(formula) for formula in claim]
-            if (point := self._counterexample(attempt := script(formulas), formulas)) is None:
+            attempt, point = self._counterexample(formulas)
+            if point is None:
                 return Proof(self._refuted.setdefault(claim, attempt), routes)
             suspect = self._suspect(point, source, target)
             if not self._learn or not self._learned(block, suspect, grounding.asked, point):
@@ -126,27 +128,28 @@ class Prover:
             encoder.encode(pairs, closer, b, True),
         )
 
-    def _counterexample(self, attempt: Script, formulas: list[Formula]) -> Point | None:
-        """A solution of the script, of a size to learn from if that can be had."""
-        failure = point = None
+    def _counterexample(self, formulas: list[Formula]) -> tuple[Script, Point | None]:
+        """A script for the formulas and its solution, of a size to learn from if that can be had."""
+        attempt = script(formulas)
         try:
-            if (point := self.solver.solve(attempt)) is None:
-                return None
-        except UndecidedError as error:
-            failure = error
-        for least, most in _SAMPLE_SIZES if self._learn else ():
-            sizes = (magnitude(Var(name)) for name in self.facts.params if name in attempt.symbols)
-            within = conj(*(conj(terms.le(least, size), terms.le(size, most)) for size in sizes))
-            if point is not None and terms.substitute(within, point) is True:
-                break
-            try:
-                if (small := self.solver.solve(script([*formulas, within]))) is not None:
+            point = self.solver.solve(attempt)
+        except UndecidedError:
+            if small := self._sample(formulas, attempt, None):
+                return attempt, small
+            attempt = script(formulas, thorough=True)
+            return attempt, self.solver.solve(attempt)
+        return attempt, point and (self._sample(formulas, attempt, point) or point)
+
+    def _sample(self, formulas: list[Formula], attempt: Script, point: Point | None) -> Point | None:
+        sizes = [magnitude(Var(name)) for name in self.facts.params if name in attempt.symbols]
+        with suppress(UndecidedError):
+            for least, most in _SAMPLE_SIZES if self._learn else ():
+                within = conj(*(conj(terms.le(least, size), terms.le(size, most)) for size in sizes))
+                if point and terms.substitute(within, point) is True:
+                    return point
+                if small := self.solver.solve(script([*formulas, within]), quick=True):
                     return small
-            except UndecidedError:
-                break
-        if failure:
-            raise failure
-        return point
+        return None
 
     def _suspect(self, point: Point, source: Space, target: Space) -> Suspect:
         first, second = (

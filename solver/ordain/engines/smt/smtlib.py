@@ -14,6 +14,8 @@ Monomial = tuple[str, ...]
 Polynomial = dict[Monomial, int]
 
 _MAX_MONOMIALS = 2000
+_MAX_RESIDUES = 4
+_REACH = 3
 _MAX_PRODUCTS_WITH_LEMMAS = 40
 
 
@@ -41,15 +43,17 @@ class Script:
         return "".join(f"(assert {part})" for part in (*self.definitions, *self.lemmas, *self.assertions))
 
 
-def script(formulas: Sequence[Formula]) -> Script:
-    """The script that asserts each formula. None may hold an Opaque."""
+def script(formulas: Sequence[Formula], thorough: bool = False) -> Script:
+    """The script that asserts each formula, none with an Opaque. A `thorough` one has more lemmas."""
     writer = _Writer()
     assertions = tuple(writer.formula(formula) for formula in formulas)
+    products = list(writer.products)[:_MAX_PRODUCTS_WITH_LEMMAS]
+    lemmas = (*_lemmas(products, _REACH if thorough else 1), *(writer.residues(products) if thorough else ()))
     return Script(
         writer.symbols,
         tuple(writer.constants),
         tuple(writer.definitions),
-        tuple(_lemmas(list(writer.products))),
+        lemmas,
         assertions,
         writer.quantified,
         writer.linear,
@@ -68,6 +72,7 @@ class _Writer:
         self._bound: dict[str, str] = {}
         self._choices: dict[str, str] = {}
         self._divisions: dict[tuple[str, str], tuple[str, str]] = {}
+        self._moduli: set[int] = set()
         self._counts: Counter[str] = Counter()
 
     def formula(self, formula: Formula) -> str:
@@ -85,6 +90,18 @@ class _Writer:
         body = self.formula(args[-1])
         self._bound = outer
         return f"(exists ({' '.join(f'({symbol} Int)' for symbol in inner.values())}) {body})"
+
+    def residues(self, products: list[Monomial]) -> Iterator[str]:
+        """For each small modulus in use, that a product's remainder follows from those of its factors."""
+        for modulus in sorted(self._moduli):
+            for product in products:
+                sides = (product[:1], product[1:], product)
+                u, v, w = (self._sum(self._divide({side: 1}, {(): modulus})[1]) for side in sides)
+                for a in range(modulus):
+                    yield from (
+                        f"(=> (and (= {u} {a}) (= {v} {b})) (= {w} {a * b % modulus}))"
+                        for b in range(modulus)
+                    )
 
     def _term(self, term: Term) -> str:
         return self._variable(term.name) if isinstance(term, Var) else self._sum(self._expand(term))
@@ -145,6 +162,9 @@ class _Writer:
         if (a, d) not in self._divisions:
             self._divisions[a, d] = q, r = self._constant("q"), self._constant("r")
             above, below = f"(and (<= 0 {r}) (< {r} {d}))", f"(and (< {d} {r}) (<= {r} 0))"
+            if positive and 1 < divisor[()] <= _MAX_RESIDUES:  # cases end a search that bounds alone may not
+                self._moduli.add(divisor[()])
+                above += f" (or {' '.join(f'(= {r} {k})' for k in range(divisor[()]))})"
             within = above if positive else f"(=> (> {d} 0) {above}) (=> (< {d} 0) {below})"
             self.definitions.append(f"(and (= {a} (+ {self._sum(_times({(q,): 1}, divisor))} {r})) {within})")
         q, r = self._divisions[a, d]
@@ -203,34 +223,34 @@ def _multiples(dividend: Polynomial, divisor: Polynomial) -> Polynomial:
     }
 
 
-def _lemmas(products: list[Monomial]) -> Iterator[str]:
+def _lemmas(products: list[Monomial], reach: int) -> Iterator[str]:
     """Multiples of one factor lie at least that factor apart, in the order of their cofactors.
 
     That is all that chunks, rows and ring slots need, and with it their proofs are linear.
     """
-    products = products[:_MAX_PRODUCTS_WITH_LEMMAS]
     for product in products:
         for factor in dict.fromkeys(product):
             cofactor = _product(_without(product, (factor,)))
-            yield _spacing(factor, (cofactor, _product(product)), ("0", "0"))
+            yield _spacing(factor, (cofactor, _product(product)), ("0", "0"), 1)
     for a, b in combinations(products, 2):
         if common := tuple(sorted((Counter(a) & Counter(b)).elements())):
             first, second = ((_product(_without(whole, common)), _product(whole)) for whole in (a, b))
-            yield _spacing(_product(common), first, second)
+            yield _spacing(_product(common), first, second, reach)
 
 
 def _without(product: Monomial, factors: Monomial) -> Monomial:
     return tuple(sorted((Counter(product) - Counter(factors)).elements()))
 
 
-def _spacing(factor: str, first: tuple[str, str], second: tuple[str, str]) -> str:
-    """For two (cofactor, product) pairs with one factor in common."""
+def _spacing(factor: str, first: tuple[str, str], second: tuple[str, str], reach: int) -> str:
+    """For two (cofactor, product) pairs with one factor in common, exact up to `reach` multiples apart."""
     cases = [f"(=> (= {first[0]} {second[0]}) (= {first[1]} {second[1]}))"]
     for (u, low), (v, high) in ((first, second), (second, first)):
-        step = f"(+ {low} {factor})"
-        cases += [
-            f"(=> (and (< {u} {v}) (>= {factor} 0)) (<= {step} {high}))",
-            f"(=> (and (< {u} {v}) (<= {factor} 0)) (>= {step} {high}))",
-            f"(=> (= (+ {u} 1) {v}) (= {step} {high}))",
-        ]
+        steps = {k: f"(+ {low} {factor if k == 1 else f'(* {k} {factor})'})" for k in range(1, reach + 1)}
+        cases += [f"(=> (= (+ {u} {k}) {v}) (= {step} {high}))" for k, step in steps.items()]
+        for k in dict.fromkeys((1, reach)):
+            cases += [
+                f"(=> (and (<= (+ {u} {k}) {v}) (>= {factor} 0)) (<= {steps[k]} {high}))",
+                f"(=> (and (<= (+ {u} {k}) {v}) (<= {factor} 0)) (>= {steps[k]} {high}))",
+            ]
     return f"(and {' '.join(cases)})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 
 import z3
 
@@ -18,6 +19,8 @@ _EFFORT = 2_000_000
 """Z3's own count of work for one query, which gives the same answers on a fast machine and a slow one."""
 _SECONDS = 20.0
 """For the parts of Z3 that do not count their work."""
+_PATIENCE = 4
+"""After this many undecided scripts, each further one gets only a quick try."""
 _LONG_SHOT = 1.0
 """Seconds for products under a quantifier, which Z3 decides at once or not at all."""
 
@@ -41,17 +44,18 @@ class Solver:
     def __init__(self) -> None:
         self._answers: dict[str, dict[str, int] | str | None] = {}
         self._declared: set[str] = set()
+        self._failures = 0
 
     @cached_property
     def context(self) -> z3.Context:
         return z3.Context()
 
-    def solve(self, script: Script) -> Point | None:
+    def solve(self, script: Script, quick: bool = False) -> Point | None:
         """Values that satisfy the script, or None where there are none. Raises UndecidedError."""
         if "false" in script.assertions:
             return None
         if (body := script.body) not in self._answers:
-            self._answers[body] = self._run(script, body)
+            self._answers[body] = self._run(script, body, quick)
         answer = self._answers[body]
         if isinstance(answer, str):
             raise UndecidedError(answer)
@@ -62,8 +66,9 @@ class Solver:
         """Setting a solver up costs more than a typical linear query, so those share one, a scope each."""
         return z3.SimpleSolver(ctx=self.context)
 
-    def _run(self, script: Script, body: str) -> dict[str, int] | str | None:
-        for solver, declared, effort in self._attempts(script):
+    def _run(self, script: Script, body: str, quick: bool) -> dict[str, int] | str | None:
+        quick |= self._failures >= _PATIENCE
+        for solver, declared, effort in islice(self._attempts(script), 1 if quick else None):
             solver.push()
             try:
                 fresh = [symbol for symbol in script.constants if symbol not in declared]
@@ -78,10 +83,11 @@ class Solver:
                     return {symbol: value.as_long() for symbol, value in zip(script.symbols.values(), values)}
             finally:
                 solver.pop()
+        self._failures += not quick
         return "Z3 could not decide it within its limit"
 
     def _attempts(self, script: Script) -> Iterator[tuple[z3.Solver, set[str], int]]:
-        """Solvers, each with the symbols it knows and its effort. Where one wanders, another often does not."""
+        """Solvers, each with the symbols it knows and its effort. Where one wanders, another may not."""
         context = self.context
         if script.quantified:
             yield z3.SolverFor("LIA", ctx=context), set(), _EFFORT
