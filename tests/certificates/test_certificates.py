@@ -122,11 +122,11 @@ def test_a_tampered_hop_is_rejected(monkeypatch, tmp_path, tamper):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_race_that_isl_misses_is_a_loud_unknown(monkeypatch):
+def test_a_race_that_isl_misses_is_a_loud_unknown(check, monkeypatch):
     monkeypatch.setattr(Closure, "without", lambda *_: None)
-    path = CASES / "streams" / "gradient_buckets_faulty.py"
-    assert ordain.check(path, certify=False).status == "proved"
-    verdict = ordain.check(path)
+    late = FIXED.read_text().replace("i >= 2", "i >= 3")
+    assert check(late, certify=False).status == "proved"
+    verdict = check(late)
     assert (verdict.status, verdict.certified) == ("unknown", False)
     assert "THE ENGINES DISAGREE" in verdict.reason
 
