@@ -93,6 +93,7 @@ OTHER = {
     "other gather": (f"{EACH} b[i] = a[at[i]];", f"{EACH} b[i] = a[at[i] + 1];"),
     "other choice": (f"{EACH} b[i] = a[i] > 0 ? c[i][0] : 0.0;", f"{EACH} b[i] = a[i] > 0 ? c[0][i] : 0.0;"),
     "unknown call": (COPY, f"{COPY} mystery(b);"),
+    "handed to a library": (COPY, "scale(n, a, b);"),
     "private copy hoisted": (f"{EACH} {{ double w = a[i]; b[i] = w; }}", f"{EACH} w = a[i]; {EACH} b[i] = w;"),
     "python, narrower sizes": ("for i in range(N):\n b[i] = a[i]", "assume(N % 2 == 0)\nfor i in range(N // 2 * 2):\n b[i] = a[i]"),
     "python, other gather": ("for i in range(N):\n b[i] = a[at[i]]", "for i in range(N):\n b[i] = a[at[i] + 1]"),
@@ -129,6 +130,13 @@ def test_a_reduction_needs_both_the_option_and_the_clause(legal):
     assert any("reductions" in note for note in legal(total, reduced, reductions=True).assumptions)
     assert legal(total, reduced, reductions=True).status == "proved"
     assert {finding.rule for finding in legal(total, f"{OMP}\n{total}", reductions=True).findings} == {"race"}
+
+
+def test_a_loop_in_main_is_compared_beside_the_other_functions(tmp_path):
+    text = "double a[9];\nvoid fill() {{ for (int i = 0; i < 9; i++) a[i] = i; }}\nint main() {{ fill(); for ({}) a[i] = a[i + 1]; }}"
+    (tmp_path / "before.c").write_text(text.format("int i = 0; i < 8; i++"))
+    (tmp_path / "after.c").write_text(text.format("int i = 7; i >= 0; i--"))
+    assert ordain.legal(tmp_path / "before.c", tmp_path / "after.c").status == "violated"
 
 
 def test_the_examples_from_the_command_line(run):

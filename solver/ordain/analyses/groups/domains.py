@@ -53,7 +53,7 @@ class Placement:
             return DomainMatch(False, str(isl.Set.empty(self.context.get_space())), "")
         differ = first.subtract(second).union(second.subtract(first)).params()
         equal = self.context.subtract(differ).coalesce()
-        words = "" if equal.is_empty() else in_words(equal.gist(self.context), self._params())
+        words = "" if equal.is_empty() else in_words(equal, self.context, self._params())
         return DomainMatch(differ.is_empty(), str(equal), words)
 
     def _params(self) -> list[str]:

@@ -183,11 +183,11 @@ class _Comparison:
 
     def _perhaps_rewritten(self, finding: Finding) -> bool:
         """Whether work that only the new version has may take the place of an instance that seems lost."""
-        if finding.rule != "lost_instance" or not self.extras:
+        if finding.rule != "lost_instance" or not (self.extras or self.after.gaps):
             return False
         (instance,) = finding.instances
         old = self.pairing.old[instance.number]
-        if covered(self.pairing.pairs, old) is None:
+        if self.after.gaps or covered(self.pairing.pairs, old) is None:
             return True
         point = {**finding.params, **dict(zip(old.statement.variables, instance.index))}
         sizes = terms.conj(*(terms.eq(Var(name), value) for name, value in finding.params.items()))

@@ -67,12 +67,13 @@ class Outline:
         return reached
 
     def _kernels(self) -> set[str]:
-        """The outermost functions with loops; `main` only where there is no other."""
+        """The outermost functions that lead to a loop; `main` only where it has one of its own."""
         looping = {name for name, f in self.functions.items() if any(isinstance(n, _LOOPS) for n in walk(f))}
         candidates = {name for name in self.functions if name != "main" and self.reached_from(name) & looping}
         inner = {callee for name in candidates for callee in self.reached_from(name) - {name}}
-        with_main = "main" in self.marked or not candidates
-        return {"main"} & looping if with_main else candidates - inner
+        if "main" in looping:
+            return {"main"} | (candidates - inner - self.reached_from("main"))
+        return candidates - inner
 
 
 def parameters(function: Node) -> list[Node]:

@@ -1,0 +1,124 @@
+"""Declarations and their initialisers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from pycparser import c_ast
+
+from ordain.readers.c.calls import Calls
+from ordain.readers.c.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
+from ordain.readers.c.memory import ANYWHERE, NULL, Draft, Storage, Value
+from ordain.readers.c.parse import Node, show, walk
+
+
+class Declarations(Calls):
+    starts_program = False
+    """Whether this run began at `main`, where globals hold their initial values."""
+
+    def describe(self, draft: Draft | None, text: str, value: Value) -> None:
+        if draft:
+            draft.text, draft.form, draft.operands = text, value.form, value.operands
+
+    def declare(self, node: Node) -> None:
+        lasting = not self.frames or bool({"static", "extern"} & set(node.storage))
+        kind: Literal["op", "test"] = "test" if self.counting else "op"
+        with self.statement(node, kind) as draft:
+            type = self.resolve(node.type)
+            if type == FUNCTION:
+                self.prototypes[node.name] = node
+                self.scope[node.name] = Value(FUNCTION, form=node.name)
+            elif node.name and lasting:
+                with self.changed(draft=None, watchers=[]):
+                    self._declare_lasting(node, _completed(type, node.init))
+            elif node.name:
+                storage = self.storage(self.key(node), node.name, _completed(type, node.init), "local")
+                self.scope[node.name] = storage
+                self.clear(storage)
+                if node.init:
+                    value = self._initialise(storage, node.init)
+                    self.describe(draft, f"{node.name} = {show(node.init)}", value)
+
+    def clear(self, storage: Storage) -> None:
+        """Leaves a new variable without a value."""
+        self.forget(storage.family())
+        if isinstance(storage.type, PointerTo):
+            self.state.values[storage] = NULL
+
+    def _declare_lasting(self, node: Node, type: Type) -> None:
+        name, in_function = node.name, bool(self.frames) and "static" in node.storage
+        storage = self.storage(("static", node) if in_function else ("global", name), name, type, "global")
+        self.scope[name] = storage
+        constant = "const" in node.quals and not isinstance(type, PointerTo)
+        static = "static" in node.storage
+        for fact, holds in (("static", static), ("threadprivate", "_Thread_local" in node.storage)):
+            if holds:
+                self.mark(fact, storage)
+        unchanged = name not in self.outline.changed
+        if node.init and (constant or (unchanged and static and isinstance(type, Integer))):
+            self.mark("constant", storage)
+        at_start = self.starts_program and not in_function
+        if node.init and (at_start or constant or (unchanged and (static or not isinstance(type, Integer)))):
+            self._initialise(storage, node.init, is_table=at_start or constant or static)
+        elif not at_start and isinstance(type, PointerTo) and (node.init or name in self.outline.redirected):
+            self.state.values[storage] = ANYWHERE
+
+    def _initialise(self, storage: Storage, node: Node, is_table: bool = True) -> Value:
+        place = self.place_of(storage)
+        if not isinstance(node, c_ast.InitList) and not isinstance(storage.type, ArrayOf):
+            return self.assign(place, self.evaluate(node))
+        values = self._fill(place, node)
+        numbers = tuple(value.term for value in values if isinstance(value.term, int))
+        flat = isinstance(storage.type, ArrayOf) and isinstance(cell := storage.type.target, Integer)
+        in_order = not any(isinstance(part, c_ast.NamedInitializer) for part in walk(node))
+        if (
+            flat
+            and is_table
+            and in_order
+            and len(numbers) == len(values)
+            and storage.name in self.outline.only_looked_up
+        ):
+            converted = (self.convert(value, cell).term for value in values)
+            storage.table = tuple(number for number in converted if isinstance(number, int))
+        return self.unknown(VOID, "{} = " + "{}," * len(values), Value(VOID, form=storage.name), *values)
+
+    def _fill(self, place: Value, node: Node) -> list[Value]:
+        """Runs an initialiser in braces. Only a struct's own scalars keep their values."""
+        parts = node.exprs if isinstance(node, c_ast.InitList) else [node]
+        for leaf in self.leaves(place):
+            self.store(leaf, self.unknown(leaf.type, "initial"))
+        fields = list(place.type.fields.items()) if isinstance(place.type, Record) else []
+        values: list[Value] = []
+        for part in parts:
+            if isinstance(part, c_ast.NamedInitializer):
+                names = [name for name, _ in fields]
+                chosen = getattr(part.name[0], "name", None) if len(part.name) == 1 else None
+                fields, part = fields[names.index(chosen) :] if chosen in names else [], part.expr
+            if isinstance(part, c_ast.InitList):
+                values += self._parts(part)
+            else:
+                values.append(self.evaluate(part))
+                if fields and isinstance(fields[0][1], Integer | PointerTo):
+                    with self.changed(draft=None):
+                        self.assign(self.member(place, fields[0][0]), values[-1])
+                elif fields and isinstance(fields[0][1], ArrayOf | Record):
+                    fields = []  # its braces are left out, so the count of members is lost
+            fields = fields[1:]
+        return values
+
+    def _parts(self, node: Node) -> list[Value]:
+        if isinstance(node, c_ast.NamedInitializer):
+            return self._parts(node.expr)
+        if isinstance(node, c_ast.InitList):
+            return [value for part in node.exprs for value in self._parts(part)]
+        return [self.evaluate(node)]
+
+
+def _completed(type: Type, initialiser: Node) -> Type:
+    """`int a[] = {1, 2}` has two members."""
+    if isinstance(type, ArrayOf) and type.extent is None and isinstance(initialiser, c_ast.InitList):
+        simple = not isinstance(type.target, ArrayOf | Record)
+        if simple and not any(isinstance(part, c_ast.NamedInitializer) for part in initialiser.exprs):
+            return replace(type, extent=len(initialiser.exprs))
+    return type
