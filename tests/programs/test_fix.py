@@ -97,6 +97,14 @@ def test_waits_stand_outside_parallel_loops_and_conditions_on_data(written):
     assert "\n     wait(a)\n     for i in parallel(N):" in repair.text
 
 
+def test_the_host_waits_for_the_last_step_of_each_stream(written):
+    body = (
+        "x, s = buffer(N), stream(2)\nfor i in range(N):\n with s[i % 2]:\n  x[i] = 1\nwith host:\n x[0] = x"
+    )
+    wanted = ["synchronize(s[(N - 1) % 2])", "if N >= 2:", "synchronize(s[N % 2])"]
+    assert added(ordain.fix(written(body))) == wanted
+
+
 def test_layout_comments_and_line_endings_stay(tmp_path):
     text = (
         "\ufefffrom ordain.lang import (\n\tbuffer, program, stream,\n)\n@program\ndef p():\n"

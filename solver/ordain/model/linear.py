@@ -55,8 +55,19 @@ def _inner_tidied(term: Term) -> Term:
         case Op("*" | "//" | "%" | "min" | "max" as op, args):
             return terms.BUILD[op](*map(tidy, args))
         case Op("if", (test, then, otherwise)):
-            return terms.choose(test, tidy(then), tidy(otherwise))
+            return terms.choose(_balanced(test), tidy(then), tidy(otherwise))
     return term
+
+
+def _balanced(formula: Term) -> Term:
+    """A formula with the summands of each comparison on the side where they are positive."""
+    match formula:
+        case Op("and" | "or" | "not" as op, args):
+            return terms.BUILD[op](*map(_balanced, args))
+        case Op("<=" | "==" as op, (a, b)):
+            weights = summands(terms.sub(b, a)).items()
+            return terms.BUILD[op](*(total({p: s * w for p, w in weights if s * w > 0}) for s in (-1, 1)))
+    return formula
 
 
 def _with_remainder(weights: Weights, quotient: Op) -> Weights:

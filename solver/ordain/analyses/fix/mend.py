@@ -80,7 +80,7 @@ def without_idle_waits(draft: Draft, options: RuleOptions) -> Draft:
         draft = draft.unfolded([draft.program.statements[number]])
         wait = draft.program.statements[number]
         if bound:
-            guard = in_words(bound.upper.range().gist(everywhere), draft.program.params, wait.variables)
+            guard = in_words(bound.upper.range(), everywhere, draft.program.params, wait.variables)
             draft = draft.guarding(draft.path_to(wait)[-1], guard)
         else:
             draft = draft.removing(draft.path_to(wait))

@@ -114,7 +114,7 @@ class Edge:
         return terms_of(function, [Var(name) for name in inputs], [Var(name) for name in self._params])
 
     def _condition(self, points: Any, number: int, probe: Statement) -> str:
-        return in_words(points.coalesce().gist(self._survey.instances(number)), self._params, probe.variables)
+        return in_words(points, self._survey.instances(number), self._params, probe.variables)
 
     def _adding(self, *insertions: Insertion) -> Draft:
         return self._draft.inserting(insertions, self._number)

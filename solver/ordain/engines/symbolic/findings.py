@@ -96,7 +96,7 @@ def _outcome(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:
     claim, witness = min(witnesses, key=_rank)
     assumed = evaluator.existing(UNIT)
     assert assumed is not None
-    when = in_words(surely.gist(assumed.upper.params()), evaluator.facts.params)
+    when = in_words(surely, assumed.upper.params(), evaluator.facts.params)
     condition = {"when": when, "condition": None if doubt else str(surely)}
     return Outcome(claims, finding_at(evaluator, claim, witness, **condition), (claim, witness), doubt)
 

@@ -26,9 +26,12 @@ def named(block: Any, source: Space, target: Space) -> Any:
     return block.range() if source is UNIT else block
 
 
-def in_words(points: Any, params: Sequence[str], dims: Sequence[str] = ()) -> str:
-    """A set as a Python condition, such as `N >= 3 and M % 2 == 0`; "" where it is everything."""
-    points = isl.Set.from_params(points) if points.is_params() else points
+def in_words(points: Any, given: Any, params: Sequence[str], dims: Sequence[str] = ()) -> str:
+    """A set as a Python condition, such as `N >= 3 and M % 2 == 0`, less what is `given`; "" for nothing."""
+    points, given = (isl.Set.from_params(s) if s.is_params() else s for s in (points, given))
+    hull = isl.Set.from_basic_set(points.remove_divs().simple_hull())
+    convex = hull.intersect(given).is_subset(points)  # cases that join up are one case
+    points = (hull if convex else points).coalesce().gist(given)
     formula = formula_of(points, [Var(name) for name in dims], [Var(name) for name in params])
     if formula is True:
         return ""

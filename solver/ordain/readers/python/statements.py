@@ -95,12 +95,11 @@ class Body:
             scope.fail(node, "with streams, put every statement under `with a_stream:` or `with host:`")
         if "form" not in rest:
             rest["form"], rest["operands"] = form_of(node, scope.values)
-        self.statements.append(
-            Statement(
-                name, node.lineno, at.loops, at.domain, self._next_time(), (*scope.reads, *accesses), kind,
-                at.stream, tests=at.tests, column=node.col_offset + 1, text=text_of(node, scope.values), **rest,
-            )
-        )  # fmt: skip
+        rest.update(
+            stream=at.stream, tests=at.tests, column=node.col_offset + 1, text=text_of(node, scope.values)
+        )
+        time, touched = self._next_time(), (*scope.reads, *accesses)
+        self.statements.append(Statement(name, node.lineno, at.loops, at.domain, time, touched, kind, **rest))
         scope.reads = []
 
     def _tests(self, node: ast.expr, name: str) -> tuple[int, ...]:
