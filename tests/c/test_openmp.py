@@ -99,6 +99,10 @@ SAFE = {
     f"void g(V *v) {{ {FOR}\nfor (int i = 0; i < v->n; i++) v->x[i] = v->x[i + v->n]; }}",
     "atomic type": f"_Atomic int count = 0; {FOR}{I} count += i;",
     "every assignment": f"{FOR} reduction(^:k){I} {{ k ^= i; idx[i] <<= 1; idx[i] |= 2; idx[i] %= 3; }}",
+    "unsigned, down": f"{FOR}\nfor (unsigned u = n; u > 0; u--) a[u - 1] = 0;",
+    "counter of inner lanes": f"{FOR}{I} {{{omp('simd')}for (j = 0; j < 100; j++) c[i][j] = 0; }}",
+    "generated bounds": f"{FOR} private(j)\nfor (i = 0; i <= ((n - 1) * 8 < 0 ? -((-(n - 1) + 7) / 8) : (n - 1) / 8); i++)"
+    " for (j = 8 * i; j <= (8 * i + 7 < n - 1 ? 8 * i + 7 : n - 1); j++) a[j] = 0;",
     "pragma operator": f'_Pragma("omp parallel for"){I} a[i] = 0;',
 }  # fmt: skip
 
@@ -140,6 +144,7 @@ RACY = {
     "operand of an atomic": (f"{FOR}{I} {{{omp('atomic')} a[i] += a[i + 1]; }}", "a"),
     "result of an atomic": (f"{FOR}{I} {{{omp('atomic capture')} {{ j = k; k += 1; }} }}", "j"),
     "counter after lanes": (f"k = 100;{omp('simd')}for (k = 0; k < 1; k++) b[k] = 0; {FOR}{I} a[i] = a[i + k];", "a"),
+    "counter of inner lanes, read": (f"{FOR}{I} {{{omp('simd')}for (j = 0; j < i; j++) c[i][j] = 0; a[i] = j; }}", "j"),
     "shifted out": (f"{FOR}\nfor (unsigned u = 0; u <= 4096; u += 4096) {{ int h = u << 20; a[h] = 0; }}", "a"),
     "if clause": (f"{FOR} if(n > 50)\nfor (i = 0; i < n; i++) s += a[i];", "s"),
     "in a while loop": (f"while (b[0] > 1) {{ {FOR}{I} a[i] = a[i + 1]; }}", "a"),
@@ -184,6 +189,8 @@ UNDECIDED = {
     "variant": f"//file\nvoid h();{omp('declare variant(h) match(construct={parallel})')}void g() {{ a[0] = 1; }}\n"
     f"int main() {{{omp('parallel')} g(); }}",
     "master in a scop": "\n#pragma scop\nint own;" + omp("parallel") + "{" + omp("master") + "own = 1; int seen = own; }\n#pragma endscop",
+    "pragma in an expression": f"k = ({{ {FOR}{I} s += 1; 0; }}); {FOR}{I} a[i] = 0;",
+    "unsigned, down for ever": f"{FOR}{I} for (unsigned u = 1; u >= 0; u--) c[i][u] = 0;",
     "thread number": omp("parallel") + "a[omp_get_thread_num()] = 1;",
     "task": omp("parallel") + omp("single") + "{" + omp("task") + "s = 1;" + omp("task") + "s = 2; }",
     "target nowait": omp("target nowait") + "s = 1; s = 2;",

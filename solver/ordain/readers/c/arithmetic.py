@@ -71,9 +71,11 @@ class Arithmetic(Places):
             return term if fits else terms.add(terms.mod(terms.sub(term, type.least), span), type.least)
         if type.signed:
             return term
-        if self.region and not self.sure(terms.lt(term, span)):
+        if not self._natural(term):
+            return terms.mod(term, span)
+        if not self.sure(terms.lt(term, span)) and self.region:
             self.assumptions.append(SMALL_SIZES)
-        return term if self._natural(term) else terms.choose(terms.le(0, term), term, terms.add(term, span))
+        return term
 
     def _may_be_huge(self, term: Term, span: int) -> bool:
         """Whether a term may pass half of a range even where the sizes are modest, as a hash does."""

@@ -31,6 +31,7 @@ from ordain.readers.c.datatypes import (
     named,
     size_of,
 )
+from ordain.readers.c.directives import has_pragmas
 from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
 from ordain.readers.c.parse import Node, show
 
@@ -85,6 +86,8 @@ class Expressions(Arithmetic, ABC):
     def _unmodelled(self, node: Node) -> Value:
         """Anything else, such as a compound literal: it may write whatever it can name."""
         self.gap(f"`{show(node)[:40]}` is an expression of a kind that is not modelled")
+        if has_pragmas(node):
+            self.gaps.append(f"line {self.line}: a pragma inside an expression is not modelled")
         if not isinstance(node, c_ast.CompoundLiteral | c_ast.InitList):
             self.clobber(self.knowledge.storages.values())
         else:

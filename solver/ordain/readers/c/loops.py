@@ -222,7 +222,8 @@ class Loops(Statements):
             return True
         if end is None:
             return False
-        return self.sure(terms.lt(end, type.least + 2**type.bits) if rising else terms.le(type.least, end))
+        inside = terms.lt(end, type.least + 2**type.bits) if rising else terms.le(type.least, end)
+        return self.sure(inside)
 
     def _settled(self, term: Term, sharing: Sharing | None) -> Term:
         """The term with a parameter for each value that is read, if that is done before threads start."""

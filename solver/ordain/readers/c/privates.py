@@ -133,6 +133,8 @@ class Privates(Loops):
 
     def _hand_back(self, directive: Directive, text: str, place: Value, counter: bool) -> None:
         """The write with which a construct ends. It is made once, however many threads the construct has."""
+        storage = place.address and place.address.storage
+        in_memory = storage in self.in_memory
         with self.statement(directive.node) as draft:
             if draft and draft.loops != self.loops:
                 draft.domain = terms.conj(draft.domain, terms.eq(Var(draft.loops[-1].variable), 0))
@@ -140,6 +142,11 @@ class Privates(Loops):
                 for leaf in self.leaves(place):
                     self.store(leaf, self.unknown(leaf.type, text))
             self.describe(draft, text, Value(place.type, form=text))
+        if counter and storage and storage in self.in_memory and not in_memory:
+            self.in_memory.remove(storage)  # until something reads it
+            self.assumptions.append(
+                f"the value that `omp simd` leaves in the shared {storage.name} is assumed unused"
+            )
 
     def _beside_other_work(self, directive: Directive) -> bool:
         others = [outer for outer in self.parallel_constructs if outer is not directive]
