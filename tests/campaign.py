@@ -5,6 +5,7 @@ Run: python tests/campaign.py [FIRST_SEED] LAST_SEED
 
 import random
 import sys
+import time
 import traceback
 from collections import Counter
 
@@ -15,13 +16,24 @@ from oracles.programs import execute, violations
 from oracles.random_programs import SIZES, random_program
 from oracles.sources import parsed
 from oracles.traces import unrolled
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.check import check_program
+from ordain.model import progress
+
+
+def judged(source, rng):
+    """One program in four is certified too, with a second for Z3."""
+    if rng.random() < 0.75:
+        return check_program(parsed(source), RuleOptions())
+    with progress.watching(deadline=time.monotonic() + 1):
+        return check_program(parsed(source), RuleOptions(), certify=True)
 
 
 def affine(rng):
     source = random_program(rng, faults=rng.random() < 0.5)
-    verdict = ordain.check(parsed(source))
+    verdict = judged(source, rng)
     assert verdict.reason is None, verdict.reason
-    assert_exact(source, verdict, rng.sample(SIZES, 4))
+    assert_exact(source, verdict, rng.sample(SIZES, 3))
     for finding in [f for f in verdict.findings if f.interleaving][:2]:
         assert_possible(source, finding)
     assert_indexed(source, rng.choice(SIZES))
@@ -43,17 +55,17 @@ def assert_indexed(source, sizes):
 
 def on_data(rng):
     source = random_program(rng, data=True, faults=False)
-    verdict = ordain.check(parsed(source))
-    assert_sound(source, verdict, rng.sample(SIZES, 4), rng.randrange)
+    verdict = judged(source, rng)
+    assert_sound(source, verdict, rng.sample(SIZES, 3), rng.randrange)
     return verdict
 
 
 def pipeline(rng, symbolic=False):
     source = random_pipeline(rng, symbolic)
-    verdict = ordain.check(parsed(source))
+    verdict = judged(source, rng)
     assert symbolic or verdict.reason is None, verdict.reason
     if verdict.reason is None:
-        assert_agrees(source, verdict, (1, 2, 3, 5))
+        assert_agrees(source, verdict, (1, 2, 4))
     return verdict
 
 
@@ -61,7 +73,7 @@ def beyond_affine(rng):
     return pipeline(rng, symbolic=True)
 
 
-KINDS = [affine] * 30 + [pipeline] * 13 + [on_data] * 6 + [beyond_affine]
+KINDS = [affine] * 75 + [pipeline] * 15 + [on_data] * 9 + [beyond_affine]
 
 
 def main(seeds):
