@@ -14,7 +14,7 @@ from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.files import PathLike, write_text
 from ordain.reports.terminal import line
 
-_SOURCES = (".py", ".c", ".h", ".cu", ".cpp", ".jsonl", ".onnx", ".rules", ".jscop", ".scop")
+_SOURCES = (".py", ".c", ".h", ".cu", ".cpp", ".jsonl", ".onnx", ".rules", ".jscop", ".scop", ".sqlite")
 _GRACE = 0.4
 
 
@@ -28,15 +28,19 @@ class Exports:
         html: Path | None = None,
         sarif: Path | None = None,
         chrome: Path | None = None,
+        trace: Path | None = None,
     ) -> None:
+        """The command itself writes `trace`, which may replace an earlier trace but no other input."""
         self._html, self._sarif, self._chrome = html, sarif, chrome
         self._deadline = timeout and time.monotonic() + timeout
         taken = {os.path.realpath(path) for path in inputs if path}
-        for path in filter(None, (html, sarif, chrome)):
+        for path in filter(None, (trace, html, sarif, chrome)):
             real = os.path.realpath(path)
             # `check --html a.py b.py` is a slip that would cost a.py.
-            if real in taken or (path.suffix in _SOURCES and os.path.isfile(path)):
-                raise InputError("a report would overwrite this file; name another", Position(str(path)))
+            source = path.suffix in _SOURCES and not (path is trace and path.suffix == ".jsonl")
+            if real in taken or (source and os.path.isfile(path)):
+                what = "the trace" if path is trace else "a report"
+                raise InputError(f"{what} would overwrite this file; name another", Position(str(path)))
             if not os.path.isdir(os.path.dirname(real)):
                 raise InputError("cannot write it: its folder does not exist", Position(str(path)))
             taken.add(real)

@@ -1,8 +1,8 @@
-"""From an isl object to its count: disjoint polytopes, their independent factors, then one tidy formula."""
+"""From an isl object to its count: disjoint polytopes, their independent factors, then a tidy formula."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -17,9 +17,9 @@ from ordain.engines.counting.summation import Summation, TooManyCasesError, redu
 from ordain.model.errors import UndecidedError
 
 MAX_CASES = 5000
-MAX_PIECES = 500
+MAX_TERMS = 200
 _CASES_BEFORE_CONES = 60
-_PIECES_WORTH_JOINING = 40
+_POLYHEDRA_IN_A_TERM = 12
 
 
 def count(value: Any, context: Any = None, symbols: formulas.Symbols | None = None) -> Any:
@@ -39,15 +39,15 @@ def count(value: Any, context: Any = None, symbols: formulas.Symbols | None = No
         known = known.intersect_params(context.params())
     sets: list[Any] = []
     points.foreach_set(sets.append)
-    total = _piece(columns, System([], []), {})
+    terms: list[Any] = []
     for whole in sets:
         for basic in whole.flatten().compute_divs().make_disjoint().get_basic_sets():
             if basic.is_empty():
                 continue
             if not basic.is_bounded():
                 raise UndecidedError("there are infinitely many points to count")
-            total = _plus(total, _of_polytope(columns, columns.read(basic)))
-    return _formula(total, known, symbols or {})
+            terms += _of_polytope(columns, columns.read(basic))
+    return sympy.Add(*(_formula(term, known, symbols or {}) for term in _gathered(terms)))
 
 
 def _as_set(value: Any) -> Any:
@@ -55,18 +55,17 @@ def _as_set(value: Any) -> Any:
     return points.from_params() if points.is_params() else points
 
 
-def _of_polytope(columns: Columns, system: System) -> Any:
+def _of_polytope(columns: Columns, system: System) -> list[Any]:
+    """Piecewise functions of the parameters that add up to the count."""
     if (found := reduced(columns, system, UNIT)) is None:
-        return _piece(columns, System([], []), {})
+        return []
     rows, zero = found[0]
-    fixed = [row for row in rows if not variables(row)]
-    total = _piece(columns, System(fixed, zero), UNIT)
+    fixed = System([row for row in rows if not variables(row)], zero)
+    terms = [_piece(columns, fixed, UNIT)]
     for factor in _factors(rows):
-        part = _piece(columns, System([], []), {})
-        for where, weight in _cases(columns, factor, System(fixed, zero)):
-            part = _plus(part, _piece(columns, where, weight))
-        total = total.mul(part.coalesce())
-    return total
+        parts = _gathered(_piece(columns, *case) for case in _cases(columns, factor, fixed))
+        terms = _gathered(term.mul(part) for term in terms for part in parts)
+    return terms
 
 
 def _factors(rows: list[Row]) -> Iterator[list[Row]]:
@@ -101,18 +100,26 @@ def _piece(columns: Columns, where: System, weight: Polynomial) -> Any:
     return isl.PwQPolynomial.alloc(columns.where(where), total)
 
 
-def _plus(a: Any, b: Any) -> Any:
-    total = a.add(b)
-    if total.n_piece() > _PIECES_WORTH_JOINING:
-        total = total.coalesce()
-    if total.n_piece() > MAX_PIECES:
-        raise UndecidedError(f"the exact count has more than {MAX_PIECES} pieces")
-    return total
+def _gathered(terms: Iterable[Any]) -> list[Any]:
+    """The same sum in fewer terms. Adding two crosses their conditions, so it stops while those are few."""
+    gathered: list[Any] = []
+    for term in terms:
+        if gathered and _polyhedra(total := gathered[-1].add(term).coalesce()) <= _POLYHEDRA_IN_A_TERM:
+            gathered[-1] = total
+        elif not term.is_zero():
+            gathered.append(term)
+        if len(gathered) > MAX_TERMS:
+            raise UndecidedError(f"the exact count has more than {MAX_TERMS} terms")
+    return gathered
+
+
+def _polyhedra(term: Any) -> int:
+    return sum(where.n_basic_set() for where, _ in term.get_pieces())
 
 
 def _formula(total: Any, context: Any, symbols: formulas.Symbols) -> Any:
     pieces = [(where, value) for where, value in total.coalesce().get_pieces() if not where.is_empty()]
-    if len(pieces) <= _PIECES_WORTH_JOINING:
+    if _polyhedra(total) <= _POLYHEDRA_IN_A_TERM:
         pieces = _joined(pieces)
     cases = []
     for where, value in pieces:

@@ -80,7 +80,8 @@ def lanes(timeline: Timeline, spans: Sequence[Span], suggested: bool = False) ->
         y0, y1 = ys[a] + way * reach0, ys[b] - way * reach1
         return arrow((x0, y0), (x0, y0 + way * 26), (x1, y1 - way * 26), (x1, y1), kind)
 
-    crossing = [(a, b) for a, b in timeline.signals if ys[a] != ys[b]]
+    # A synchronize is signalled by every earlier step; the last of each stream stands for the rest.
+    crossing = list({(ys[a], b): (a, b) for a, b in timeline.signals if ys[a] != ys[b]}.values())
     others = sorted(set(timeline.hops()).difference(crossing))
     uppers = {min(edge, key=ys.__getitem__) for edge in (*crossing, *others)}
     body = drawing(
@@ -167,6 +168,7 @@ def _step(timeline: Timeline, k: int, span: Span, y: float, arrow_below: bool) -
         shape = tag("circle", cx=x, cy=y, r=6)
         label = tag("text", _label(step), x=x, y=y - 16 if arrow_below else y + 16, kind="small")
     second = k in timeline.marked[-1:]
+    name = f"record for {instance}" if step.kind == "mark" else f"{instance} {step.event}".strip()
     return clickable(
         shape,
         label,
@@ -176,7 +178,7 @@ def _step(timeline: Timeline, k: int, span: Span, y: float, arrow_below: bool) -
             second=second,
             maybe=not step.sure,
         ),
-        name=" ".join(filter(None, (str(instance), step.event, f"on {instance.stream}"))),
+        name=f"{name} on {instance.stream}",
         before=timeline.before[k],
         place=place_of(instance),
         source=instance.source,
