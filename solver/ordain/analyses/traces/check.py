@@ -60,7 +60,7 @@ def _verdict(engine: Engine, found: Sequence[tuple[Rule, Breach]], doubts: Seque
         findings,
         doubts,
         truncated=len(found) > len(shown),
-        assumptions=trace.assumptions,
+        assumptions=trace.assumptions if len(trace) else (*trace.assumptions, "the trace has no steps"),
         file=trace.file,
         name=trace.name,
     )
