@@ -10,11 +10,11 @@ CONFIG = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 
 def test_a_wheel_would_hold_every_file_of_the_package():
     setup = CONFIG["tool"]["setuptools"]
-    for package, folder in setup["package-dir"].items():
+    for folder in setup["package-dir"].values():
         for file in (ROOT / folder).rglob("*"):
             if file.is_file() and "__pycache__" not in file.parts:
-                assert ".".join((package, *file.parent.relative_to(ROOT / folder).parts)) in setup["packages"]
-                assert any(fnmatch(file.name, pattern) for pattern in ("*.py", *setup["package-data"]["*"]))
+                assert (file.parent / "__init__.py").exists(), file
+                assert any(fnmatch(file.name, p) for p in ("*.py", *setup["package-data"]["*"])), file
 
 
 def test_every_exported_name_exists_and_is_in_the_manual():
