@@ -7,27 +7,29 @@ from typing import Any
 
 import pytest
 
-_FIXTURE = "ordain_capture"
+_TRACE = pytest.StashKey[Any]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"ordain(**options): keywords for the `ordain.check` of {_FIXTURE}")
+    config.addinivalue_line("markers", "ordain(**options): keywords for the `ordain.check` of ordain_capture")
 
 
 @pytest.fixture
-def ordain_capture() -> Iterator[Any]:
+def ordain_capture(request: pytest.FixtureRequest) -> Iterator[Any]:
     """Runs the test's CUDA code without a GPU, and fails the test unless its trace is proved safe."""
     import ordain.torch
 
     with ordain.torch.capture() as trace:
+        request.node.stash[_TRACE] = trace
         yield trace
+    del request.node.stash[_TRACE]
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     """Judges within the call, so that a race is the test's failure and not an error of its teardown."""
     outcome = yield
-    trace = getattr(item, "funcargs", {}).get(_FIXTURE)
+    trace = item.stash.get(_TRACE, None)
     if trace is None or outcome.excinfo:
         return
     from ordain.model.errors import OrdainError

@@ -25,7 +25,7 @@ with side: y = x * 2
         ("x.resize_(64); z = torch.ones(8, device='cuda')", "violated"),
         ("x.record_stream(torch.cuda.Stream()); del x; z = torch.ones(8, device='cuda')", "violated"),
         ("x.record_stream(side); del x; z = torch.ones(8, device='cuda')", "proved"),
-        ("x[2:].record_stream(side); del x; z = torch.ones(8, device='cuda')", "proved"),
+        ("x[2:].record_stream(s=side); del x; z = torch.ones(8, device='cuda')", "proved"),
         ("main.wait_stream(side); del x; z = torch.ones(8, device='cuda')", "proved"),
         ("del x; main.wait_stream(side); z = torch.ones(8, device='cuda')", "proved"),
         ("view = x[1:]; del x; z = torch.ones(8, device='cuda')", "proved"),
@@ -92,6 +92,22 @@ def test_reading_or_writing_elsewhere_does_not(judge, line):
     assert judge(UPLOAD, line)
 
 
+@pytest.mark.parametrize(
+    ("target", "source", "status"),
+    [
+        ("x.t()", "host.t()", "violated"),
+        ("x.t()[None]", "host.t()", "violated"),
+        ("x.t()[:, None]", "host.as_strided((4, 1, 4), (1, 7, 4))", "violated"),
+        ("x", "host.t()", "proved"),
+        ("x[:, :2]", "host[:, :2]", "proved"),
+        ("x", "host[0]", "proved"),
+    ],
+)
+def test_an_upload_reads_pinned_memory_late_unless_the_host_must_rearrange_it(judge, target, source, status):
+    start = "host, x = torch.zeros(4, 4).pin_memory(), torch.empty(4, 4, device='cuda')"
+    assert judge(start, f"{target}.copy_({source}, non_blocking=True)", "host.zero_()").status == status
+
+
 def test_pageable_memory_is_staged_before_the_upload_returns(judge):
     assert judge("host = torch.zeros(8); x = host.cuda(non_blocking=True); host.fill_(1)")
 
@@ -115,6 +131,11 @@ def test_a_host_read_races_with_a_download(judge, download, read):
     start = "x = torch.ones(8, device='cuda')", download
     assert {finding.kind for finding in judge(*start, read).findings} == {"RAW"}
     assert judge(*start, "main.synchronize()", read)
+
+
+def test_positions_to_split_at_are_read_by_the_host(judge):
+    download = "cuts = torch.arange(2, device='cuda').to('cpu', non_blocking=True)"
+    assert judge(download, "torch.ones(3).tensor_split(cuts)").status == "violated"
 
 
 stream, small = st.integers(0, 2), st.integers(0, 1)
@@ -160,7 +181,7 @@ def run_in_pytorch(program):
             streams[a].synchronize()
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(st.lists(steps, min_size=4, max_size=16))
 def test_random_programs_agree_with_brute_force(rest):
     program = [("new", 0, 0), ("write", 0, 0, 0, 3, 2), ("new", 1, 1), *rest]

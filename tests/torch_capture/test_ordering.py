@@ -23,6 +23,10 @@ ORDERS = [
     "e = torch.Event(); e.record(); side.wait_event(e)",
     "while not event.query(): pass",
     "while not main.query(): pass",
+    "while True:\n    if event.query(): break",
+    "def done(): return event.query()\nwhile not done(): pass",
+    "torch.zeros(classes[1])",
+    "y.view(classes[1], -1)",
     "if not event.query(): event.synchronize()",
     "y[0].item()",
     "float(y[0])",
@@ -56,6 +60,8 @@ ORDERS_NOTHING = [
     "side.synchronize()",
     "event.query()",
     "main.query()",
+    "for _ in range(3): main.query()",
+    "next((1 for _ in range(100) if event.query()), 0)",
     "event.elapsed_time(event)",
     "x.record_stream(side)",
     "torch.cuda.empty_cache()",
@@ -103,6 +109,28 @@ def test_a_wait_on_an_unrecorded_event_is_reported_and_may_be_allowed(judge):
     lines = PRODUCE, "side.wait_event(torch.cuda.Event())"
     assert [finding.rule for finding in judge(*lines).findings] == ["unrecorded_wait"]
     assert judge(*lines, allow="unrecorded_wait")
+
+
+@pytest.mark.parametrize(
+    ("awaited", "depth", "rules"),
+    [("i % 2", 2, set()), ("i % 2", 1, {"race"}), ("2", 2, {"race", "unrecorded_wait"})],
+)
+def test_the_first_turns_of_a_loop_may_wait_for_what_later_ones_record(judge, awaited, depth, rules):
+    verdict = judge(f"""
+        ring, free = torch.empty(2, 4, device="cuda"), [torch.cuda.Event() for _ in range(3)]
+        for i in range(5):
+            side.wait_event(free[{awaited}])
+            with side: ring[i % {depth}].fill_(i)
+            main.wait_stream(side)
+            ring[i % {depth}].sum()
+            free[i % 2].record()
+    """)
+    assert verdict.reason is None and {finding.rule for finding in verdict.findings} == rules
+
+
+def test_a_poll_that_gives_up_is_not_a_wait(judge):
+    lines = "tries = 0\nwhile tries < 5 and not event.query(): tries += 1"
+    assert judge(PRODUCE, lines, CONSUME).status == "violated"
 
 
 @pytest.mark.parametrize(

@@ -110,12 +110,13 @@ def test_the_fixture_fails_a_test_that_is_not_proved(tmp_path):
         "    with side: x.zero_()\n"
         "def test_safe(ordain_capture): work(True)\n"
         "def test_racy(ordain_capture): work(False)\n"
+        "def test_late(request): request.getfixturevalue('ordain_capture'); work(False)\n"
         "def test_idle(ordain_capture): pass\n"
         "@pytest.mark.ordain(allow='race')\n"
         "def test_allowed(ordain_capture): work(False)\n"
         "def test_afterwards(): assert torch._C._len_torch_dispatch_stack() == 0\n"
     )
     output = python("-m", "pytest", "-q", "--strict-markers", cwd=tmp_path).stdout
-    assert "2 failed, 3 passed" in output, output
+    assert "3 failed, 3 passed" in output, output
     assert "FAILED test_mine.py::test_racy" in output and "FAILED test_mine.py::test_idle" in output
     assert "with side: x.zero_()" in output

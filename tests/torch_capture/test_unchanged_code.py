@@ -49,6 +49,9 @@ X = "x = torch.ones(4, 4, device='cuda')"
         "nn.Linear(4, 4).to('cuda').half().bias",
         "nn.Linear(4, 4, device='meta').to_empty(device='cuda').weight",
         "nn.Linear(4, 4).to(x).weight",
+        "nn.DataParallel(nn.Linear(4, 4))(x)",
+        "nn.DataParallel(nn.Linear(4, 4))(torch.ones(2, 4))",
+        "torch.autograd.grad(nn.DataParallel(nn.Linear(4, 4))(x.requires_grad_()).sum(), x)[0]",
         "x.share_memory_()",
         "torch.cuda.FloatTensor(2, 3)",
         "torch.cuda.LongTensor([1, 2])",
@@ -126,7 +129,9 @@ def test_the_rest_of_torch_cuda_answers(judge):
     assert judge("""
         torch.manual_seed(0); torch.cuda.set_device(0); torch.cuda.reset_peak_memory_stats()
         assert torch.cuda.device_count() == 1 and torch.cuda.get_device_name()
-        assert torch.cuda.is_bf16_supported()
+        assert torch.cuda.is_bf16_supported() and torch.cuda.get_arch_list() and torch.cuda.memory_summary()
+        torch.cuda.set_per_process_memory_fraction(0.5)
+        assert torch.cuda.Stream.priority_range() == side.priority_range()
         assert isinstance(side, torch.cuda.Stream) and isinstance(side, torch.Stream) and side != main
         with torch.cuda.device(0), torch.cuda.nvtx.range("step"), torch.device("cuda"):
             assert torch.ones(2).is_cuda and torch.tensor([1]).is_cuda
@@ -162,6 +167,7 @@ def test_names_imported_before_the_capture_work():
         ("x.data_ptr()", "raw pointer"),
         ("side.cuda_stream", "raw stream"),
         ("torch.cuda.ExternalStream(7)", "ExternalStream"),
+        ("class Mine(torch.cuda.Event): pass\nMine()", "subclass Mine"),
         ("torch.compile(torch.sin)(x)", "torch.compile"),
         ("import multiprocessing as mp; p = mp.Process(target=int); p.start(); p.join()", "process"),
         ("torch.cuda.cudart().cudaHostRegister(0, 0, 0)", "cudaHostRegister"),
@@ -255,7 +261,7 @@ def test_everything_is_restored_after_an_exception(error):
         torch.ones(2, device="cuda")
     before = snapshot()
     with pytest.raises(type(error)), ordain.torch.capture() as trace, stream(Stream()):
-        x = torch.ones(2, device="cuda")
+        x = torch.nn.DataParallel(torch.nn.Identity())(torch.ones(2))
         raise error
     assert snapshot() == before
     assert is_available() == available and not x.is_cuda

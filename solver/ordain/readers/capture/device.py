@@ -27,6 +27,8 @@ class Call(NamedTuple):
     """Where it was asked to put its result: "device", "host" or "pinned"."""
     on_device: bool = False
     """Whether it was given a device tensor, whose device its temporaries then share."""
+    arguments: frozenset[int] = frozenset()
+    """The `id` of each tensor that it was given."""
 
 
 class _PerThread(threading.local):
@@ -142,8 +144,11 @@ def _goes_directly(target: torch.Tensor, source: torch.Tensor, non_blocking: boo
     same_type = target.dtype == source.dtype
     if source.numel() != target.numel() or not (same_type or non_blocking):
         return False
-    order = sorted(range(source.dim()), key=source.stride, reverse=True)
-    dense = all(
-        source.stride(outer) == source.stride(inner) * source.size(inner) for outer, inner in pairwise(order)
-    )
-    return source.is_contiguous() or (same_type and source.stride() == target.stride() and dense)
+    axes = _axes(source)
+    dense = all(outer == inner * extent for (inner, extent), (outer, _) in pairwise([(1, 1), *sorted(axes)]))
+    return source.is_contiguous() or (same_type and axes == _axes(target) and dense)
+
+
+def _axes(tensor: torch.Tensor) -> list[tuple[int, int]]:
+    """The stride and extent of each axis whose stride matters."""
+    return [(stride, extent) for stride, extent in zip(tensor.stride(), tensor.shape) if extent > 1]

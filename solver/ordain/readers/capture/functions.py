@@ -141,7 +141,9 @@ class Functions(TorchFunctionMode):
             place, kwargs["pin_memory"] = "pinned", False
         if name in _FROM_DATA and not _gives_sizes(name, args):
             return self._from_data(func, name, args, kwargs, place)
-        with device.calling(Call(name, place, on_device)), _autocast(on_device):
+        if name == "tensor_split":  # it reads its positions from host memory, unseen by the dispatcher
+            device.fetch(name, given[1:])
+        with device.calling(Call(name, place, on_device, frozenset(map(id, given)))), _autocast(on_device):
             result = func(*args, **kwargs)
         if name in _PACKING:
             with device.calling(Call(name, "host")):

@@ -140,7 +140,7 @@ class Operators(TorchDispatchMode):
         elif name not in _UNINITIALISED and (fresh or writes or not outputs):
             if on_device:
                 self._check_sides(name, given)
-            if on_device and call.name in _WAITING_CALLS and self._waits(name, given):
+            if on_device and self._waits(name, given):
                 device.fetch(f"aten.{name}", reads)
                 if not outputs:
                     return result
@@ -157,7 +157,10 @@ class Operators(TorchDispatchMode):
 
     def _waits(self, name: str, given: dict[str, Any]) -> bool:
         """Whether the CUDA kernel is sure to make the host wait for the current stream."""
-        if not all(tensor.numel() for tensor in tensors(given)):
+        call = self._device.call
+        if name == "_local_scalar_dense" and id(given["self"]) in call.arguments:
+            return True  # a tensor given as a number, as in `torch.zeros(n)`
+        if call.name not in _WAITING_CALLS or not all(tensor.numel() for tensor in tensors(given)):
             return False
         match name:
             case "equal" | "allclose":
@@ -171,7 +174,7 @@ class Operators(TorchDispatchMode):
                 ]
                 return any(map(self._memory.on_device, masks))
             case "repeat_interleave":
-                return given.get("output_size") is None and self._device.call.name == name
+                return given.get("output_size") is None and call.name == name
         return name == "_local_scalar_dense" or name in _COUNTING
 
     def _check_known(self, func: Any, inputs: list[torch.Tensor], given: Any, on_device: bool) -> None:

@@ -13,9 +13,9 @@ from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.capture.advice import Advice
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.export import export
-from ordain.readers.capture.patches import Patches
+from ordain.readers.capture.patches import patch
 from ordain.readers.capture.sites import is_users
-from ordain.readers.capture.steps import HOST
+from ordain.readers.capture.steps import HOST, Step
 
 _ONE_RUN = "a captured trace covers the sizes and the path of that run only"
 _running = threading.Lock()
@@ -35,7 +35,7 @@ class Session:
             undo.callback(device.close)
             if any(map(_runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
                 device.timeline.doubt("a thread that started before the capture cannot be watched")
-            Patches(device, undo).apply()
+            patch(device, undo)
             try:
                 yield
             except BaseException as error:
@@ -57,7 +57,23 @@ class Session:
             builder.gap("the code issued no CUDA work, so there was nothing to check")
         if timeline.end is not None:
             builder.gap("as that may order streams, the work after it was not checked")
-        return export(timeline.steps[: timeline.end], builder)
+        return export(_without_first_turns(timeline.steps[: timeline.end]), builder)
+
+
+def _without_first_turns(steps: list[Step]) -> list[Step]:
+    """Leaves out the waits with which a loop starts, on events that only its later turns have recorded.
+
+    PyTorch skips them, and code relies on that. They order nothing, so no race comes or goes with them.
+    """
+    recorded, early, useful = set(), set(), set()
+    for step in steps:
+        if step.kind == "record":
+            recorded.add(step.event)
+        elif step.event in recorded:
+            useful.add(step.site)
+        elif step.event:
+            early.add(step)
+    return [step for step in steps if not (step in early and step.site in useful and step.event in recorded)]
 
 
 def _stopped(error: BaseException) -> str:

@@ -9,6 +9,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class Sites:
     def __init__(self) -> None:
         self._known: dict[tuple[str, CodeType, int], Site] = {}
         self._lines = functools.cache(_statements)
+        self._spins = functools.cache(_spinning_lines)
 
     def here(self) -> Site:
         """The innermost frame of the user's own code, or failing that of an installed library."""
@@ -67,19 +69,37 @@ class Sites:
             self._known[key] = self._site(*key, chosen.f_lineno or 0)
         return self._known[key]
 
+    def spins(self, site: Site) -> bool:
+        """Whether the line is in a loop such as `while not done():`, which counts no turns."""
+        return site.line in self._spins(site.file)
+
     def _site(self, file: str, code: CodeType, offset: int, line: int) -> Site:
         _, last, _, end = next(itertools.islice(code.co_positions(), offset // 2, None))
         name = self._lines(file).get((last, end), "")
         return Site(file, line, name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...")
 
 
-def _statements(file: str) -> dict[tuple[int | None, int | None], str]:
-    """A name for each call and operation of a file, by the line and column at which it ends."""
+def _nodes(file: str) -> Iterable[ast.AST]:
+    """Outer nodes come before those within them."""
     linecache.checkcache(file)
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
+        return ast.walk(ast.parse("".join(linecache.getlines(file))))
     except (SyntaxError, ValueError, RecursionError):
-        return {}
+        return ()
+
+
+def _spinning_lines(file: str) -> set[int]:
+    lines: set[int] = set()
+    for node in _nodes(file):
+        if isinstance(node, ast.While | ast.For):
+            within = set(range(node.lineno, (node.end_lineno or 0) + 1))
+            endless = isinstance(node, ast.While) and not isinstance(node.test, ast.BoolOp | ast.Compare)
+            lines = lines | within if endless else lines - within
+    return lines
+
+
+def _statements(file: str) -> dict[tuple[int | None, int | None], str]:
+    """A name for each call and operation of a file, by the line and column at which it ends."""
     names: dict[tuple[int | None, int | None], str] = {}
 
     def bind(target: ast.expr, value: ast.expr) -> None:
@@ -99,7 +119,7 @@ def _statements(file: str) -> dict[tuple[int | None, int | None], str]:
                     if isinstance(inner, ast.Call):
                         bind(target, inner)
 
-    for node in ast.walk(tree):
+    for node in _nodes(file):
         match node:
             case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Tuple() as target, *_], value=value):
                 bind(target, value)

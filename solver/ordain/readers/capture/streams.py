@@ -11,7 +11,8 @@ import torch
 from ordain.readers.capture.device import CUDA, Device
 from ordain.readers.capture.steps import DEFAULT, Clock, Marker, Queue
 
-_POLLED = "query() says False until it is asked again from the same line; other answers were not tried"
+_POLLED = "query() says False until a loop keeps asking; other answers were not tried"
+_MOST_POLLS = 256
 
 
 class Streams:
@@ -53,14 +54,15 @@ class Streams:
         self.device.queue = self.queue_of(stream)
 
     def poll(self, subject: Marker | Queue, work: Clock) -> bool:
-        """One `query()` may well say False, and proves nothing. A loop that asks until True is a wait."""
+        """`query()` may well say False, also several times. A loop that asks until True is a wait."""
         timeline = self.device.timeline
         if timeline.has_ended(work):
             return True
         self.device.assumptions[_POLLED] = None
-        key = (subject, frozenset(work.items()), timeline.sites.here())
+        site = timeline.sites.here()
+        key = (subject, frozenset(work.items()), site)
         self._polls[key] += 1
-        if self._polls[key] == 1:
+        if self._polls[key] <= (1 if timeline.sites.spins(site) else _MOST_POLLS):
             return False
         timeline.synchronize(subject)
         return True
@@ -112,6 +114,10 @@ class Stream:
     def query(self) -> bool:
         streams = _streams()
         return streams.poll(self._queue, streams.device.timeline.clock(self._queue))
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
 
     def is_capturing(self) -> bool:
         return False

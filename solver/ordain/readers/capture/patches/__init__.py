@@ -1,0 +1,35 @@
+"""Everything that a capture replaces in PyTorch, and puts back.
+
+The replacements go beneath PyTorch's own functions and into its own classes, so a name that was imported
+before the capture, or during it, means the right thing at all times.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from ordain.readers.capture.device import Device
+from ordain.readers.capture.functions import Functions
+from ordain.readers.capture.operators import Operators
+from ordain.readers.capture.patches.cuda import Cuda
+from ordain.readers.capture.patches.library import Library
+from ordain.readers.capture.patches.unmodelled import Unmodelled
+from ordain.readers.capture.streams import Streams
+
+
+def patch(device: Device, undo: ExitStack) -> None:
+    streams = Streams(device)
+    Cuda(streams, undo).apply()
+    Library(streams, undo).apply()
+    Unmodelled(streams, undo).apply()
+    undo.enter_context(Functions(device))
+    undo.enter_context(Operators(device))
+    undo.callback(_restore_default_device, getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None))
+
+
+def _restore_default_device(context: Any) -> None:
+    if getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None) is not context:
+        torch.set_default_device(context and context.device)

@@ -1,0 +1,131 @@
+"""`torch.cuda` and `torch.accelerator`, answering for one GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ordain.readers.capture.device import CUDA
+from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
+from ordain.readers.capture.streams import Event, Stream, Streams
+
+_PROPERTIES = {"name": "Ordain capture", "major": 8, "minor": 0, "multi_processor_count": 108}
+
+
+class Cuda(Patches):
+    def apply(self) -> None:
+        self._set(Streams, active=self._streams)
+        self._runtime()
+        self._queues()
+        self._tensor_types()
+
+    def _runtime(self) -> None:
+        def exchange(index: int) -> int:
+            self._device.select(index)
+            return 0
+
+        properties = SimpleNamespace(total_memory=MEMORY, **_PROPERTIES)
+        self._set(
+            torch.cuda,
+            _is_compiled=lambda: True,
+            _lazy_init=nothing,
+            _cached_device_count=1,
+            _exchange_device=exchange,
+            _maybe_exchange_device=exchange,
+            _get_device_properties=lambda _: properties,
+            _queued_calls=[],
+            _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
+            default_generators=(torch.Generator(),),
+        )
+        self._set(torch.cuda, memory_summary=lambda *_, **__: "no memory figures are kept")
+        for module in (torch.cuda.random, torch.cuda.memory):
+            self._set(module, _lazy_init=nothing)
+        self._set(torch.backends.cudnn.m, is_acceptable=lambda _: False)
+        self._set(torch.cuda.nvtx, _nvtx=Inert())
+        self._set(
+            torch._C,
+            _cuda_getDeviceCount=lambda: 1,
+            _cuda_getDevice=lambda: 0,
+            _cuda_setDevice=exchange,
+            _cuda_resetPeakMemoryStats=nothing,
+            _cuda_resetAccumulatedMemoryStats=nothing,
+            _cuda_sleep=nothing,
+            _cuda_setMemoryFraction=nothing,
+            _cuda_getArchFlags=lambda: "sm_80",
+            _cuda_ipc_collect=nothing,
+            _cuda_set_sync_debug_mode=nothing,
+            _host_emptyCache=nothing,
+            _get_accelerator=lambda *_: torch.device("cuda"),
+            _accelerator_getAccelerator=lambda: torch.device("cuda"),
+            _accelerator_getDeviceIndex=lambda: 0,
+            _accelerator_setDeviceIndex=exchange,
+            _accelerator_exchangeDevice=exchange,
+            _accelerator_maybeExchangeDevice=exchange,
+            _accelerator_isAllocatorInitialized=lambda: False,
+            _accelerator_resetPeakStats=nothing,
+        )
+        self._set(torch, Generator=class_for(torch.Generator, lambda *_, **__: torch._C.Generator()))
+        torch.get_device_module.cache_clear()
+        self._undo.callback(torch.get_device_module.cache_clear)
+
+    def _queues(self) -> None:
+        device, streams = self._device, self._streams
+
+        def construct(base: type, make: Callable[..., Any]) -> None:
+            def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+                if cls is base:
+                    return make(*args, **kwargs)
+                device.timeline.lose_track(f"the subclass {cls.__name__} of {base.__name__} is not modelled")
+                return make()
+
+            self._set(base, __new__=staticmethod(new))
+
+        def record_stream(
+            tensor: torch.Tensor, s: Stream | None = None, stream: Stream | None = None
+        ) -> None:
+            if not (stream := s or stream):  # PyTorch's manual has one name for it, and its code the other
+                raise TypeError("record_stream needs a stream")
+            block = device.memory.block(tensor)
+            if block is None or block.kind != "device":
+                raise NotImplementedError("record_stream needs a CUDA tensor")
+            if device.timeline.may_issue():
+                block.recorded.add(streams.queue_of(stream))
+
+        construct(torch.cuda.Stream, streams.stream)
+        construct(torch.cuda.Event, lambda *_, **__: streams.event())
+        self._set(torch.cuda.Stream, priority_range=staticmethod(Stream.priority_range))
+        self._set(torch.Tensor, record_stream=record_stream)
+        self._set(
+            torch,
+            Stream=class_for(torch.Stream, streams.stream, lambda value: type(value) is Stream),
+            Event=class_for(
+                torch.Event, lambda *_, **__: streams.event(), lambda value: type(value) is Event
+            ),
+        )
+        self._set(
+            torch._C,
+            _cuda_getCurrentStream=lambda _: (streams.current().stream_id, 0, 1),
+            _cuda_getDefaultStream=lambda _: (0, 0, 1),
+            _cuda_setStream=lambda **named: streams.make_current(streams.stream(**named)),
+            _cuda_synchronize=device.timeline.synchronize,
+            _accelerator_getStream=lambda _: streams.current(),
+            _accelerator_setStream=streams.make_current,
+            _accelerator_synchronizeDevice=lambda _: device.timeline.synchronize(),
+        )
+
+    def _tensor_types(self) -> None:
+        """The old constructors, such as `torch.cuda.FloatTensor`."""
+
+        def replacement(name: str) -> type:
+            host = getattr(torch, name)
+            return class_for(
+                getattr(torch.cuda, name),
+                lambda *args, **_: host(*args).to(CUDA, non_blocking=True),
+                lambda value: isinstance(value, host) and self._device.memory.on_device(value),
+            )
+
+        kinds = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+        self._set(torch.cuda, **{f"{kind}Tensor": replacement(f"{kind}Tensor") for kind in kinds})
