@@ -262,3 +262,23 @@ def test_a_decorated_program_counts_by_the_constants_that_it_uses(plans):
         True,
     ]
     assert counts(plans) == (2, 1)
+
+
+def test_another_process_reads_what_this_one_kept(run, tmp_path):
+    """It must find each class of a stored plan without having built one."""
+    plans, model = PlanRepository(tmp_path / "cache" / "plans.sqlite"), LIGHT / "light_squeezenet.onnx"
+    kept = [
+        ordain.plan(model, 2, cache=plans),
+        ordain.plan(ordain.FFT(6), cache=plans),
+        ordain.check(CASES / "streams" / "double_buffer_faulty.py", cache=plans),
+    ]
+    for entry, result in zip(reversed(plans.entries()), kept, strict=True):
+        shown = json.loads(run("plans", "show", entry.key, "--json").stdout)["plan"]
+        assert shown == result.to_json()
+
+
+def test_a_key_is_the_same_in_another_process(run, tmp_path):
+    for seed in "12":
+        run("check", CASES / "streams" / "double_buffer_fixed.py", "--cache", env={"PYTHONHASHSEED": seed})
+    entries = PlanRepository(tmp_path / "cache").entries()
+    assert len(entries) == len({entry.engine for entry in entries}) > 0

@@ -1,14 +1,35 @@
 import json
+import shutil
+import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import pytest
 
 from ordain import FFT, PlanRepository
+from ordain.cli.app import main
 from plans.toy_plans import Tiling, repository
 
 MODEL = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light" / "light_squeezenet.onnx"
 FAULTY = Path(__file__).parent.parent / "cases" / "streams" / "double_buffer_faulty.py"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The command line within this process, which saves loading the solvers for each call."""
+    monkeypatch.chdir(tmp_path)
+    interrupt = signal.getsignal(signal.SIGINT)
+
+    def command(*args):
+        monkeypatch.setattr("sys.argv", ["ordain", *map(str, args)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        stdout, stderr = capsys.readouterr()
+        return SimpleNamespace(returncode=end.value.code, stdout=stdout, stderr=stderr)
+
+    yield command
+    signal.signal(signal.SIGINT, interrupt)
 
 
 def listed(run):
@@ -53,6 +74,18 @@ def test_results_and_other_kinds_are_shown_and_pruned(run, tmp_path):
 def test_refusals(run, args, status, message):
     done = run(*args)
     assert done.returncode == status and message in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("output", ["model", "other.onnx", "mine", "cache/plans.sqlite", "absent/plan.jsonl"])
+def test_the_trace_replaces_nothing_but_a_trace(run, tmp_path, output):
+    for name in ("model", "other.onnx"):
+        shutil.copy(MODEL, tmp_path / name)
+    (tmp_path / "mine").write_text("let mine = feeds\n")
+    (tmp_path / "old.jsonl").touch()
+    assert run("plan", "model", "--rules", "mine", "-o", "old.jsonl").returncode == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert run("plan", "model", "--rules", "mine", "-o", output).returncode == 2
+    assert before == {path: path.read_bytes() for path in before}
 
 
 def test_a_damaged_repository_is_an_error_and_stays_as_it_is(run, tmp_path):

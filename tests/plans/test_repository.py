@@ -1,12 +1,17 @@
 import enum
 import gc
+import re
 import shutil
 import threading
 import time
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, make_dataclass
+from fractions import Fraction
+from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -98,6 +103,54 @@ def test_the_key_has_fields_that_equality_or_the_class_statement_leave_out():
     assert digest({"a": {1, 9}, "b": 2}) == digest({"b": 2, "a": {9, 1}})
 
 
+class Named(str):
+    pass
+
+
+class Table(dict):
+    pass
+
+
+def with_unit(value, unit):
+    value.unit = unit
+    return value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: OrderedDict.fromkeys(["ab", "ba"][k]),
+        lambda k: with_unit(Named("a"), k),
+        lambda k: with_unit(Table(a=1), k),
+        lambda k: Table(a=k),
+        lambda k: [len, abs][k],
+        lambda k: [np.add, np.multiply][k],
+        lambda k: re.compile("ab"[k]),
+        lambda k: [np.float32, np.float64][k],
+        lambda k: np.dtype("fd"[k]),
+        lambda k: np.arange(2000) == 1000 + k,
+        lambda k: enum.Enum("Width", {"WARP": 32 << k}).WARP,
+        lambda k: SimpleNamespace(a=k),
+        np.float32,
+        Fraction,
+        range,
+    ],
+)
+def test_the_key_has_state_that_is_not_in_attributes(make):
+    assert digest(make(0)) == digest(make(0)) != digest(make(1))
+
+
+@pytest.mark.parametrize("value", [object(), {1: 2}.keys(), (n for n in "ab"), threading.Lock(), [10**5000]])
+def test_a_description_that_cannot_be_read_is_refused(value):
+    with pytest.raises(InputError):
+        digest(value)
+
+
+def test_the_forms_of_a_path(tmp_path):
+    assert PlanRepository(f"{tmp_path}/new/").path == tmp_path / "new" / "plans.sqlite"
+    assert PlanRepository(":memory:").path is None
+
+
 def test_a_changed_rule_engine_or_planner_misses(tmp_path, monkeypatch):
     def builds(**options):
         plans = PlanRepository(tmp_path)
@@ -180,7 +233,10 @@ class Colour(enum.Enum):
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.binary() | st.text()
 DATA = st.recursive(
-    LEAVES | st.just(Colour.RED) | st.just("\udc80") | st.complex_numbers(allow_nan=False),
+    LEAVES
+    | st.sampled_from([Colour.RED, re.I | re.M, re.NOFLAG])
+    | st.just("\udc80")
+    | st.complex_numbers(allow_nan=False),
     lambda inner: (
         st.lists(inner).map(tuple)
         | st.frozensets(LEAVES, max_size=1)

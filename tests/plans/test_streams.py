@@ -102,6 +102,7 @@ def test_every_interleaving_of_a_random_plan_hands_over_the_right_bytes(graph, s
         {*b.waits, *(j for j in range(k) if kernels[j].stream == b.stream)} for k, b in enumerate(kernels)
     ]
     assert longest_path(held, times) == plan.makespan
+    assert plan.scratch_bytes <= plan.unshared_bytes
     assert plan.critical_path <= plan.makespan <= plan.critical_path + plan.serial_time / streams
     assert max(kernel.stream for kernel in kernels) < streams
     wide = planner.plan_streams(graph, groups, True, 10, CostModel(10, 50))
@@ -208,6 +209,7 @@ def test_on_one_stream_short_branches_are_not_put_off_at_a_cost_in_scratch():
 
 
 def test_a_description_takes_no_further_options():
+    assert len({Inference(LIGHT / "light_vgg19.onnx", defines={"n": n}) for n in (1, 1, 2)}) == 2
     assert ordain.plan(Inference(TWO_CHAINS, 2)) == ordain.plan(TWO_CHAINS, 2)
     with pytest.raises(InputError, match="streams goes with a model"):
         ordain.plan(Inference(TWO_CHAINS), 2)

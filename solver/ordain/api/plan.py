@@ -9,14 +9,14 @@ import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 from ordain.algebra.rules import RuleSet
 from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, rule_options
-from ordain.api.limits import limited
+from ordain.api.limits import limited_or_undecided
 from ordain.model import progress
-from ordain.model.errors import InputError, UndecidedError
+from ordain.model.errors import InputError
 from ordain.model.files import opened
 from ordain.model.graph import GraphData
 from ordain.plans.description import Description, whole_number
@@ -132,7 +132,7 @@ def plan(
     """A proved schedule of a model's fused kernels on up to `streams` streams, with one scratch buffer.
 
     `model` is anything that `fuse` takes, and `rules`, `allow` and `deny` govern its fusion, which gets
-    `effort` calls of the solver. A kernel costs `launch_ns`, and 1 ns for each `bytes_per_ns` that it
+    `effort` turns of its search. A kernel costs `launch_ns`, and 1 ns for each `bytes_per_ns` that it
     moves. In place of a model it takes an `FFT` or an `Inference`. Raises UndecidedError where it has
     no proved plan.
     """
@@ -143,9 +143,6 @@ def plan(
         key = description._key()
         return kept.obtain(key, description._KIND, lambda: description._build_for(key))
 
-    def late(_: object) -> NoReturn:
-        raise UndecidedError(f"the time limit of {timeout:g} s ran out before a plan was proved")
-
     options: dict[str, Any] = {
         "streams": streams, "defines": defines, "sizes": sizes, "rules": rules, "allow": allow, "deny": deny,
         "launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort,
@@ -155,4 +152,4 @@ def plan(
     if given and description is model:
         raise InputError(f"{given[0]} goes with a model; a description holds all its own options")
     with caching(cache) as kept:
-        return limited(work, timeout, late)
+        return limited_or_undecided(work, timeout)

@@ -66,7 +66,7 @@ class Database:
 
     def __init__(self, path: PathLike) -> None:
         given = Path(path).expanduser().absolute()
-        self.path = given / FILE_NAME if os.path.isdir(given) else given
+        self.path = given / FILE_NAME if os.path.isdir(given) or os.fspath(path).endswith(os.sep) else given
         self._sound = False
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise self._refusal("this is not a regular file")

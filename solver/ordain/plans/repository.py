@@ -83,7 +83,7 @@ class PlanRepository:
     def __init__(self, path: PathLike | None = None, *, max_bytes: int = DEFAULT_LIMIT) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 0:
             raise InputError(f"max_bytes is a number of bytes, not {max_bytes!r}")
-        self._store = Store(None if path is None else Database(path), max_bytes)
+        self._store = Store(None if path is None or path == ":memory:" else Database(path), max_bytes)
         self._handles: WeakKeyDictionary[Handle, Kept] = WeakKeyDictionary()
         self._planners: dict[type, tuple[Planner, object]] = {}
 

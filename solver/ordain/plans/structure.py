@@ -6,12 +6,15 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Callable, Collection, Mapping
-from enum import Enum
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from copyreg import dispatch_table
+from enum import Enum, Flag
 from functools import cached_property
 from importlib import import_module
 from numbers import Integral
 from pathlib import PurePath
+from types import MappingProxyType
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -32,10 +35,15 @@ class FrozenDict(dict[Any, Any]):
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenDict, (dict(self),)
 
 
+_BUILT_IN = frozenset({dict, FrozenDict, defaultdict, MappingProxyType, set, frozenset, bytes, complex})
+_WRITTEN_IN_C = 1 << 7 | 1 << 8  # Py_TPFLAGS_DISALLOW_INSTANTIATION and Py_TPFLAGS_IMMUTABLETYPE
 _CONTAINERS: Mapping[str, Callable[[list[Any]], Any]] = {
     "": tuple,
     "set": frozenset,
@@ -73,8 +81,12 @@ class _Writer:
     def text(self, value: object) -> bytes:
         try:
             return json.dumps(self.data(value), separators=(",", ":")).encode()
+        except InputError:
+            raise
         except RecursionError:
             raise InputError("this value contains itself, or nests too deeply to keep") from None
+        except ValueError as error:  # such as an integer of thousands of digits
+            raise InputError(f"this value cannot be kept: {error}") from None
 
     def data(self, value: Any) -> Any:
         cls: Any = type(value)
@@ -82,12 +94,19 @@ class _Writer:
             return value
         if cls is tuple or cls is list:
             return ["", *[item if type(item) in _SCALARS else self.data(item) for item in value]]
+        if isinstance(value, Flag):  # a combination of flags has no name to find it by
+            return self._record(cls, {"value": value.value})
         if isinstance(value, Enum):
-            return self._record(cls, {"name": value.name})
+            return self._record(cls, {"name": value.name} | ({} if self.storing else {"value": value.value}))
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
-            return self._record(cls, dict(zip(cls._fields, value)))
+            added = {} if self.storing else getattr(value, "__dict__", {})
+            return self._record(cls, {**dict(zip(cls._fields, value)), **added})
         if (params := getattr(cls, "__dataclass_params__", None)) and (params.frozen or not self.storing):
             return self._record(cls, _attributes(value))
+        if isinstance(value, Integral) and not hasattr(value, "__dict__"):
+            return int(value)
+        if not self.storing and cls not in _BUILT_IN:  # a subclass may hold more than its base shows
+            return self._object(value)
         if isinstance(value, Mapping):
             pairs = [self.data(pair) for pair in value.items()]
             return ["dict", *(pairs if self.storing else sorted(pairs, key=repr))]
@@ -97,28 +116,48 @@ class _Writer:
             return ["bytes", value.hex()]
         if isinstance(value, complex):
             return ["complex", value.real, value.imag]
-        if isinstance(value, Integral):
-            return int(value)
         if isinstance(value, float | str):
             return value
-        if self.storing:
-            raise InputError(
-                f"a plan cannot hold a {cls.__name__}: make it of frozen dataclasses, named tuples, "
-                "enumerations, built-in containers, numbers and text"
-            )
-        if isinstance(value, array):
+        raise InputError(
+            f"a plan cannot hold a {cls.__name__}: make it of frozen dataclasses, named tuples, "
+            "enumerations, built-in containers, numbers and text"
+        )
+
+    def _object(self, value: Any) -> Any:
+        """Any other part of a description. One with state outside Python counts as what `copy` would copy."""
+        cls = type(value)
+        if cls is array:
             return ["array", value.typecode, hashlib.sha256(value).hexdigest()]
         if isinstance(value, PurePath):
             return ["path", str(value)]
-        if cls.__new__ is object.__new__ and cls is not object:  # so it has no state outside Python
+        if isinstance(value, type):
+            return ["class", class_name(value)]
+        if _is_all_python(cls):
             return self._record(cls, _attributes(value))
-        raise InputError(f"a description cannot hold a {cls.__name__}, whose structure cannot be read")
+        try:
+            recipe = dispatch_table[cls](value) if cls in dispatch_table else value.__reduce_ex__(4)
+        except TypeError:
+            recipe = None
+        if recipe is None or cls is object:
+            raise InputError(f"a description cannot hold a {cls.__name__}, whose structure cannot be read")
+        if isinstance(recipe, str):
+            return ["global", class_name(cls), str(getattr(value, "__module__", "")), recipe]
+        maker, *parts = recipe
+        parts = [list(part) if isinstance(part, Iterator) else part for part in parts]
+        return ["made", class_name(maker), self.data(parts), self.data(getattr(value, "__dict__", None))]
 
     def _record(self, cls: type, fields: Mapping[str, Any]) -> dict[str, Any]:
         name, omitted = class_name(cls), self.omitted.get(cls, ())
         if self.storing:
             _seen[name] = cls
         return {"": name, **{key: self.data(item) for key, item in fields.items() if key not in omitted}}
+
+
+def _is_all_python(cls: Any) -> bool:
+    """Whether its instances have no state but their attributes."""
+    native = (base for base in cls.__mro__ if base.__flags__ & _WRITTEN_IN_C)
+    stateless = all(base.__basicsize__ == object.__basicsize__ for base in native)
+    return stateless and cls.__new__ is object.__new__ and cls is not object
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -138,7 +177,7 @@ def _read(data: Any) -> Any:
     cls = _class(data.pop(""))
     fields = {name: item if type(item) in _SCALARS else _read(item) for name, item in data.items()}
     if issubclass(cls, Enum):
-        return cls[fields["name"]]
+        return cls(fields["value"]) if issubclass(cls, Flag) else cls[fields["name"]]
     if issubclass(cls, tuple) and getattr(cls, "_fields", None) == tuple(fields):
         return tuple.__new__(cls, fields.values())
     declared = getattr(cls, "__dataclass_fields__", None)

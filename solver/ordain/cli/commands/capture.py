@@ -34,7 +34,7 @@ def capture(
     """Run a PyTorch script without a GPU, and check its CUDA streams. The only command that runs code."""
     import ordain.torch
 
-    exports = Exports([script, output], timeout, html=html, sarif=sarif, chrome=chrome)
+    exports = Exports([script, *(rules or ())], timeout, html=html, sarif=sarif, chrome=chrome, trace=output)
     with _printing_to_stderr() if as_json else nullcontext():
         verdict = ordain.torch.check_script(
             script,

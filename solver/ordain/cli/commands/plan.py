@@ -24,7 +24,7 @@ def plan(
     deny: options.Deny = None,
     launch_ns: Annotated[int | None, typer.Option(metavar="N", help="What a kernel costs at least.")] = None,
     bytes_per_ns: Annotated[int | None, typer.Option(metavar="N", help="The memory's bandwidth.")] = None,
-    effort: Annotated[int | None, typer.Option(metavar="N", help="Solver calls to spend on fusion.")] = None,
+    effort: Annotated[int | None, typer.Option(metavar="N", help="Turns of the fusion search.")] = None,
     cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Keep the plan, and reuse it.")] = True,
     repository: Repository = None,
     html: options.Html = None,
@@ -38,7 +38,7 @@ def plan(
 
     if repository and not cache:
         raise InputError("--repository and --no-cache contradict each other")
-    exports = Exports([model, output], timeout, html=html, chrome=chrome)
+    exports = Exports([model, repository, *(rules or ())], timeout, html=html, chrome=chrome, trace=output)
     tuning = {"launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort}
     result = ordain.plan(
         model,

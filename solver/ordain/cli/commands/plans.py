@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ordain.cli.options import Json, Timeout
 from ordain.cli.output import show, show_json
-from ordain.model.errors import InputError, UndecidedError
+from ordain.model.errors import InputError
 from ordain.model.verdict import JSON_VERSION
 from ordain.reports.terminal import line
 
@@ -90,14 +90,11 @@ def _prune(
 
 
 def _ask(path: Path | None, timeout: float | None, question: Callable[[PlanRepository], Any]) -> Any:
-    from ordain.api.limits import limited
+    from ordain.api.limits import limited_or_undecided
     from ordain.plans.database import default_path
     from ordain.plans.repository import PlanRepository
 
-    def late(_: object) -> NoReturn:
-        raise UndecidedError(f"the repository did not answer within the time limit of {timeout:g} s")
-
-    return limited(lambda: question(PlanRepository(path or default_path())), timeout, late)
+    return limited_or_undecided(lambda: question(PlanRepository(path or default_path())), timeout)
 
 
 def _removed(entries: list[Entry], json: bool) -> None:

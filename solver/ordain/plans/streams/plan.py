@@ -14,6 +14,13 @@ from ordain.model.verdict import JSON_VERSION, Verdict
 
 SCRATCH = "scratch"
 
+_ALIGNMENT = 256
+
+
+def room_for(size: int) -> int:
+    """The bytes that a tensor keeps from others in the scratch buffer."""
+    return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT
+
 
 @dataclass(frozen=True)
 class CostModel:
@@ -85,7 +92,7 @@ class StreamPlan(Displayed):
     @property
     def unshared_bytes(self) -> int:
         """What the tensors in the scratch buffer would take with no reuse."""
-        return sum(placement.bytes for placement in self.placements)
+        return sum(room_for(placement.bytes) for placement in self.placements)
 
     @property
     def critical_path(self) -> int:

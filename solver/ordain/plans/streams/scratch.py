@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-ALIGNMENT = 256
+from ordain.plans.streams.plan import room_for
 
 
 def place(
@@ -23,7 +23,7 @@ def place(
     """
     if not sizes:
         return []
-    room = [-(-max(size, 1) // ALIGNMENT) * ALIGNMENT for size in sizes]
+    room = list(map(room_for, sizes))
     born = np.array([clocks[kernels[0]] for kernels in users], np.int32).T.copy()
     dead = np.full_like(born, -1)
     for tensor, kernels in enumerate(users):
