@@ -92,7 +92,7 @@ def python(*args, cwd):
 def test_without_pytorch_the_error_names_the_extra(tmp_path):
     program = "import sys; sys.modules['torch'] = None; from ordain.cli.app import main; main()"
     done = python("-c", program, "capture", str(EXAMPLES / "prefetcher_fixed.py"), cwd=tmp_path)
-    assert done.returncode == 2 and "ordain[torch]" in done.stderr
+    assert done.returncode == 2 and "pip install torch==2.13.0" in done.stderr
 
 
 def test_the_plugin_imports_nothing_heavy(tmp_path):

@@ -11,4 +11,4 @@ class MissingExtraError(OrdainError, ImportError):
 
 def require_torch() -> None:
     if find_spec("torch") is None:
-        raise MissingExtraError("this needs PyTorch; install it with: pip install 'ordain[torch]'")
+        raise MissingExtraError("this needs the torch extra; install it with: pip install torch==2.13.0")
