@@ -79,6 +79,17 @@ def test_errors_and_partial_results_cross_from_the_child():
     assert limited(lambda: (progress.publish("half"), time.sleep(60)), 1, lambda partial: partial) == "half"
 
 
+@pytest.mark.parametrize("slow", ["analyses.certify.review.Review.certified", "api.check.with_suggestions"])
+def test_a_whole_verdict_stands_at_the_limit_and_half_of_one_does_not(monkeypatch, tmp_path, slow):
+    fixed = STREAM_CASES / "double_buffer_fixed.py"
+    (two := tmp_path / "two.py").write_text(fixed.read_text() * 2)
+    assert ordain.check(fixed)  # loads the solvers
+    monkeypatch.setattr(f"ordain.{slow}", lambda *args: time.sleep(60))
+    verdict = ordain.check(fixed, timeout=2)
+    assert (verdict.status, verdict.certified) == ("proved", "suggestions" in slow)
+    assert ordain.check(two, timeout=0.5).status == "unknown"
+
+
 def test_a_child_that_dies_proves_nothing():
     verdict = limited_verdict(lambda: os.kill(os.getpid(), signal.SIGKILL), 60)
     assert verdict.status == "unknown"

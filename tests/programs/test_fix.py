@@ -127,6 +127,14 @@ def test_where_no_synchronisation_helps_it_says_so_and_writes_nothing(written, t
     assert "out_of_bounds" in ordain.fix(STREAM_CASES / "short_event_array_faulty.py").reason
 
 
+def test_a_suggestion_that_is_not_found_quickly_is_left_out(monkeypatch):
+    faulty = STREAM_CASES / "double_buffer_faulty.py"
+    assert "wait(empty[i % 2])" in ordain.check(faulty).findings[0].suggestion
+    for effort in (1, 1000, 20_000):
+        monkeypatch.setattr("ordain.analyses.fix.suggest._EFFORT", effort)
+        assert [finding.suggestion for finding in ordain.check(faulty).findings] == [None]
+
+
 def test_of_two_waits_that_cover_each_other_one_stays(written):
     body = "with a:\n x[0] = 1\n record(e)\nwith b:\n wait(e)\n wait(a)  # twice\n x[0] = 2\nsynchronize()"
     repair = ordain.fix(written(PAIR + body), prune=True)

@@ -96,6 +96,11 @@ def test_an_index_from_data_may_be_anywhere(written):
     assert "race" in verdict.reason and "out_of_bounds" not in verdict.reason
 
 
+def test_the_reason_starts_with_what_the_undecided_statement_depends_on(written):
+    body = "x, y = buffer(N), buffer(4)\n" + "".join(f"y[x[0] % {k}] = 0\n" for k in (2, 3, 4) * 2)
+    assert "as `y[3]` (line 11)" in ordain.check(written(f"{body}x[y[3]] = 1")).reason
+
+
 def test_a_record_that_only_may_happen_hides_the_one_before(written):
     body = """
         with a:

@@ -110,6 +110,15 @@ def test_mistakes_have_a_position(judged, text, column, message):
     assert caught.value.position[1:] == (2, column)
 
 
+def test_names_that_double_at_each_step_are_refused(judged):
+    with pytest.raises(ordain.InputError, match="limit"):
+        judged("let a = hb\n" + "let a = a | a\n" * 60)
+
+
+def test_a_name_may_have_hyphens_as_in_cat(judged):
+    assert judged("let on-one = conflict & same_stream\nforbid no-clash = on-one^-1", allow="no-clash")
+
+
 def test_rules_turn_off_and_on(judged, tmp_path):
     assert ordain.check(FAULTY, allow="race")
     (tmp_path / "more.rules").write_text('include "streams.rules"\noptional forbid größe = conflict')

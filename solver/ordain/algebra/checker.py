@@ -17,6 +17,7 @@ from ordain.model.files import MAX_NESTING
 # An expression has one reading, except that `id` and what is made from it alone has one for each sort.
 Readings = tuple[Expr, ...]
 
+_MAX_TERMS = 20_000
 _SORTS: tuple[Sort, Sort] = ("instance", "cell")
 
 
@@ -132,6 +133,8 @@ class Checker:
             self.fail(node, f"type error: `{_SIGNS.get(op, op)}` takes {wanted}, but has {found}")
         if results[0].depth > MAX_NESTING:
             self.fail(node, f"this expression nests more than {MAX_NESTING} deep")
+        if results[0].size > _MAX_TERMS:
+            self.fail(node, f"with its names written out, this is over the limit of {_MAX_TERMS} terms")
         return results
 
 

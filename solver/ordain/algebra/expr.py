@@ -37,6 +37,8 @@ class Expr:
     source: Sort | None
     target: Sort
     depth: int
+    size: int
+    """How many terms it has, written out."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _intern, (self.op, self.args, self.leaf, self.source, self.target)
@@ -51,7 +53,8 @@ _lock = threading.Lock()
 
 
 def _intern(op: Operator, args: tuple[Expr, ...], leaf: Leaf, source: Sort | None, target: Sort) -> Expr:
-    fresh = Expr(op, args, leaf, source, target, 1 + max((arg.depth for arg in args), default=0))
+    depth, size = 1 + max((arg.depth for arg in args), default=0), 1 + sum(arg.size for arg in args)
+    fresh = Expr(op, args, leaf, source, target, depth, size)
     with _lock:
         return _interned.setdefault((op, args, leaf, source, target), fresh)
 

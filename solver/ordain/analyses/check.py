@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.judge import judge
+from ordain.model import progress
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike
 from ordain.model.program import Program
@@ -19,12 +21,19 @@ def stream_rules(facts: ProgramFacts, options: RuleOptions) -> RuleSet:
 
 
 def check_program(
-    program: Program, options: RuleOptions, *, certify: bool = False, smt2: PathLike | None = None
+    program: Program,
+    options: RuleOptions,
+    *,
+    certify: bool = False,
+    smt2: PathLike | None = None,
+    decided: Callable[[Verdict], None] = progress.publish,
 ) -> Verdict:
     facts = ProgramFacts(program)
     rules = stream_rules(facts, options)
     try:
-        verdict = judge(facts, rules, certify=certify, smt2=smt2)
+        verdict = judge(
+            facts, rules, certify=certify, smt2=smt2, decided=lambda v: decided(about(program, v))
+        )
     except InputError as error:
         raise InputError(error.message, error.position or Position(program.file)) from None
     return about(program, verdict)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.certify import verdict_of
 from ordain.engines.symbolic.evaluator import Evaluator
@@ -13,10 +15,18 @@ from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
 
 
-def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike | None = None) -> Verdict:
+def judge(
+    facts: Facts,
+    rules: RuleSet,
+    *,
+    certify: bool = False,
+    smt2: PathLike | None = None,
+    decided: Callable[[Verdict], None] = progress.publish,
+) -> Verdict:
     """isl's verdict, with Z3's help where a term is not affine, and Z3's confirmation if it is asked for.
 
-    `smt2` is a folder for the obligations behind a `proved`; it implies `certify`.
+    `smt2` is a folder for the obligations behind a `proved`; it implies `certify`. `decided` is given
+    the whole verdict before it is certified.
     """
     evaluator = Evaluator(facts)
     if evaluator.existing(UNIT) is None:
@@ -36,5 +46,5 @@ def judge(facts: Facts, rules: RuleSet, *, certify: bool = False, smt2: PathLike
     review.settle()
     if not certify:
         return review.verdict()
-    progress.publish(review.verdict())
+    decided(review.verdict())
     return review.certified(smt2)

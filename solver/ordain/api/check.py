@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
@@ -20,6 +20,12 @@ from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.verdict import Verdict
 from ordain.readers.load import Defines, inputs_under
+
+
+class _Decided(NamedTuple):
+    """A whole verdict. It stands at the time limit, as only its certificate and suggestions are to come."""
+
+    verdict: Verdict
 
 
 def check(
@@ -61,7 +67,7 @@ def check(
 
                     reread = partial(models_of, sources[number], include_dirs=include_dirs, lenient=True)
                     judge = partial(checked, kept, model, options, certify, judge, reread, defines)
-                with progress.adapting(lambda so_far: Verdict.joining([*parts, so_far])):
+                with progress.adapting(partial(_after, parts, k == len(models))):
                     parts.append(judge())
         except UndecidedError as error:
             parts.append(Verdict("unknown", reason=str(error), file=_name(sources[number])))
@@ -73,7 +79,9 @@ def check(
             )
         return Verdict.joining(parts)
 
-    def stopped(number: int, so_far: Verdict | None, reason: str) -> Verdict:
+    def stopped(number: int, so_far: Verdict | _Decided | None, reason: str) -> Verdict:
+        if isinstance(so_far, _Decided):
+            return so_far.verdict
         return replace(cut_short(so_far, reason), file=_name(sources[number]), parts=())
 
     works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
@@ -83,14 +91,26 @@ def check(
 
 def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:
     if isinstance(model, Program):
-        verdict = check_program(model, options, certify=certify, smt2=smt2)
-        progress.publish(verdict)
+        verdict = check_program(model, options, certify=certify, smt2=smt2, decided=_publish_decided)
+        _publish_decided(verdict)
         return with_suggestions(model, verdict, options)
     if smt2:
         raise InputError("SMT-LIB obligations exist for loop programs, not for traces")
     from ordain.analyses.traces.check import check_trace
 
     return check_trace(model, options, certify)
+
+
+def _publish_decided(verdict: Verdict) -> None:
+    progress.publish(_Decided(verdict))
+
+
+def _after(parts: list[Verdict], is_last: bool, so_far: Verdict | _Decided) -> Verdict | _Decided:
+    """What one program has published, as what is known of its whole file."""
+    if not isinstance(so_far, _Decided):
+        return Verdict.joining([*parts, so_far])
+    whole = Verdict.joining([*parts, so_far.verdict])
+    return _Decided(whole) if is_last else whole
 
 
 def _expanded(source: Any) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,8 +21,8 @@ from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
 
-_PATIENCE = 5
-"""One failure loses the certificate. Z3 goes on for a while, as it may still find that isl is wrong."""
+_SECONDS = 30
+"""For a whole certificate, unless its files are asked for."""
 
 
 class Review:
@@ -57,14 +59,16 @@ class Review:
         if verdict.status == "unknown":
             return verdict
         failures = 0
+        seconds = min(progress.remaining(), math.inf if smt2 else _SECONDS)
         try:
-            for k, outcome in enumerate(self._outcomes):
-                if outcome.finding:
-                    finding = certifier.confirmed(outcome)
-                    self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
-                    failures += finding is None
-                elif failures < _PATIENCE and not outcome.doubt:
-                    failures += not all(map(certifier.proves, outcome.claims))
+            with progress.watching(deadline=time.monotonic() + seconds):
+                for k, outcome in enumerate(self._outcomes):
+                    if outcome.finding:
+                        finding = certifier.confirmed(outcome)
+                        self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
+                        failures += finding is None
+                    elif not failures and not outcome.doubt:
+                        failures += not all(map(certifier.proves, outcome.claims))
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))
         if smt2 is not None and not failures and verdict.status == "proved":

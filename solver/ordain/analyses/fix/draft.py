@@ -37,6 +37,8 @@ class Insertion(NamedTuple):
 class Draft:
     original: Program
     rows: tuple[Row, ...]
+    allowance: Any = None
+    """The isl context, where the work on this draft and its successors has one limit for all."""
 
     @staticmethod
     def of(program: Program) -> Draft:

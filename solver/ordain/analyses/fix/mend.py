@@ -11,7 +11,7 @@ from ordain.analyses.fix.draft import Draft
 from ordain.analyses.fix.races import Race, Survey
 from ordain.analyses.fix.waits import Edge, Site
 from ordain.engines.symbolic.notation import in_words
-from ordain.model.errors import OrdainError
+from ordain.model.errors import InputError, OrdainError
 from ordain.model.facts import UNIT
 
 # One wait covers one source stream, so a race with an array of streams takes several.
@@ -24,14 +24,10 @@ class Hopeless(OrdainError):
 
 def mend_all(draft: Draft, options: RuleOptions) -> Draft:
     """The draft with no race left. Raises Hopeless where there is no such draft."""
-    while True:
-        survey = Survey(draft.program, options)
-        with survey.evaluator.limited():
-            race = next(survey.races(), None)
-        if race is None:
-            return draft
+    while race := _first_race(draft, options):
         draft = draft.unfolded([draft.program.statements[k] for k in race[:2]])
         draft = narrowly(draft, race, options) or bluntly(draft, race, options)
+    return draft
 
 
 def narrowly(draft: Draft, race: Race, options: RuleOptions) -> Draft | None:
@@ -69,7 +65,7 @@ def without_idle_waits(draft: Draft, options: RuleOptions) -> Draft:
     for number in reversed(range(len(draft.program.statements))):
         if draft.program.statements[number].kind != "wait":
             continue
-        survey = Survey(draft.program, options)
+        survey = Survey(draft, options)
         expr = survey.rules.expression("range((records ; waits^-1) & issued_before)")
         bound, everywhere = (
             survey.evaluator.block(expr, UNIT, survey.facts.spaces[number]),
@@ -92,10 +88,8 @@ def without_spare_mends(draft: Draft, options: RuleOptions) -> Draft:
 
     def dropping(kept: Draft, mend: int) -> Draft:
         try:
-            survey = Survey((fewer := kept.without(mend)).program, options)
-            with survey.evaluator.limited():
-                return kept if next(survey.races(), None) else fewer
-        except OrdainError:  # another wait uses its event
+            return kept if _first_race(fewer := kept.without(mend), options) else fewer
+        except InputError:  # another wait uses its event
             return _without_wait_of(kept, mend, options)
 
     return reduce(dropping, draft.mends, draft)
@@ -104,16 +98,18 @@ def without_spare_mends(draft: Draft, options: RuleOptions) -> Draft:
 def _without_wait_of(draft: Draft, mend: int, options: RuleOptions) -> Draft:
     wait = next(s for s in draft.added(mend) if s.kind != "record")
     fewer = draft.removing(draft.path_to(wait))
-    return draft if next(Survey(fewer.program, options).races(), None) else fewer
+    return draft if _first_race(fewer, options) else fewer
+
+
+def _first_race(draft: Draft, options: RuleOptions) -> Race | None:
+    return next(Survey(draft, options).races(), None)
 
 
 def _remaining(mended: Draft, race: Race, options: RuleOptions) -> Race | None:
     """What the latest mend leaves of a race, whose statements it may have moved."""
     added = mended.added(mended.mends[-1])
     old = [k for k, statement in enumerate(mended.program.statements) if statement not in added]
-    survey = Survey(mended.program, options)
-    with survey.evaluator.limited():
-        return survey.race(old[race.first], old[race.second])
+    return Survey(mended, options).race(old[race.first], old[race.second])
 
 
 def _line(draft: Draft, line: int) -> int:

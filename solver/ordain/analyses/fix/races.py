@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import islpy as isl
+
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import Rule, RuleOptions
 from ordain.analyses.check import stream_rules
-from ordain.engines.symbolic.evaluator import Evaluator
-from ordain.model.program import Program
+from ordain.analyses.fix.draft import Draft
+from ordain.engines.symbolic.evaluator import EFFORT, Evaluator
 from ordain.model.program_facts import ProgramFacts
 
 
@@ -28,14 +30,21 @@ def asks_for_order(rule: Rule) -> bool:
     return shaped and expr.source == "instance"
 
 
-class Survey:
-    """One program under the rules, with an evaluator to ask about it."""
+def allowance(effort: int) -> Any:
+    """An isl context that raises isl.Error once that many steps have been taken in it."""
+    context = isl.Context()
+    context.set_max_operations(effort)
+    return context
 
-    def __init__(self, program: Program, options: RuleOptions) -> None:
-        self.program = program
-        self.facts = ProgramFacts(program)
+
+class Survey:
+    """One draft under the rules, with an evaluator to ask about it."""
+
+    def __init__(self, draft: Draft, options: RuleOptions) -> None:
+        self.program = draft.program
+        self.facts = ProgramFacts(self.program)
         self.rules = stream_rules(self.facts, options)
-        self.evaluator = Evaluator(self.facts)
+        self.evaluator = Evaluator(self.facts, draft.allowance or allowance(EFFORT))
         self._wanted = [rule.expr for rule in self.rules.rules if asks_for_order(rule)]
 
     def block(self, expr: Expr | str, first: int, second: int) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import islpy as isl
+
 from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
@@ -31,10 +33,11 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
     with progress.watching(on_partial=None):
         try:
             draft = Draft.of(program) if verdict else _mended(program, options)
+            draft = _pruned(draft, options) if prune else draft
         except Hopeless as error:
             return replace(unchanged, reason=error.message)
-        if prune:
-            draft = _pruned(draft, options)
+        except isl.Error:
+            return replace(unchanged, reason="isl ran out of steps before a fix was found")
         if draft.text == program.source:
             return replace(unchanged, reason=_still_broken(verdict))
         draft = draft.with_imports()
@@ -43,7 +46,7 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
 
 
 def _mended(program: Program, options: RuleOptions) -> Draft:
-    rules = Survey(program, options).rules.rules
+    rules = Survey(Draft.of(program), options).rules.rules
     mendable = {rule.name for rule in rules if asks_for_order(rule) or rule.name == "unrecorded_wait"}
     others = {rule.name for rule in rules} - mendable
     only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
@@ -57,7 +60,7 @@ def _mended(program: Program, options: RuleOptions) -> Draft:
 
 def _attempts(program: Program, options: RuleOptions, idle: bool) -> Iterator[Draft]:
     if params := troublesome(program):
-        with suppress(OrdainError):
+        with suppress(OrdainError, isl.Error):
             if guess := mend_in_general(program, params, options):
                 yield guess
     draft = without_idle_waits(Draft.of(program), options) if idle else Draft.of(program)
@@ -102,7 +105,7 @@ def _is_final(draft: Draft, statement: Statement, options: RuleOptions) -> bool:
     """Whether this is the host waiting after all the work: that is for the program's caller, so it stays."""
     if statement.stream:
         return False
-    survey, statements = Survey(draft.program, options), draft.program.statements
+    survey, statements = Survey(draft, options), draft.program.statements
     later = (k for k, other in enumerate(statements) if other.computes)
     return all(survey.block(ISSUED_BEFORE, statements.index(statement), k) is None for k in later)
 

@@ -75,7 +75,7 @@ class Edge:
         self._source, self._target = (Site.near(draft, draft.program.statements[k]) for k in race[:2])
         probes = [self._source.insertion(True, 'op("from")'), self._target.insertion(False, 'op("to")')]
         probed = draft.inserting(probes, self._number)
-        self._survey = Survey(probed.program, options)
+        self._survey = Survey(probed, options)
         self._from, self._to = sorted(probed.added(self._number), key=lambda probe: probe.name)
         self._r, self._w = map(probed.program.statements.index, (self._from, self._to))
         self._params = draft.program.params
@@ -131,7 +131,7 @@ class Edge:
 
     def _binds(self, draft: Draft, record: int) -> bool:
         """Whether the added wait binds to exactly the wanted instances of a record."""
-        survey, (wait,) = Survey(draft.program, self._options), draft.added(self._number)
+        survey, (wait,) = Survey(draft, self._options), draft.added(self._number)
         number = draft.program.statements.index(wait)
         bound = survey.block(_BINDING, record + (record >= number), number)
         wanted = isl.Map.read_from_str(survey.evaluator.context, str(self._latest))

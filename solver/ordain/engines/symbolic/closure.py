@@ -176,7 +176,7 @@ class Closure:
         """Bounds on a block that hops do not settle, from isl's own closure of the terms' upper bounds."""
         closed, exact = self._closed
         if not exact:
-            self._evaluator.inexact["a transitive closure does not converge"] = None
+            self._evaluator.inexact.setdefault("a transitive closure does not converge", set()).add(source)
         space = self._evaluator.lowering.relation(False, source.rank, target.rank)[0].get_space()
         found = closed.extract_map(_named(space, source, target))
         found = found.reset_tuple_id(isl.dim_type.in_).reset_tuple_id(isl.dim_type.out)

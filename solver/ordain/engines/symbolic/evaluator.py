@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -21,26 +21,27 @@ from ordain.model.facts import UNIT, Facts, Space
 from ordain.model.terms import Formula
 
 # isl cannot be interrupted, but it can be given a number of steps. This many take about a minute.
-_EFFORT = 100_000_000
+EFFORT = 100_000_000
 
 
 class Evaluator:
     """Its isl objects live in a `context` of their own, so its limits touch no other thread's work."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, context: Any = None) -> None:
         self.facts = facts
-        self.context = isl.Context()
+        self.context = context or isl.Context()
         self.support = Support(facts)
         self.ops = Operators()
         self.lowering = Lowering(self.context, facts.params, facts.param_names)
-        self.inexact: dict[str, None] = {}
-        """In words, each thing that has made some block inexact so far."""
+        self.inexact: dict[str, set[Space]] = {}
+        """In words, each thing that has made some block inexact so far, with the spaces that it is in."""
         self._blocks: dict[tuple[Expr, Space, Space], Bounds | None] = {}
         self._leaves: dict[tuple[Any, ...], Bounds | None] = {}
         self._closures: dict[Expr, Closure] = {}
+        self._noted: set[tuple[Formula, Space, Space]] = set()
 
     @contextmanager
-    def limited(self, effort: int = _EFFORT) -> Iterator[None]:
+    def limited(self, effort: int = EFFORT) -> Iterator[None]:
         """Bounds isl's work within; past that, or where isl fails, raises UndecidedError."""
         self.context.set_max_operations(effort)
         self.context.reset_operations()
@@ -49,6 +50,8 @@ class Evaluator:
         except isl.Error as error:
             spent = "maximal number of operations" in str(error)
             raise UndecidedError("isl ran out of steps" if spent else f"isl failed: {error}") from None
+        except RecursionError:
+            raise UndecidedError("the rule and the program's terms nest too deep together") from None
         finally:
             self.context.set_max_operations(0)
 
@@ -87,7 +90,15 @@ class Evaluator:
         key = (space.domain, space.rank)
         if key not in self._leaves:
             self._leaves[key] = self._lowered(terms.conj(self.facts.context, space.domain), UNIT, space)
-        return self._leaves[key]
+        if (bounds := self._leaves[key]) and not bounds.exact:
+            self._note(self.facts.context, UNIT, UNIT)
+            self._note(space.domain, UNIT, space)
+        return bounds
+
+    def obstacles(self, spaces: Collection[Space]) -> list[str]:
+        """What has been inexact so far; first what is in these statements."""
+        steps = {space for space in spaces if space.sort == "instance"}
+        return sorted(self.inexact, key=lambda text: steps.isdisjoint(self.inexact[text]))
 
     def through(self, expr: Expr, source: Space, target: Space, cell: Space) -> Bounds | None:
         """For `flow(A, B, K)`, the map from (a, c) to (b, c) over the cells c of one array."""
@@ -176,14 +187,19 @@ class Evaluator:
         key = (formula, source.rank, target.rank)
         if key not in self._leaves:
             self._leaves[key] = self._lowered(formula, source, target)
+        if (bounds := self._leaves[key]) and not bounds.exact:
+            self._note(formula, source, target)
         ends = (self.ops.side(self.existing(space), True) for space in (source, target))
-        return self.ops.monotone(_between_sets, self._leaves[key], *ends)
+        return self.ops.monotone(_between_sets, bounds, *ends)
 
     def _lowered(self, formula: Formula, source: Space, target: Space) -> Bounds | None:
-        lower, upper = self.lowering.relation(formula, source.rank, target.rank)
-        if lower is not upper:
-            self.inexact.update(dict.fromkeys(_obstacles(formula, source, target)))
-        return between(lower, upper)
+        return between(*self.lowering.relation(formula, source.rank, target.rank))
+
+    def _note(self, formula: Formula, source: Space, target: Space) -> None:
+        if (formula, source, target) not in self._noted:
+            self._noted.add((formula, source, target))
+            for text in _obstacles(formula, source, target):
+                self.inexact.setdefault(text, set()).update((source, target))
 
     def _unite(self, blocks: Iterator[Bounds | None]) -> Bounds | None:
         return reduce(self.ops.union, blocks, None)

@@ -89,7 +89,8 @@ def _outcome(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:
     maybe = reduce(isl.Set.union, (bounds.upper.params() for _, bounds in possible))
     doubt = None
     if not all(bounds.exact for _, bounds in possible) and not maybe.is_subset(surely):
-        doubt = f"{subject_of(claims[0])} is undecided, as {' and '.join(list(evaluator.inexact)[:4])}"
+        causes = evaluator.obstacles([end for claim, _ in possible for end in (claim.source, claim.target)])
+        doubt = f"{subject_of(claims[0])} is undecided, as {' and '.join(causes[:4])}"
     if surely.is_empty():
         return Outcome(claims, doubt=doubt)
     witnesses = ((claim, least(bounds.lower)) for claim, bounds in possible if not bounds.lower.is_empty())

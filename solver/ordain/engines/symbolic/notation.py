@@ -67,6 +67,12 @@ def _comparison(atom: Term, subjects: Sequence[str]) -> str:
     if not isinstance(atom, Op):
         return terms.show(atom)
     weights = summands(atom.args[atom.op == "<="])
+    if atom.op == "==" and len(weights) == 1:
+        match next(iter(weights)):
+            case Op("%", (dividend, int(modulus))):  # (N + 1) % 2 == 0 is N % 2 == 1
+                rest = summands(dividend)
+                remainder = -rest.pop(1, 0) % modulus
+                return f"{terms.show(terms.mod(total(rest), modulus))} == {remainder}"
     sign = "==" if atom.op == "==" else ">="
     unknowns = [part for part in weights if part != 1]
     leading = [part for part in unknowns if terms.variables(part) & set(subjects)] or unknowns

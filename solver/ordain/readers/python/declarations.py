@@ -9,8 +9,8 @@ from typing import Any
 from ordain.model.files import MAX_RANK
 from ordain.model.program import Array
 from ordain.model.terms import Term
-from ordain.readers.python.expressions import Expressions, is_term
-from ordain.readers.python.values import Items, Part, Truth, Window
+from ordain.readers.python.expressions import Expressions
+from ordain.readers.python.values import Items, Part, Truth, Window, is_term
 
 DECLARING = ("buffer", "view", "stream", "default_stream", "event")
 

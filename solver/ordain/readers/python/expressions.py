@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -11,32 +11,29 @@ from typing import Any, NoReturn
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
-from ordain.model.program import Access
-from ordain.model.terms import Formula, Op, Opaque, Term, Var
-from ordain.readers.python.values import Data, Items, Part, Range, Temporary, Truth, Unusable
+from ordain.model.program import Access, Mode
+from ordain.model.terms import Formula, Op, Opaque, Term
+from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, operate
+from ordain.readers.python.values import (
+    Choice,
+    Data,
+    Items,
+    Part,
+    Range,
+    Temporary,
+    Truth,
+    Unusable,
+    cases_of,
+    is_loaded,
+    is_term,
+    unfollowed,
+)
 
 WORDS = frozenset(
     {"alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel"}
     | {"program", "record", "size", "stream", "synchronize", "view", "wait"}
 )
-_MAX_BITS = 512
-_MAX_TERM = 5000
-
-_ARITHMETIC: Mapping[type, Callable[[Term, Term], Term]] = {
-    ast.Add: terms.add, ast.Sub: terms.sub, ast.Mult: terms.mul, ast.FloorDiv: terms.div, ast.Mod: terms.mod,
-}  # fmt: skip
-_COMPARISONS: Mapping[type, Callable[[Term, Term], Formula]] = {
-    ast.Lt: terms.lt,
-    ast.LtE: terms.le,
-    ast.Gt: lambda a, b: terms.lt(b, a),
-    ast.GtE: lambda a, b: terms.le(b, a),
-    ast.Eq: terms.eq,
-    ast.NotEq: lambda a, b: terms.negate(terms.eq(a, b)),
-}
-
-
-def is_term(value: object) -> bool:
-    return isinstance(value, int | Var | Op | Opaque)
+_MAX_CASES = 64
 
 
 class Expressions:
@@ -57,35 +54,79 @@ class Expressions:
     def word(self, node: ast.AST) -> str:
         """The word of the language that a name or a dotted name stands for, or ""."""
         if isinstance(node, ast.Attribute):
-            module = ast.unparse(node.value)
-            ours = self._aliases.get(module, module) in ("lang", "ordain.lang")
+            package, dot, rest = ast.unparse(node.value).partition(".")
+            ours = self._aliases.get(package, package) + dot + rest in ("lang", "ordain.lang")
             return node.attr if ours and node.attr in WORDS else ""
         if not isinstance(node, ast.Name) or not isinstance(self.names.get(node.id, Data(False)), Data):
             return ""
         name = self._aliases.get(node.id, node.id)
         return name if name in WORDS else ""
 
+    def builtin(self, node: ast.AST) -> str:
+        """The name, where it is one that neither the program nor its module has set."""
+        return node.id if isinstance(node, ast.Name) and node.id not in self.names else ""
+
     def value(self, node: ast.expr) -> object:
-        found = self.values[node] = self._evaluate(node)
-        if isinstance(found, int) and found.bit_length() > _MAX_BITS:
-            self.fail(node, f"this integer is over the limit of {_MAX_BITS} bits")
+        found = self.values[node] = self.limited(node, self._evaluate(node))
+        return found
+
+    def limited(self, node: Any, found: object) -> Any:
+        if len(cases_of(found)) > _MAX_CASES:
+            self.fail(node, f"this has over the limit of {_MAX_CASES} cases")
         inner: Any = found.formula if isinstance(found, Truth) else found
-        if isinstance(inner, Op) and any(k > _MAX_TERM for k, _ in enumerate(terms.subterms(inner))):
-            self.fail(node, f"written out, this expression is over the limit of {_MAX_TERM} terms")
+        if limit := is_term(inner) and excess(inner):
+            self.fail(node, f"written out, this expression is over the limit of {limit}")
+        return found
+
+    def peek(self, node: ast.expr) -> object:
+        """A value, without the reads that it takes to get it."""
+        reads = list(self.reads)
+        found, self.reads = self.value(node), reads
         return found
 
     def operand(self, node: ast.expr) -> Any:
         """A value to compute with: a term, a Truth or Data. Naming cells here reads them."""
-        found = self.value(node)
-        if isinstance(found, Temporary):
-            found = found.cell
-        if isinstance(found, Part):
-            for access in self.cells(node, found).accesses("read"):
-                self.reads.append(replace(access, cells=terms.conj(self._guard, access.cells)))
-            return Data(loaded=True)
-        if isinstance(found, Items):
-            return _data([self.operand(item) for item in getattr(node, "elts", None) or self._no_list(node)])
+        return self._loaded(node, self.value(node))
+
+    def _loaded(self, node: ast.expr, found: object) -> Any:
+        match found:
+            case Temporary(cell, value):
+                self._loaded(node, cell)
+                return value
+            case Part():
+                for access in self.accesses(node, found, "read"):
+                    self.reads.append(replace(access, cells=terms.conj(self._guard, access.cells)))
+                return Data(loaded=True)
+            case Items(items):
+                return unfollowed([self._loaded(node, item) for item in items])
+            case Choice(cases):
+                values = []
+                for when, case in cases:
+                    with self._only_if(when):
+                        values.append(self._loaded(node, case))
+                if any(isinstance(value, Data) for value in values):
+                    return unfollowed([*values, *(when for when, _ in cases)])
+                result = self._as_term(node, values[-1])
+                for (when, _), value in zip(cases, values[:-1]):
+                    result = terms.choose(when, self._as_term(node, value), result)
+                return self.limited(node, result)
         return found
+
+    def accesses(self, node: ast.expr, found: object, mode: Mode) -> list[Access]:
+        """Those of cells, of a list of them, or of a choice between them."""
+        match found:
+            case Items(items):
+                nodes = getattr(node, "elts", [node] * len(items))
+                return [access for pair in zip(nodes, items) for access in self.accesses(*pair, mode)]
+            case Choice(cases):
+                return [
+                    replace(access, cells=terms.conj(when, access.cells), index=None)
+                    for when, case in cases
+                    for access in self.accesses(node, case, mode)
+                ]
+            case Temporary(cell) if mode == "read":
+                return cell.accesses(mode)
+        return self.cells(node, found).accesses(mode)
 
     def integer(self, node: ast.expr) -> Term:
         found = self.operand(node)
@@ -126,9 +167,6 @@ class Expressions:
             return term.op in ("+", "*", "min", "max") and all(map(self._positive, term.args))
         return term > 0 if isinstance(term, int) else term[0] in self.sizes
 
-    def _no_list(self, node: ast.expr) -> NoReturn:
-        self.fail(node, "a list cannot be computed with; name its items")
-
     def _as_term(self, node: ast.expr, found: Any) -> Term:
         if isinstance(found, Truth):
             return terms.choose(found.formula, 1, 0)
@@ -137,8 +175,7 @@ class Expressions:
     def _as_formula(self, node: ast.expr, found: Any) -> Formula:
         if isinstance(found, Truth):
             return found.formula
-        term = self._as_term(node, found)
-        return term if isinstance(term, Opaque) else terms.negate(terms.eq(term, 0))
+        return is_nonzero(self._as_term(node, found), Opaque(ast.unparse(node), node.lineno))
 
     @contextmanager
     def _only_if(self, formula: Formula) -> Iterator[None]:
@@ -151,7 +188,7 @@ class Expressions:
             case ast.Constant(bool() as truth):
                 return Truth(truth)
             case ast.Constant(number):
-                return number if isinstance(number, int) else Data(False)
+                return number if isinstance(number, int) else Data(False, (node, ()))
             case ast.Name(name):
                 return self._lookup(node, name)
             case ast.Attribute(owner, "shape") if (
@@ -161,15 +198,15 @@ class Expressions:
             case ast.Attribute() if self._is_foreign(node):
                 return Data(False)
             case ast.Tuple(items) | ast.List(items):
-                return Items(tuple(self.value(item) for item in items))
+                return self._list(node, items)
             case ast.Subscript():
-                return self._subscript(node)
+                return self._subscript(node, self.value(node.value))
             case ast.UnaryOp(op, argument):
                 found = self.operand(argument)
                 if isinstance(op, ast.Not) and found != Data(False):
                     return Truth(terms.negate(self._as_formula(argument, found)))
                 if isinstance(op, ast.Invert) or isinstance(found, Data):
-                    return _data([found])
+                    return unfollowed([found])
                 term = self._as_term(argument, found)
                 return terms.sub(0, term) if isinstance(op, ast.USub) else term
             case ast.BinOp(left, op, right):
@@ -186,21 +223,24 @@ class Expressions:
         self.fail(node, f"`{ast.unparse(node)[:60]}` is outside the program language; {advice}")
 
     def arithmetic(self, node: Any, op: ast.operator, left: ast.expr, right: ast.expr) -> object:
-        return self._combine(node, [left, right], [self.operand(left), self.operand(right)], op)
-
-    def _combine(self, node: Any, nodes: list[ast.expr], found: list[Any], op: Any) -> object:
+        found = [self.operand(left), self.operand(right)]
         if Data(False) in found:
-            return _data(found)
-        a, b = (self._as_term(*pair) for pair in zip(nodes, found))
+            return unfollowed(found)
+        a, b = map(self._as_term, (left, right), found)
         if isinstance(op, ast.FloorDiv | ast.Mod) and b == 0:
             self.fail(node, "this divides by zero")
-        if type(op) in _ARITHMETIC:
-            return _ARITHMETIC[type(op)](a, b)
-        if isinstance(a, int) and isinstance(b, int) and 0 <= b <= _MAX_BITS:
-            folds = {ast.Pow: int.__pow__, ast.LShift: int.__lshift__, ast.RShift: int.__rshift__}
-            if type(op) in folds:
-                return folds[type(op)](a, b)  # type: ignore[operator]
-        return _data(found)
+        result = operate(type(op), a, b)
+        # `x % 1` is 0 for an integer, but data need not be one.
+        if result is None or (any(map(is_loaded, found)) and not is_loaded(result)):
+            return unfollowed(found)
+        return self.limited(node, result)
+
+    def _list(self, node: ast.expr, items: list[ast.expr]) -> Items:
+        values = tuple(map(self.value, items))
+        inner = (case for value in values for _, case in cases_of(value) if isinstance(case, Items))
+        if (depth := 1 + max((case.depth for case in inner), default=0)) > 2:
+            self.fail(node, "lists nest at most two deep; declare an array instead")
+        return Items(values, depth)
 
     def _lookup(self, node: ast.expr, name: str) -> object:
         if word := self.word(node):
@@ -220,12 +260,20 @@ class Expressions:
             node = node.value
         return isinstance(node, ast.Name) and self.names.get(node.id, Data(False)) == Data(False)
 
-    def _subscript(self, node: ast.Subscript) -> object:
-        whole = self.value(node.value)
+    def _subscript(self, node: ast.Subscript, whole: object) -> object:
+        if isinstance(whole, Choice):
+            cases = []
+            for when, case in whole.cases:
+                with self._only_if(when):
+                    cases.append((when, self._subscript(node, case)))
+            return Choice.of(cases)
         if isinstance(whole, Items):
             k = self.integer(node.slice) if not isinstance(node.slice, ast.Slice) else None
-            if not isinstance(k, int) or not 0 <= k < len(whole.values):
-                self.fail(node, "a list takes a constant index within it; declare an array, as in stream(2)")
+            match k:
+                case Op("%", (_, int(count))) if 0 < count <= len(whole.values):
+                    return Choice.of((terms.eq(k, n), whole.values[n]) for n in range(count))
+            if not isinstance(k, int) or not -len(whole.values) <= k < len(whole.values):
+                self.fail(node, "a list takes a constant index within it, or a remainder, as in pair[i % 2]")
             return whole.values[k]
         if not isinstance(whole, Part):
             self.fail(node, f"`{ast.unparse(node.value)}` is not an array; declare one with buffer(...)")
@@ -255,15 +303,15 @@ class Expressions:
         holds: Formula = True
         sides, found = [node.left, *node.comparators], [self.operand(node.left)]
         for k, op in enumerate(node.ops):
-            if type(op) not in _COMPARISONS:
+            if type(op) not in COMPARISONS:
                 self.fail(node, "compare with <, <=, ==, !=, >= or >, and join cases with `or`")
             with self._only_if(holds):
                 found.append(self.operand(sides[k + 1]))
             a, b = (self._as_term(sides[n], found[n]) for n in (k, k + 1))
             on_data = any(isinstance(side, Data) or terms.is_opaque(t) for side, t in zip(found[k:], (a, b)))
-            link = Opaque(ast.unparse(node), node.lineno) if on_data else _COMPARISONS[type(op)](a, b)
+            link = Opaque(ast.unparse(node), node.lineno) if on_data else COMPARISONS[type(op)](a, b)
             holds = terms.conj(holds, link)
-        return Data(False) if Data(False) in found and not _data(found).loaded else Truth(holds)
+        return Data(False) if Data(False) in found and not unfollowed(found).loaded else Truth(holds)
 
     def _connect(self, node: ast.BoolOp) -> object:
         both = isinstance(node.op, ast.And)
@@ -275,7 +323,7 @@ class Expressions:
             truth = self._as_formula(side, found[-1])
             goes_on.append(truth if both else terms.negate(truth))
         if Data(False) in found:
-            return _data(found)
+            return unfollowed(found)
         if all(isinstance(side, Truth) for side in found):
             return Truth(terms.conj(*goes_on) if both else terms.negate(terms.conj(*goes_on)))
         result = self._as_term(node.values[-1], found[-1])
@@ -284,14 +332,16 @@ class Expressions:
         return result
 
     def _choose(self, node: ast.IfExp) -> object:
-        found = [self.operand(node.test)]
-        test = self._as_formula(node.test, found[0])
+        decider, sides = self.operand(node.test), []
+        test = self._as_formula(node.test, decider)
         for side, when in ((node.body, test), (node.orelse, terms.negate(test))):
             with self._only_if(when):
-                found.append(self.operand(side))
-        if any(isinstance(side, Data) for side in found[1:]) or found[0] == Data(False):
-            return _data(found)
-        return terms.choose(test, self._as_term(node.body, found[1]), self._as_term(node.orelse, found[2]))
+                sides.append(self.value(side))
+        if not all(is_term(side) or isinstance(side, Truth | Data) for side in sides):
+            return Choice.between(test, *sides)
+        if any(isinstance(side, Data) for side in sides) or decider == Data(False):
+            return unfollowed([decider, *sides])
+        return terms.choose(test, *map(self._as_term, (node.body, node.orelse), sides))
 
     def _call(self, node: ast.Call) -> object:
         if word := self.word(node.func):
@@ -308,7 +358,12 @@ class Expressions:
             )
         if any(keyword.arg in ("out", None) for keyword in node.keywords):
             self.fail(node, "a call here only reads its arguments; assign its result, or use op(...)")
-        name = node.func.id if isinstance(node.func, ast.Name) and not node.keywords else ""
+        name = "" if node.keywords else self.builtin(node.func)
+        match name, node.args:
+            case "len", [whole]:
+                return self._length(whole)
+            case "divmod", [a, b]:
+                return Items(tuple(self.arithmetic(node, op, a, b) for op in (ast.FloorDiv(), ast.Mod())))
         found = [self.operand(arg) for arg in (*node.args, *(keyword.value for keyword in node.keywords))]
         if Data(False) not in found:
             args = [self._as_term(*pair) for pair in zip(node.args, found)]
@@ -316,16 +371,15 @@ class Expressions:
                 return reduce(terms.minimum if name == "min" else terms.maximum, args)
             if name == "abs" and len(args) == 1:
                 return terms.maximum(args[0], terms.sub(0, args[0]))
-        return _data(found)
+        return unfollowed(found)
 
-
-def _data(operands: list[Any]) -> Data:
-    def loaded(value: Any) -> bool:
-        if isinstance(value, Data):
-            return value.loaded
-        return terms.is_opaque(value.formula if isinstance(value, Truth) else value)
-
-    return Data(any(map(loaded, operands)))
+    def _length(self, node: ast.expr) -> object:
+        match self.value(node):
+            case Items(items):
+                return len(items)
+            case Part(array, index) if array.shape[len(index) :] and all(map(is_term, index)):
+                return array.shape[len(index)]
+        self.fail(node, "len takes a list, an array or a row of one; write the length of a slice out")
 
 
 def _negated(term: Term) -> Term:

@@ -6,6 +6,8 @@ import ast
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from numbers import Integral
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position
@@ -15,6 +17,8 @@ from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.statements import Body
 from ordain.readers.python.values import Data, Items, Truth, Unusable
 
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_DEPTH = 200
 _TOO_DEEP = f"this nests more than {_MAX_DEPTH} deep; split it up"
 
@@ -33,6 +37,10 @@ class Module:
         self.functions = [
             node for node in self.definitions if any(words.word(d) == "program" for d in node.decorator_list)
         ]
+        for node in _outside_expressions(self.tree):  # passing over one would leave it unchecked
+            for mark in () if node in self.functions else getattr(node, "decorator_list", ()):
+                if words.word(getattr(mark, "func", mark)) == "program":
+                    words.fail(mark, "write a plain @program, above a plain `def`")
 
     def programs(self, name: str | None = None) -> list[Program]:
         """Every program of the file, or the one of that name."""
@@ -44,16 +52,21 @@ class Module:
             raise InputError(
                 f"{problem} called {name!r}; the file has {', '.join(names)}", Position(self.file)
             )
-        constants = self._constants()
-        return [self.program(f, constants) for f in self.functions if name in (None, f.name)]
+        constants, programs = self._constants(self.tree, {}), []
+        scopes = [node for node in _outside_expressions(self.tree) if isinstance(node, _FUNCTIONS)]
+        for function in (f for f in self.functions if name in (None, f.name)):
+            seen = constants
+            for scope in (s for s in scopes if s.lineno < function.lineno <= (s.end_lineno or 0)):
+                seen = self._constants(scope, seen)
+            programs.append(self.program(function, seen))
+        return programs
 
     def program(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
         _check_depth(function, self.file)
         local = {node.id for node in ast.walk(function) if _is_store(node) and isinstance(node, ast.Name)}
         scope = Expressions(self.file, {k: v for k, v in constants.items() if k not in local}, self._aliases)
         params = _parameters(function, scope)
-        calls = (node.func for node in ast.walk(function) if isinstance(node, ast.Call))
-        body = Body(scope, params, any(scope.word(func) in ("stream", "default_stream") for func in calls))
+        body = Body(scope, params, function)
         try:
             body.read(function.body)
         except RecursionError:
@@ -67,11 +80,11 @@ class Module:
             function.name, params, context, arrays, statements, self.file, self.text, origin=origin
         )
 
-    def _constants(self) -> dict[str, object]:
-        """Names that the module sets. One is a constant only where a single plain assignment sets it."""
-        stores = Counter(_module_stores(self.tree))
-        scope = Expressions(self.file, dict.fromkeys(stores, Data(False)), self._aliases)
-        for node in self.tree.body:
+    def _constants(self, root: _Scope, outer: Mapping[str, object]) -> dict[str, object]:
+        """What a module or an enclosing function sets. A constant is set once, by a plain assignment."""
+        stores = Counter(_stores(root))
+        scope = Expressions(self.file, {**outer, **dict.fromkeys(stores, Data(False))}, self._aliases)
+        for node in root.body:
             if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
                 continue
             try:
@@ -81,18 +94,32 @@ class Module:
                 continue  # other module-level code is ignored
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 for name, item in _bindings(target, value):
-                    unsure = Unusable("is set more than once at module level; set it once, to an integer")
-                    scope.names[name] = item if stores[name] == 1 else unsure
+                    changes = stores[name] > 1 or (isinstance(item, Items) and name in self._mutated)
+                    unsure = Unusable("is set more than once outside the program; set it once, to an integer")
+                    scope.names[name] = unsure if changes else item
         return scope.names
+
+    @cached_property
+    def _mutated(self) -> set[str]:
+        """The names whose items are assigned, or whose methods are called."""
+        return {
+            node.value.id
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Attribute)
+            or (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load))
+            if isinstance(node.value, ast.Name)
+        }
 
 
 def constant(value: object) -> object:
     """What a Python value from around a decorated function is to its program."""
     if isinstance(value, bool):
         return Truth(value)
-    if isinstance(value, tuple | list) and all(isinstance(item, int) for item in value):
+    if isinstance(value, tuple | list) and all(isinstance(item, Integral) for item in value):
         return Items(tuple(map(int, value)))
-    return int(value) if isinstance(value, int) else Data(False)
+    if isinstance(value, float):
+        return Data(False, (ast.Constant(float(value)), ()))
+    return int(value) if isinstance(value, Integral) else Data(False)
 
 
 def _parse(text: str, file: str) -> ast.Module:
@@ -156,17 +183,22 @@ def _is_store(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
-def _module_stores(tree: ast.Module) -> Iterator[str]:
-    stack: list[tuple[ast.AST, bool]] = [(tree, True)]
+def _stores(root: _Scope) -> Iterator[str]:
+    """A name for each time that a scope may set it."""
+    stack: list[tuple[ast.AST, bool]] = [(child, True) for child in ast.iter_child_nodes(root)]
     while stack:
         node, top = stack.pop()
-        if isinstance(node, ast.Global):
+        if isinstance(node, ast.Global if isinstance(root, ast.Module) else ast.Nonlocal):
             yield from node.names
         elif top and isinstance(node, ast.Name) and _is_store(node):
             yield node.id
+        elif top and isinstance(node, ast.arg):
+            yield node.arg
         elif top and isinstance(node, ast.alias):
             yield (node.asname or node.name).partition(".")[0]
-        top = top and not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda)
+        elif top and isinstance(name := getattr(node, "name", None), str):  # def, class, except, case
+            yield name
+        top = top and not isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.comprehension))
         stack.extend((child, top) for child in ast.iter_child_nodes(node))
 
 

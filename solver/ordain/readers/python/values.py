@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ordain.model import terms
 from ordain.model.program import Access, Array, Mode
-from ordain.model.terms import Formula, Term, Var
+from ordain.model.terms import Formula, Op, Opaque, Term, Var
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Data:
     """A value that Ordain does not follow. It is `loaded` where it comes from memory."""
 
     loaded: bool
+    form: tuple[ast.expr, tuple[Term, ...]] | None = field(default=None, compare=False)
+    """For a name, what it was set to and the integers in that: two versions of a program may differ there."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Unusable:
 @dataclass(frozen=True)
 class Items:
     values: tuple[object, ...]
+    depth: int = 1
 
 
 class Range(NamedTuple):
@@ -94,3 +99,46 @@ class Temporary:
     """A variable that holds loaded data: one private cell for each iteration of the loops around it."""
 
     cell: Part
+    value: object
+    """As much as is known of it, so that an index stays within what it was clamped to."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several values that are not all integers, each under its condition. Exactly one holds."""
+
+    cases: tuple[tuple[Formula, object], ...]
+
+    @staticmethod
+    def of(cases: Iterable[tuple[Formula, object]]) -> object:
+        flat = [(terms.conj(a, b), value) for a, case in cases for b, value in cases_of(case)]
+        possible = tuple(case for case in flat if case[0] is not False)
+        return Choice(possible) if len(possible) > 1 else possible[0][1]
+
+    @staticmethod
+    def between(test: Formula, then: object, otherwise: object) -> object:
+        return Choice.of([(test, then), (terms.negate(test), otherwise)])
+
+
+def cases_of(value: object) -> tuple[tuple[Formula, Any], ...]:
+    return value.cases if isinstance(value, Choice) else ((True, value),)
+
+
+def names_cells(value: object) -> bool:
+    return any(isinstance(case, Part) for _, case in cases_of(value))
+
+
+def is_term(value: object) -> bool:
+    return isinstance(value, int | Var | Op | Opaque)
+
+
+def is_loaded(value: Any) -> bool:
+    """Whether a value to compute with depends on memory."""
+    if isinstance(value, Data):
+        return value.loaded
+    return terms.is_opaque(value.formula if isinstance(value, Truth) else value)
+
+
+def unfollowed(operands: list[Any]) -> Data:
+    """The result of an operation that Ordain does not follow."""
+    return Data(any(map(is_loaded, operands)))

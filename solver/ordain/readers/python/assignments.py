@@ -1,0 +1,193 @@
+"""What assignments do: they declare arrays, set names and write memory."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ordain.model import terms
+from ordain.model.program import Access, Array, Loop
+from ordain.model.terms import Formula, Var
+from ordain.readers.python.declarations import DECLARING, declare
+from ordain.readers.python.expressions import Expressions
+from ordain.readers.python.forms import outline
+from ordain.readers.python.values import (
+    Choice,
+    Data,
+    Items,
+    Part,
+    Temporary,
+    Truth,
+    Unusable,
+    cases_of,
+    is_loaded,
+    is_term,
+    names_cells,
+)
+
+_MAX_KEPT = 50  # terms of a loaded value that its name remembers
+_MAX_FORM = 100_000
+
+
+class Assignments:
+    """`assign` and `update` give the writes of a statement, and leave its reads in the scope."""
+
+    def __init__(self, scope: Expressions, params: Sequence[str], function: ast.FunctionDef) -> None:
+        self.scope = scope
+        self.arrays: dict[str, Array] = {}
+        self.declared: dict[str, Part] = {}
+        self._params = params
+        self._handed = {
+            name
+            for node in ast.walk(function)
+            if isinstance(node, ast.Call) and scope.word(node.func) in ("op", "alloc", "free")
+            for name in _whole_names(node)
+        }
+
+    def assign(self, targets: Sequence[ast.expr], value: ast.expr, loops: Sequence[Loop]) -> list[Access]:
+        scope = self.scope
+        pairs = [pair for target in targets for pair in self._unpacked(target, value)]
+        found: dict[ast.expr, object] = {}
+        for target, source in pairs:
+            if isinstance(source, ast.Call) and scope.word(source.func) in DECLARING:
+                if loops:
+                    advice = "declare an array before it and index that"
+                    scope.fail(source, f"a declaration cannot be in a loop; {advice}")
+                found[source] = found.get(source) or self._declare(target, source)
+            elif isinstance(target, ast.Name) and target.id in self.declared:
+                advice = f"to write to it, use `{target.id}[()] = ...`"
+                scope.fail(target, f"`{target.id}` is declared already; {advice}")
+            elif source not in found:
+                evaluate = scope.value if self._is_alias(target, source) else scope.operand
+                found[source] = self._outlined(source, evaluate(source))
+        writes: list[Access] = []
+        for target, source in pairs:  # left to right, so a subscript sees the names set before it
+            if isinstance(target, ast.Name):
+                writes += self._bind(target, found[source], loops)
+            else:
+                writes += self._written(target, scope.value(target))
+        if scope.reads and not writes:
+            scope.fail(targets[0], "a name cannot stand for cells chosen by data; subscript them at each use")
+        return writes
+
+    def update(self, node: ast.AugAssign, loops: Sequence[Loop]) -> list[Access]:
+        scope, target = self.scope, node.target
+        result = scope.arithmetic(node, node.op, target, node.value)
+        if not isinstance(target, ast.Name) or names_cells(scope.values[target]):
+            return self._written(target, scope.values[target])
+        whole = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
+        return self._bind(target, self._outlined(whole, result), loops)
+
+    def rebound(self, loop: ast.For) -> set[str]:
+        """The names that a loop sets. `row += 1` writes the cells and leaves the name."""
+        updated = {n.target for n in ast.walk(loop) if isinstance(n, ast.AugAssign)}
+        return {
+            n.id
+            for n in ast.walk(loop)
+            if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id not in self.declared
+            if not (n in updated and names_cells(self.scope.names.get(n.id)))
+        }
+
+    def _written(self, target: ast.expr, found: object) -> list[Access]:
+        for _, case in cases_of(found):
+            self.scope.cells(target, case)
+        return self.scope.accesses(target, found, "write")
+
+    def _is_alias(self, target: ast.expr, source: ast.expr) -> bool:
+        """Whether `target = source` only names something. One cell is loaded, unless an op is given it."""
+        if not isinstance(target, ast.Name):
+            return False
+        found = self.scope.peek(source)
+        if target.id in self._handed and names_cells(found):
+            return True
+
+        def is_named(value: object) -> bool:
+            if not isinstance(value, Part):
+                return isinstance(value, Items)
+            subscripted = bool(value.index) or _ends_in_unit(source)
+            single = subscripted and value.accesses("read")[-1].index is not None
+            return value.array.kind in ("stream", "event") or not single
+
+        return all(is_named(case) for _, case in cases_of(found))
+
+    def _unpacked(self, target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+        if not isinstance(target, ast.Tuple | ast.List):
+            return [(target, value)]
+        count, declares = len(target.elts), isinstance(value, ast.Call) and self.scope.word(value.func)
+        if not declares and not isinstance(value, ast.Tuple | ast.List):  # as in `N, M = x.shape`
+            lists = (case for _, case in cases_of(self.scope.peek(value)))
+            if all(isinstance(case, Items) and len(case.values) == count for case in lists):
+                items: list[ast.expr] = [ast.Subscript(value, ast.Constant(k)) for k in range(count)]
+                value = ast.fix_missing_locations(ast.copy_location(ast.Tuple(items), value))
+        if not isinstance(value, ast.Tuple | ast.List) or len(value.elts) != count:
+            example = "`a, b = stream(), stream()`"
+            self.scope.fail(target, f"give one value for each name on the left, as in {example}")
+        return [pair for sides in zip(target.elts, value.elts) for pair in self._unpacked(*sides)]
+
+    def _declare(self, target: ast.expr, call: ast.Call) -> Part:
+        if not isinstance(target, ast.Name) or target.id in (*self.declared, *self.arrays, *self._params):
+            self.scope.fail(target, "a declaration needs a name of its own")
+        part = declare(self.scope, target.id, call)
+        if part.array.role == "default":  # there is one legacy stream, under however many names
+            part = next((old for old in self.declared.values() if old.array.role == "default"), part)
+        self.declared[target.id], self.arrays[part.array.name] = part, part.array
+        return part
+
+    def _outlined(self, node: ast.expr, value: object) -> object:
+        if value != Data(False):
+            return value
+        form = outline(node, self.scope.values)
+        if len(ast.unparse(form[0])) > _MAX_FORM:
+            self.scope.fail(node, f"written out, this is over the limit of {_MAX_FORM} characters")
+        return Data(False, form)
+
+    def _bind(self, target: ast.Name, value: object, loops: Sequence[Loop]) -> list[Access]:
+        """Sets a name. Loaded data is written to a cell of its own, so that its uses depend on it."""
+        if not is_loaded(value):
+            self.scope.names[target.id] = value
+            return []
+        name = target.id
+        while name in self.arrays:
+            name += "'"
+        self.arrays[name] = Array(name, (None,) * len(loops), line=target.lineno)
+        cell = Part(self.arrays[name], tuple(Var(loop.variable) for loop in loops))
+        inner: Any = value.formula if isinstance(value, Truth) else value
+        known = value if len(list(terms.subterms(inner))) <= _MAX_KEPT else Data(True)
+        self.scope.names[target.id] = self.scope.values[target] = Temporary(cell, known)
+        return cell.accesses("write")
+
+
+def merged(test: Formula, then: Any, otherwise: Any) -> object:
+    """What a name holds after an `if`."""
+    unset = Unusable("is not set on every path through this `if`; give it a value before")
+    alike = then is otherwise or (then == otherwise and not isinstance(then, Data | Items))
+    if isinstance(test, int) or alike:
+        found = otherwise if test is False else then
+        return unset if found is None else found
+    if terms.is_opaque(test):
+        return Unusable("is set under a condition on data; keep it in a buffer instead")
+    if is_term(then) and is_term(otherwise):
+        return terms.choose(test, then, otherwise)
+    if isinstance(then, Truth) and isinstance(otherwise, Truth):
+        cases = terms.conj(test, then.formula), terms.conj(terms.negate(test), otherwise.formula)
+        return Truth(terms.disj(*cases))
+    if any(side is None or isinstance(side, Unusable) for side in (then, otherwise)):
+        return unset
+    return Choice.between(test, then, otherwise)
+
+
+def _ends_in_unit(node: ast.expr) -> bool:
+    """Whether this is `s[()]`, which has the same value as `s` and loads it."""
+    if isinstance(node, ast.IfExp):
+        return _ends_in_unit(node.body) or _ends_in_unit(node.orelse)
+    return isinstance(node, ast.Subscript) and ast.unparse(node.slice) in ("()", "...")
+
+
+def _whole_names(node: ast.AST) -> Iterator[str]:
+    """The names in an expression that are outside every subscript and condition."""
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif not isinstance(node, ast.Subscript):
+        for child in (node.body, node.orelse) if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node):
+            yield from _whole_names(child)
