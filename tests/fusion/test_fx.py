@@ -167,3 +167,32 @@ def test_running_statistics_keep_their_order():
         expected = observed(copy.deepcopy(module))
         fused = Partitioner(module, lambda node: "sin" not in node.name, True).partition_and_fuse()
         torch.testing.assert_close(observed(fused), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        torch.conj_physical,
+        lambda a: a.unsafe_split(2)[0],
+        lambda a: (a.split(2)[:1] + a.chunk(2))[0],
+        lambda a: (a.split(2) * 2)[0],
+    ],
+)
+def test_views_that_no_schema_declares(view):
+    def step(x):
+        a = x + 1
+        part, before = view(a), torch.sigmoid(a)
+        part.add_(1)
+        return before * 2, a
+
+    partitioner = Partitioner(fx.symbolic_trace(step), lambda node: node.target != torch.sigmoid, True)
+    torch.testing.assert_close(partitioner.partition_and_fuse()(torch.ones(4)), step(torch.ones(4)))
+
+
+def test_the_partitions_of_torch_fx_can_be_verified():
+    module = fx.symbolic_trace(lambda x: torch.sigmoid(x.split(2)[0]) + torch.max(x, 0)[0])
+    support = create_op_support(lambda _, node: node.op.startswith("call") and node.target != torch.sigmoid)
+    theirs = CapabilityBasedPartitioner(module, support, True).propose_partitions()
+    assert ordain.fuse(module, support, mode="any", verify=theirs)
+    assert not ordain.fuse(module, support, mode="any", verify=[["split"], ["getitem", "max_1", "add"]])
+    assert ordain.fuse(module, support, why=("getitem_1", "add")).answer == "fused"

@@ -228,3 +228,26 @@ def test_a_mistyped_operator_in_a_rule_gets_a_warning(examples, tmp_path):
     with pytest.warns(UserWarning, match="'Cnov' is no known operator; did you mean 'Conv'") as caught:
         ordain.fuse(examples / "block.onnx", rules=rules)
     assert len(caught) == 1
+
+
+def test_a_declared_shape_counts_only_where_none_follows_from_the_inputs():
+    model = parsed("(float[N, 3] x) => (float[1, 3] y)", "a = Relu(x) y = Neg(a) b = NonZero(a) c = Neg(b)")
+    model.graph.value_info.append(helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [1, 3]))
+    model.graph.value_info.append(helper.make_tensor_value_info("b", onnx.TensorProto.INT64, [2, 5]))
+    graph = read_graph(model, {"N": 8})
+    assert [graph.tensor[name].bytes for name in "aybc"] == [96, 96, 80, 80]
+
+
+def test_the_long_name_of_the_default_operator_set(tmp_path):
+    model = parsed("(float[2] x) => (float[2] y)", "a = Relu(x) y = Neg(a)")
+    model.opset_import[0].domain = "ai.onnx"
+    ordain.fuse(model, mode="kernel", output=tmp_path / "fused.onnx")
+    onnx.checker.check_model(tmp_path / "fused.onnx", full_check=True)
+    assert_same(model, tmp_path / "fused.onnx", {"x": np.array([-1, 2], np.float32)})
+
+
+def test_a_drawing_never_replaces_the_model(tmp_path):
+    onnx.save(model := onnx.parser.parse_model(AWKWARD), path := tmp_path / "model.onnx")
+    with pytest.raises(ordain.InputError, match="overwrite the model"):
+        ordain.fuse(path, dot=path)
+    assert onnx.load(path) == model

@@ -36,8 +36,8 @@ def test_the_fewest_groups_of_real_models(light, name):
 )
 def test_the_fewest_bytes_of_real_models(light, name, least):
     result = ordain.fuse(light / f"light_{name}.onnx", mode="kernel")
-    crossing = {name for names in result.outputs for name in names} - set(result.graph.outputs)
-    assert sum(result.graph.tensor[name].bytes for name in crossing) == result.lower_bound == least
+    crossing = {name for names in result.outputs for name in names} - set(result._graph.outputs)
+    assert sum(result._graph.tensor[name].bytes for name in crossing) == result.lower_bound == least
     assert result.optimal and max(map(len, result.groups)) <= 8
 
 
@@ -58,7 +58,7 @@ def test_a_chain_is_cut_into_eights_at_its_lightest_tensors():
 def test_a_users_rules_replace_the_kernel_defaults(light, tmp_path):
     (rules := tmp_path / "two.rules").write_text("at_most 2 two = [heavy] ; same_group ; [heavy]")
     result = ordain.fuse(light / "light_vgg19.onnx", mode="kernel", rules=rules, allow="heavy_operators")
-    kinds = [[result.graph.operators[index].op_type for index in group] for group in result.groups]
+    kinds = [[result._graph.operators[index].op_type for index in group] for group in result.groups]
     assert max(group.count("Conv") + group.count("Gemm") for group in kinds) == 2 and result.optimal
 
 

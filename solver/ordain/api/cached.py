@@ -164,7 +164,7 @@ def fused(cache: Cache, task: Task, rules: RuleSet, solve: Callable[[], Fusion])
     def build() -> Built:
         fusion = solve()
         summary = f"{os.path.basename(graph.file) or graph.name or 'a graph'}, mode {task.mode}"
-        return Built(KeptFusion(replace(fusion, graph=GraphData((), ()))), summary, fusion.optimal)
+        return Built(KeptFusion(replace(fusion, _graph=GraphData((), ()))), summary, fusion.optimal)
 
     key = key_of(("fuse", graph, task.nodes.supported, task.mode, _rules(rules)), {GraphData: ["file"]})
-    return replace(cache.obtain(key, "fuse", build).fusion, graph=graph)
+    return replace(cache.obtain(key, "fuse", build).fusion, _graph=graph)

@@ -24,7 +24,7 @@ from ordain.api.limits import limited, limited_verdict
 from ordain.engines.partition.relations import Nodes
 from ordain.engines.partition.shapes import orders_groups
 from ordain.model import progress
-from ordain.model.errors import InputError, UndecidedError
+from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.files import PathLike, write_text
 from ordain.model.graph import GraphData
 from ordain.model.graph_builder import Graph
@@ -76,6 +76,8 @@ def fuse(  # type: ignore[misc]
         raise InputError("verifying, asking why and writing a result are done one at a time")
     source = graphs.open_graph(model, defines, sizes=mode == "kernel" and verify is None)
     graph = graphs.with_sizes(source.graph, sizes) if sizes else source.graph
+    if dot is not None and graph.file and os.path.exists(dot) and os.path.samefile(dot, graph.file):
+        raise InputError("the drawing would overwrite the model; give it another name", Position(graph.file))
     ruleset = fusion_rules(graph, mode, rule_options(rules, allow, deny))
     if rules:
         graphs.warn_of_unknown_types(
@@ -83,7 +85,7 @@ def fuse(  # type: ignore[misc]
         )
     chosen = graphs.supported_operators(source, supported, unsupported)
     if verify is not None:
-        groups = graphs.read_groups(graph, verify)
+        groups = graphs.read_groups(source, verify)
         return limited_verdict(lambda: verify_groups(graph, chosen, groups, ruleset.rules), timeout)
     if mode == "kernel" and source.module is not None:
         graphs.require_shapes(graph)
@@ -91,7 +93,8 @@ def fuse(  # type: ignore[misc]
     if why is not None:
         if isinstance(why, str) or len(why) != 2:
             raise InputError("`why` takes two operators")
-        first, second = (graphs.find_operator(graph, given) for given in why)
+        pair = (graphs.find_operator(graph, given) for given in why)
+        first, second = (source.owners.get(index, index) for index in pair)
         return _in_time(lambda: explain(task, first, second), timeout, _no_answer)
     save = _writer(source, ruleset, output) if output is not None else None
     solve = partial(task.solve, report=progress.publish if timeout else None)

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -34,6 +35,16 @@ class Source:
     """What a predicate is given for each operator."""
     onnx: Any = None
     module: Any = None
+
+    @cached_property
+    def owners(self) -> dict[int, int]:
+        """For each `getitem` that unpacks a tuple, the call that made the tuple."""
+        if self.module is None:
+            return {}
+        from ordain.readers.fx import parts_of
+
+        position = {node: index for index, node in enumerate(self.nodes)}
+        return {position[part]: index for index in self.graph.active for part in parts_of(self.nodes[index])}
 
 
 def open_graph(model: Any, defines: Defines | None = None, sizes: bool = True) -> Source:
@@ -134,8 +145,11 @@ def warn(message: str) -> None:
     warnings.warn(message, FusionWarning, stacklevel=2)
 
 
-def read_groups(graph: GraphData, given: Any) -> list[list[int]]:
-    """Lists of operators' indices or names: bare, under `groups`, in a JSON file, or from a Fusion."""
+def read_groups(source: Source, given: Any) -> list[list[int]]:
+    """Lists of operators' indices or names: bare, under `groups`, in a JSON file, or from a Fusion.
+
+    A group may also be one of torch.fx's partitions, which list a `getitem` beside the call that it unpacks.
+    """
     place = Position(os.fspath(given)) if is_path(given) else None
     if place:
         text = read_text(given)
@@ -150,14 +164,18 @@ def read_groups(graph: GraphData, given: Any) -> list[list[int]]:
             ) from None
     groups = given.get("groups") if isinstance(given, Mapping) else getattr(given, "groups", given)
     lists = (list, tuple, set, frozenset)
+    if isinstance(groups, lists):
+        groups = [list(group.nodes) if hasattr(group, "nodes") else group for group in groups]
     if not isinstance(groups, lists) or not all(isinstance(group, lists) for group in groups):
         raise InputError('expected {"groups": [[operator, ...], ...]}, or that list alone', place)
     found = []
     for number, group in enumerate(groups):
         try:
-            found.append([find_operator(graph, member) for member in group])
+            members = [find_operator(source.graph, member) for member in group]
         except InputError as error:
             raise InputError(f"group {number}: {error.message}", place) from None
+        inside = set(members)
+        found.append([index for index in members if source.owners.get(index) not in inside])
     return found
 
 

@@ -18,7 +18,7 @@ _LISTED = 10  # names on one line
 
 
 def fusion_lines(fusion: Fusion) -> Iterator[Text]:
-    graph = fusion.graph
+    graph = fusion._graph
     for number, (names, inputs, outputs) in enumerate(zip(fusion.names, fusion.inputs, fusion.outputs)):
         yield line((f"group {number}", "bold"), ": ", _some(names))
         live = [name for name in inputs if not graph.tensor[name].constant]
@@ -55,7 +55,7 @@ def partition_verdict_lines(verdict: Verdict) -> Iterator[Text]:
 
 def fusion_dot(fusion: Fusion) -> str:
     """Groups are clusters, unsupported operators grey and ordering edges dashed. Constants are left out."""
-    graph = fusion.graph
+    graph = fusion._graph
 
     def box(index: int, **style: str) -> str:
         operator = graph.operators[index]

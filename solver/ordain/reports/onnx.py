@@ -12,6 +12,7 @@ from ordain.analyses.fuse.results import Fusion
 from ordain.model.errors import InputError
 from ordain.model.files import PathLike, replacing
 from ordain.readers.onnx import MAX_MODEL_BYTES
+from ordain.readers.onnx.sizes import opsets_of
 
 DOMAIN = "ordain.fused"
 
@@ -30,12 +31,14 @@ def write_onnx(model: onnx.ModelProto, fusion: Fusion, path: PathLike) -> None:
 def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
     fused = onnx.ModelProto()
     fused.CopyFrom(model)
-    graph, main = fusion.graph, fused.graph
+    graph, main = fusion._graph, fused.graph
     if model.ir_version < _OVERRIDING_SINCE:
         # These were listed only because they had to be. From here on it would make them inputs.
         del main.input[:]
         main.input.extend(value for value in model.graph.input if value.name in graph.inputs)
     fused.ir_version = max(model.ir_version, _FUNCTIONS_SINCE)
+    del fused.opset_import[:]
+    fused.opset_import.extend(opsets_of(model))
     if all(entry.domain != DOMAIN for entry in model.opset_import):
         fused.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     taken = {function.name for function in model.functions} | {node.name for node in model.graph.node}
@@ -50,7 +53,7 @@ def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
         name = next(names)
         outputs = step.outputs or graph.operators[step.operators[-1]].outputs  # a call needs an output
         fused.functions.append(
-            helper.make_function(DOMAIN, name, step.inputs, outputs, nodes, model.opset_import)
+            helper.make_function(DOMAIN, name, step.inputs, outputs, nodes, opsets_of(model))
         )
         main.node.append(helper.make_node(name, step.inputs, outputs, name=name, domain=DOMAIN))
         hidden.update({tensor for node in nodes for tensor in node.output}.difference(outputs))

@@ -28,8 +28,8 @@ class Fusion(Displayed):
     """The number of groups or, in the mode `kernel`, the bytes that cross between them."""
     lower_bound: int
     """No legal partition costs less."""
-    graph: GraphData = field(repr=False, compare=False)
-    """The model that was split, for drawing it. Not part of the public interface."""
+    _graph: GraphData = field(repr=False, compare=False)
+    """The model that was split, for drawing it."""
     chain: tuple[int, ...] = ()
     """Where it is the proof of the bound: operators on one path, no two of which can share a group."""
     unsized: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Fusion(Displayed):
     @property
     def names(self) -> tuple[tuple[str, ...], ...]:
         """`groups`, by the operators' names."""
-        return tuple(tuple(self.graph.operators[index].name for index in group) for group in self.groups)
+        return tuple(tuple(self._graph.operators[index].name for index in group) for group in self.groups)
 
     def to_json(self) -> dict[str, Any]:
         extras = {"chain": self.chain, "unsized": self.unsized}

@@ -116,7 +116,7 @@ class Task:
             order=tuple(index for step in steps for index in step.operators),
             cost=int(best.cost),
             lower_bound=int(best.lower),
-            graph=nodes.graph,
+            _graph=nodes.graph,
             chain=tuple(nodes.index[node] for node in best.chain),
             unsized=self.unsized(),
         )

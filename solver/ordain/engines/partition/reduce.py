@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from ordain.engines.finite import bits, mask_of
 from ordain.engines.partition.problem import CUT, JOIN, Net, Problem
@@ -122,7 +123,8 @@ def contract(problem: Problem) -> tuple[list[int], Problem]:
         for near, far in ((before, after), (after, before)):
             if node in absorbed or len(near[node]) != 1 or JOIN not in near[node].values():
                 continue
-            if list(far[node].values()).count(JOIN) <= 1:
+            onward = (other for other, kind in far[node].items() if kind == JOIN)
+            if len(list(islice(onward, 2))) <= 1:
                 (host,) = near[node]
                 absorbed[node] = host
                 del far[host][node]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -21,6 +22,10 @@ _FRESH = frozenset(
     {"linear", "matmul", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "softmax"}
     | {"log_softmax", "layer_norm", "group_norm", "batch_norm", "max_pool2d", "adaptive_avg_pool2d", "sum"}
     | {"mean", "add", "sub", "mul", "truediv", "floordiv", "pow", "neg", "size", "dim", "numel", "item"}
+)
+# These may give back their argument's memory, although their schemas do not say so.
+_SILENT_VIEWS = frozenset(
+    {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "conj_physical", "resize_as", "resize"}
 )
 _NORMS = frozenset({"batch_norm", "native_batch_norm", "_batch_norm_impl_index", "instance_norm"})
 _DROPOUTS = (nn.modules.dropout._DropoutNd, nn.RReLU, nn.MultiheadAttention, nn.RNNBase)
@@ -41,6 +46,7 @@ class Effects:
     def __init__(self, module: GraphModule, nodes: Sequence[Node]) -> None:
         self._module, self._nodes = module, nodes
         self._places: dict[Node, frozenset[Hashable]] = {}
+        self._sequences: set[Node] = set()
         self._written: set[Hashable] = set()
         self.after: list[tuple[int, ...]] = [()] * len(nodes)
         """For each node, the earlier ones that it must follow."""
@@ -51,6 +57,8 @@ class Effects:
         writer: dict[Hashable, int] = {}
         readers: dict[Hashable, list[int]] = {}
         for index, (node, (values, state)) in enumerate(zip(nodes, changes)):
+            if _gives_sequence(node) or self._rearranges(node):
+                self._sequences.add(node)
             self._places[node] = self._locate(node, values)
             if not node.op.startswith("call"):
                 continue
@@ -123,6 +131,13 @@ class Effects:
             if _is_random(name) and not _is_switched_off(node):
                 yield _GENERATOR
 
+    def _rearranges(self, node: Node) -> bool:
+        """Whether it joins, repeats or slices a sequence of tensors, as in `a.split(2) + b.split(2)`."""
+        slices = node.target is operator.getitem and isinstance(node.args[1], slice)
+        return (slices or node.target in (operator.add, operator.mul)) and not self._sequences.isdisjoint(
+            node.all_input_nodes
+        )
+
     def _locate(self, node: Node, changed: Sequence[Node]) -> frozenset[Hashable]:
         if not node.op.startswith("call"):
             value = _attribute(self._module, node.target) if node.op == "get_attr" else node.meta.get("val")
@@ -131,7 +146,7 @@ class Effects:
             module = self._submodule(node)
             fresh = type(module) is nn.Linear or type(module).__module__.split(".")[-1] in _FRESH_MODULES
         else:
-            fresh = _is_fresh(node.target)
+            fresh = _is_fresh(node.target) and not self._rearranges(node)
         if changed and (fresh or _is_in_place(short_name(node.target))):
             shared, own = changed, [] if len(changed) == 1 else [node]
         else:
@@ -188,6 +203,19 @@ def _overloads(target: Any) -> list[Any]:
     return [getattr(packet, overload) for overload in packet.overloads()]
 
 
+def _gives_sequence(node: Node) -> bool:
+    if isinstance(node.meta.get("val"), list | tuple):
+        return True
+    return node.op in ("call_function", "call_method") and _returns_list(node.target)
+
+
+@cache
+def _returns_list(target: Any) -> bool:
+    """Whether every operator that a call may come to gives a list, as `split` does."""
+    overloads = [op for op in _overloads(target) if op._schema.returns]
+    return bool(overloads) and all(isinstance(op._schema.returns[0].type, torch.ListType) for op in overloads)
+
+
 def _is_standard(target: Any) -> bool:
     return (getattr(target, "__module__", None) or "torch").split(".")[0] in ("torch", "_operator")
 
@@ -216,7 +244,7 @@ def _is_fresh(target: Any) -> bool:
 
 
 def _may_alias(op: Any) -> bool:
-    if op._schema.name == "aten::_unsafe_view" or any(result.alias_info for result in op._schema.returns):
+    if short_name(op) in _SILENT_VIEWS or any(result.alias_info for result in op._schema.returns):
         return True
     dispatched = torch._C._dispatch_has_kernel(op.name())
     composite = not dispatched or op.has_kernel_for_dispatch_key(

@@ -49,18 +49,13 @@ def sized(graph: GraphData, model: Any, dimensions: Mapping[str, int]) -> GraphD
             elif dimension.dim_value < 0:
                 dimension.Clear()
     needs = {value.name: {name for name, _ in _open_dimensions(value)} for value in slim.graph.input}
-    # Here and below: onnx refuses a model that it cannot infer with errors of many classes, and
-    # all mean that the sizes in question stay unknown.
-    with suppress(Exception):
-        slim = shape_inference.infer_shapes(slim)
-    types = {value.name: value.type for value in _declared(slim.graph)}
-    types.update({t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in slim.graph.initializer})
-    for node in slim.graph.node:
-        if node.op_type == "Dropout" and node.input and node.input[0] in types:
-            # Before opset 10 the mask has the input's type, and onnx does not infer it.
-            types.update({mask: types[node.input[0]] for mask in node.output[1:] if mask not in types})
-    if any(_shape(types.get(name)) is None for name in graph.producers):
-        _follow_shape_arithmetic(slim, types)
+    # A declared shape is often stale, as after a batch size was edited. It counts only where none follows.
+    declared = list(slim.graph.value_info)
+    del slim.graph.value_info[:]
+    types = _inferred(slim)
+    if wanted := [value for value in declared if _shape(types.get(value.name)) is None]:
+        slim.graph.value_info.extend(wanted)
+        types = _inferred(slim) | {name: kind for name, kind in types.items() if _shape(kind) is not None}
     sizes = {tensor.name: _bytes(types.get(tensor.name)) for tensor in graph.tensors}
     for index in graph.order:
         operator = graph.operators[index]
@@ -72,6 +67,32 @@ def sized(graph: GraphData, model: Any, dimensions: Mapping[str, int]) -> GraphD
         for t in graph.tensors
     )  # fmt: skip
     return replace(graph, tensors=tuple(tensors))
+
+
+def _inferred(model: Any) -> dict[str, Any]:
+    """Each value's type, as far as it can be had."""
+    # Here and below: onnx refuses a model that it cannot infer with errors of many classes, and
+    # all mean that the sizes in question stay unknown.
+    with suppress(Exception):
+        model = shape_inference.infer_shapes(model)
+    main = model.graph
+    types = {value.name: value.type for value in _declared(main)}
+    types.update({t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in main.initializer})
+    for node in main.node:
+        if node.op_type == "Dropout" and node.input and node.input[0] in types:
+            # Before opset 10 the mask has the input's type, and onnx does not infer it.
+            types.update({mask: types[node.input[0]] for mask in node.output[1:] if mask not in types})
+    if any(_shape(types.get(name)) is None for node in main.node for name in node.output if name):
+        _follow_shape_arithmetic(model, types)
+    return types
+
+
+def opsets_of(model: Any) -> list[Any]:
+    """The operator sets that it imports. ONNX's own is also called `ai.onnx`, which functions may not say."""
+    versions = {
+        "" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import
+    }
+    return [onnx.OperatorSetIdProto(domain=domain, version=version) for domain, version in versions.items()]
 
 
 def _declared(main: Any) -> list[Any]:
@@ -86,14 +107,15 @@ def _open_dimensions(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _without_weights(model: Any, graph: GraphData) -> Any:
-    """A copy in runnable order, in which large and external weights are inputs."""
+    """A copy in runnable order, in which large and external weights are inputs and no value is an output."""
     main = model.graph
-    slim = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=model.opset_import)
+    slim = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=opsets_of(model))
     slim.functions.extend(model.functions)
     slim.graph.node.extend(main.node[index] for index in graph.order)
     slim.graph.input.extend(value for value in main.input if not graph.tensor[value.name].constant)
-    slim.graph.output.extend(main.output)
-    slim.graph.value_info.extend(main.value_info)
+    slim.graph.value_info.extend(
+        value for value in (*main.value_info, *main.output) if value.name in graph.producers
+    )
     large = [(t.values.name, t.values.data_type, t.dims) for t in main.sparse_initializer]
     for weight in main.initializer:
         if weight.data_location == onnx.TensorProto.EXTERNAL or math.prod(weight.dims) > _SMALL:

@@ -17,7 +17,7 @@ _HINT = "Click an operator to see its tensors and all that must run before and a
 
 
 def fusion_html(fusion: Fusion) -> Iterator[Markup]:
-    graph = fusion.graph
+    graph = fusion._graph
     status, summary = list(fusion_lines(fusion))[-1].plain.split(": ", 1)
     yield banner(
         status,
@@ -48,9 +48,9 @@ def fusion_html(fusion: Fusion) -> Iterator[Markup]:
 
 def _graph(fusion: Fusion, shown: Sequence[int]) -> Markup:
     """Each group is laid out on its own, and then as one box among the others."""
-    operators = [fusion.graph.operators[index] for index in shown]
+    operators = [fusion._graph.operators[index] for index in shown]
     position = {index: k for k, index in enumerate(shown)}
-    pairs = (*fusion.graph.feeds, *fusion.graph.ordered)
+    pairs = (*fusion._graph.feeds, *fusion._graph.ordered)
     edges = sorted({(position[a], position[b]) for a, b in pairs if a in position and b in position})
     labels = [clipped(operator.op_type, 24) for operator in operators]
     widths = [GLYPH * len(label) + 20 for label in labels]
