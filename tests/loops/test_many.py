@@ -155,3 +155,9 @@ def test_deps_does_not_call_a_loop_parallel_on_a_guess(source):
     found = ordain.deps(source("for i in range(N):\n    x[y[i]] = i"))
     assert [loop.parallel for loop in found.loops] == [None]
     assert [dependence.exact for dependence in found.memory] == [False]
+
+
+def test_every_verdict_has_a_repair_or_none():
+    verdicts = ordain.legal_many(BLUR, ["fuse(i, j)", "reverse(i)", "fuse(", "fuse(i, q)"])
+    assert [verdict.repair for verdict in verdicts] == ["shift(j, 1); fuse(i, j)", None, None, None]
+    assert ordain.legal(BLUR, BLUR, certify=False).repair is None

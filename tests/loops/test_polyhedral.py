@@ -1,6 +1,7 @@
 """JSCoP, OpenScop, isl relations and schedule trees, well formed and not."""
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -244,3 +245,44 @@ def test_mutated_orders_give_a_verdict_or_an_error(how, text):
     for _ in range(ROUNDS):
         with contextlib.suppress(ordain.InputError):
             assert ordain.legal(start, certify=False, loops=True, **{how: mutated(text, rng)}).status
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("s = s + i * (i - 1);", "proved"),
+        ("s = s * (i + 1);", "proved"),
+        ("s = s * i + 1;", "violated"),
+        ("s = s + i > 2 ? 1 : 0;", "violated"),
+        ("s = s + s;", "violated"),
+        ("s = s2 + i;", "violated"),
+    ],
+)
+def test_a_body_that_spells_out_its_reduction(edited, body, status):
+    assert ordain.legal(edited(SUM, "s += i;", body), apply="parallel(i)", reductions=True).status == status
+
+
+def test_endless_loops_have_a_verdict_and_are_not_printed():
+    verdict = ordain.legal(BLUR, schedule="{ S0[i] -> [0, t] : t >= i; S1[j] -> [1, j] }", loops=True)
+    assert [finding.rule for finding in verdict.findings] == ["repeated_instance"] and verdict.loops is None
+
+
+def test_a_test_with_no_time_is_printed_ahead_of_what_it_decides(source):
+    path = source("for i in range(N):\n    if x[i] > 0:\n        for j in range(N):\n            a[i, j] = 1")
+    loops = ordain.legal(path, schedule="{ S0[i, j] -> [j, i] }", loops=True, certify=False).loops
+    assert loops.index("test(x[") < loops.index("] = 1")
+
+
+def test_a_statement_distributed_out_of_a_loop_that_it_only_shares_a_level_with(tmp_path):
+    statements = [
+        {
+            "name": "A",
+            "domain": "[n] -> { A[i] : 0 <= i < n }",
+            "schedule": "{ A[i] -> [i, 0] }",
+            "accesses": [],
+        },
+        {"name": "B", "domain": "{ B[] }", "schedule": "{ B[] -> [0, 1] }", "accesses": []},
+    ]
+    path = tmp_path / "peeled.jscop"
+    path.write_text(json.dumps({"context": "[n] -> { : n > 0 }", "statements": statements}))
+    assert [loop.statements for loop in ordain.deps(path, apply="distribute(i)").loops] == [("A",)]

@@ -126,7 +126,6 @@ def test_the_least_shift_or_skew_is_offered(source, body, steps, repair):
     ("steps", "message"),
     [
         ("reverse(i)", "i is ambiguous; write S0.i or S1.i"),
-        ("fuse(i, i)", "ambiguous"),
         ("reverse(k)", "no loop 'k'; the loops are i"),
         ("reverse(S7.i)", "no statement 'S7'"),
         ("revers(i)", "did you mean 'reverse'"),
@@ -255,3 +254,49 @@ def test_a_safelen_of_the_source_is_kept(tmp_path, distance, status):
     for steps in ("shift(i, 1)", "tile(i=8)"):
         assert judge(path, steps).status == ordain.legal_many(path, [steps])[0].status == status
     assert not judge(path, "vectorize(i)")
+
+
+def test_a_comment_in_one_of_several_steps_hides_no_later_one():
+    steps = ["shift(j, 1); fuse(i, j)  # now legal", "reverse(i)"]
+    assert judge(BLUR, steps).status == ordain.legal_many(BLUR, [steps])[0].status == "violated"
+    assert ordain.legal(BLUR, steps).findings[0].step == "reverse(i)"
+    assert ordain.Schedule(BLUR).apply(steps).steps == "shift(j, 1); fuse(i, j); reverse(i)"
+    with pytest.raises(ordain.InputError, match="steps are text"):
+        ordain.deps(BLUR, apply=[3])
+
+
+def test_a_name_given_twice_means_both_of_two_loops(source):
+    assert judge(source(TWO), "fuse(i, i)").repair == "shift(S1.i, 1); fuse(i, i)"
+    with pytest.raises(ordain.InputError, match="ambiguous"):
+        judge(source(f"{TWO}\n{TWO}"), "fuse(i, i)")
+
+
+def test_tile_takes_its_sizes_in_each_way():
+    start = ordain.Schedule(SEIDEL)
+    assert start.tile(t=2, i=4) == start.tile("t", 2, "i", 4) == start.tile({"t": 2}, i=4)
+
+
+def test_printed_subscripts_are_simplified_and_nothing_else_is(source):
+    path = source(
+        'for i in range(N):\n    op("x[i + 0]", writes=[a[i + 1, i - 1:2 * i]])\n    y[N - i] = i + 1.5'
+    )
+    assert judge(path, "shift(i, 1)").loops.splitlines()[1:] == [
+        "    op('x[i + 0]', writes=[a[i, i - 2:2 * i - 2]])",
+        "    y[N + 1 - i] = i - 1 + 1.5",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [
+        ("s[()] + x[i] + y[i]", "proved"),
+        ("x[i] + (s[()] - y[i])", "proved"),
+        ("x[i] * s[()] * y[i]", "proved"),
+        ("x[i] - (s[()] + y[i])", "violated"),
+        ("x[i] + s[()] * y[i]", "violated"),
+        ("s[()] * x[i] / y[i] + 1", "violated"),
+    ],
+)
+def test_a_reduction_may_be_a_chain_of_one_operator(source, value, status):
+    path = source(f"for i in range(N):\n    s[()] = {value}")
+    assert judge(path, "reverse(i)", reductions=True).status == status

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from ordain.analyses.legal.study import Candidate, Study
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict
 from ordain.api.limits import limited, limited_verdict, timed_out
 from ordain.model import progress
 from ordain.model.errors import InputError, UndecidedError
@@ -21,17 +22,32 @@ _LONGEST_TASK = 128
 _Judge = Callable[[Candidate], Verdict]
 
 
-class _Unexplained(Verdict):
-    """A `violated` whose findings are worked out when they are first read."""
+class _Unexplained(LoopVerdict):
+    """A `violated` whose findings and repair are worked out when one of them is first read."""
 
     _explain: Callable[[], Verdict]
 
+    @staticmethod
+    def _of(outline: Verdict, explain: Callable[[], Verdict]) -> _Unexplained:
+        lazy = object.__new__(_Unexplained)
+        vars(lazy).update(vars(outline), _explain=explain)
+        del vars(lazy)["findings"]
+        return lazy
+
+    @cached_property
+    def _explained(self) -> LoopVerdict:
+        return as_loop_verdict(self._explain())
+
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return self._explain().findings
+        return self._explained.findings
+
+    @cached_property
+    def repair(self) -> str | None:
+        return self._explained.repair
 
     def __repr__(self) -> str:
-        return f"Verdict(status={self.status!r}, findings=..., file={self.file!r}, name={self.name!r})"
+        return f"LoopVerdict(status={self.status!r}, findings=..., file={self.file!r}, name={self.name!r})"
 
 
 def judge_all(
@@ -41,7 +57,7 @@ def judge_all(
     witnesses: bool,
     certify: bool,
     timeout: float | None,
-) -> list[Verdict]:
+) -> list[LoopVerdict]:
     if timeout is not None and not timeout > 0:
         raise InputError(f"a timeout is a positive number of seconds, not {timeout}")
     judge: _Judge = partial(study.verdict, certify=certify) if witnesses else study.outline
@@ -55,15 +71,11 @@ def judge_all(
     verdicts = []
     for candidate in candidates:
         if isinstance(candidate, InputError):
-            verdicts.append(_failed(candidate))
+            verdict = _failed(candidate)
         elif (verdict := next(answers)).status == "violated" and not verdict.findings:
-            verdicts.append(lazy := object.__new__(_Unexplained))
-            vars(lazy).update(
-                vars(verdict), _explain=partial(limited_verdict, partial(study.verdict, candidate), timeout)
-            )
-            del vars(lazy)["findings"]
-        else:
-            verdicts.append(verdict)
+            explain = partial(limited_verdict, partial(study.verdict, candidate), timeout)
+            verdict = _Unexplained._of(verdict, explain)
+        verdicts.append(as_loop_verdict(verdict))
     return verdicts
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 from ordain.analyses.deps.dependences import dependences
 from ordain.analyses.deps.results import Dependences
 from ordain.api.inputs import Paths
-from ordain.api.limits import limited, timed_out
+from ordain.api.limits import limited_or_undecided
 from ordain.api.schedule import schedule_of
-from ordain.model.errors import UndecidedError
 from ordain.readers.load import Defines
 
 
 def deps(
     source: Any,
     *,
-    apply: str | None = None,
+    apply: str | Sequence[str] | None = None,
     defines: Defines | None = None,
     include_dirs: Paths = (),
     timeout: float | None = None,
@@ -29,7 +29,4 @@ def deps(
     def work() -> Dependences:
         return dependences(schedule_of(source, defines, include_dirs).apply(apply or "")._nest)
 
-    def give_up(_: object) -> NoReturn:
-        raise UndecidedError(timed_out(None, timeout).reason or "")
-
-    return limited(work, timeout, give_up)
+    return limited_or_undecided(work, timeout)

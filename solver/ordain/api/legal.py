@@ -12,7 +12,7 @@ import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.study import Candidate, Notation
-from ordain.analyses.legal.verdicts import LoopVerdict
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict
 from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
@@ -47,7 +47,7 @@ def legal(
     smt2: PathLike | None = None,
     cache: CacheOption = False,
     timeout: float | None = None,
-) -> Verdict:
+) -> LoopVerdict:
     """Proves that a new order keeps every dependence and runs every instance once, at every size.
 
     The order is one of: `after`, a second version of the program; `schedule`, a relation or schedule
@@ -64,9 +64,7 @@ def legal(
             how = {"reductions": reductions, "certify": certify, "smt2": smt2}
             return _versions(before, after, defines, include_dirs, options, how)
         start = schedule_of(before, defines, include_dirs)
-        candidate = _candidate(
-            start, {"schedule": schedule} if schedule is not None else given[0] if given else ""
-        )
+        candidate = _candidate(start, next(iter(given), "") if schedule is None else {"schedule": schedule})
         printed = not isinstance(candidate, Notation) if loops is None else loops
         return start._study(options, reductions).verdict(candidate, certify=certify, smt2=smt2, loops=printed)
 
@@ -80,7 +78,7 @@ def legal(
             from ordain.api import cached
 
             answer = partial(cached.legal, kept, work, defines)
-        return limited(partial(limited_verdict, answer, None), timeout, cut_short)
+        return as_loop_verdict(limited(partial(limited_verdict, answer, None), timeout, cut_short))
 
 
 def legal_many(
@@ -97,7 +95,7 @@ def legal_many(
     allow: Names = None,
     deny: Names = None,
     timeout: float | None = None,
-) -> list[Verdict]:
+) -> list[LoopVerdict]:
     """A verdict for each candidate, in order: steps, a schedule in isl notation, or an `ordain.Schedule`.
 
     Findings are worked out when `.findings` is first read, or at once with `witnesses` or `certify`.
@@ -119,7 +117,7 @@ def legal_many(
 def _is_candidate(after: Any) -> bool:
     if isinstance(after, str):
         return not os.path.exists(split_name(after)[0]) and after.rstrip().endswith(("}", ")"))
-    return isinstance(after, Schedule | isl.UnionMap | isl.Map | isl.Schedule)
+    return isinstance(after, list | tuple | Schedule | isl.UnionMap | isl.Map | isl.BasicMap | isl.Schedule)
 
 
 def _candidate(start: Schedule, given: Any) -> Candidate:
@@ -142,8 +140,8 @@ def _candidate(start: Schedule, given: Any) -> Candidate:
             return Notation(read_text(text), text)
         case {"schedule": inner, **rest} | {"apply": inner, **rest} if not rest:
             return _candidate(start, inner)
-        case list() | tuple() if all(isinstance(step, str) for step in given):
-            return [*start._steps, *read_steps("; ".join(given))]
+        case list() | tuple():
+            return [*start._steps, *read_steps(given)]
     raise InputError(f"expected steps, isl notation or an ordain.Schedule, not {type(given).__name__}")
 
 
@@ -160,13 +158,12 @@ def _versions(
         raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
     if kinds[0] not in _POLYHEDRAL:
         from ordain.analyses.matching.compare import compare
-        from ordain.readers.c import read_c
+        from ordain.readers.c import Version, read_version
 
-        # One version may have no pragma where the other has OpenMP's, so both are read whole.
         first, second = (
-            read_c(source, defines, include_dirs, whole=True)
+            read_version(source, defines, include_dirs)
             if kind == "c"
-            else loop_program(source, defines, include_dirs)
+            else Version(loop_program(source, defines, include_dirs))
             for source, kind in zip((before, after), kinds)
         )
         return compare(first, second, options, **how)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ordain.algebra.rules import RuleOptions
@@ -11,11 +11,10 @@ from ordain.analyses.legal.code import loops_text, schedule_map
 from ordain.analyses.legal.nest import Nest
 from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.study import Study
-from ordain.analyses.legal.verdicts import legal_rules
+from ordain.analyses.legal.verdicts import LoopVerdict, legal_rules
 from ordain.api.inputs import Paths, is_path, model_of
 from ordain.model.errors import InputError, Position
 from ordain.model.program import Program
-from ordain.model.verdict import Verdict
 from ordain.readers.load import Defines
 from ordain.readers.steps import Step, read_steps, written
 
@@ -45,9 +44,15 @@ class Schedule:
         """for i: for j: S  ->  for j: for i: S"""
         return self._step("interchange", first, second)
 
-    def tile(self, sizes: Mapping[str, int] | None = None, /, **more: int) -> Schedule:
-        """for i: for j: S  ->  for i_tile: for j_tile: for i: for j: S"""
-        return self._step("tile", *(f"{loop}={size}" for loop, size in {**(sizes or {}), **more}.items()))
+    def tile(self, *sizes: Mapping[str, int] | str | int, **more: int) -> Schedule:
+        """for i: for j: S  ->  for i_tile: for j_tile: for i: for j: S
+
+        Write `tile(i=32, j=32)`, `tile({"S1.i": 32})` or `tile("S1.i", 32)`.
+        """
+        args: list[object] = []
+        for given in (*sizes, more):
+            args += [f"{loop}={n}" for loop, n in given.items()] if isinstance(given, Mapping) else [given]
+        return self._step("tile", *args)
 
     def reverse(self, loop: str) -> Schedule:
         """for i = 0 .. N  ->  for i = N .. 0"""
@@ -85,11 +90,11 @@ class Schedule:
         """As `parallel`. With a width, the loop is first tiled by that."""
         return self._step("vectorize", loop, *(() if width is None else (width,)))
 
-    def apply(self, steps: str) -> Schedule:
+    def apply(self, steps: str | Sequence[str]) -> Schedule:
         """Steps as `--apply` takes them."""
         return self._then(*read_steps(steps))
 
-    def legal(self, **options: Any) -> Verdict:
+    def legal(self, **options: Any) -> LoopVerdict:
         """`ordain.legal` of this schedule."""
         from ordain.api.legal import legal
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,10 @@ _OUT = isl.dim_type.out
 _ACCESSES = ("READ", "WRITE", "MAY_WRITE")
 _CONCURRENT = 1 | 2 | 4  # the parallel, MPI and vector bits of a loop's directive
 _FOLDS = {"+": "+", "-": "+", "*": "*"}
+_LOOSER = {"+": "<>&|^?,", "-": "<>&|^?,", "*": "<>&|^?,+-/%"}  # operators that would take in `x op ...`
+_UPDATE = re.compile(
+    r"(?P<cell>(?P<array>\w+)(?:\[[^=;]*\])?)(?:(?P<short>[-+*])=|=(?P=cell)(?P<long>[-+*]))(?P<value>[^=;]*);?"
+)
 
 
 @dataclass
@@ -150,11 +154,21 @@ def _touch(matrix: Matrix, params: Sequence[str], arrays: Mapping[int, str]) -> 
 
 
 def _reduction(body: str, touches: Sequence[Touch]) -> str:
-    """The operator of `x op= value`, where x is the one thing written and is read for nothing else."""
-    found = re.fullmatch(r"\s*(\w+)(?:\s*\[[^=;]*\])?\s*([-+*])=([^=;]*);?\s*", body)
+    """The operator of `x op= value` or `x = x op value`, where nothing else writes or reads x's array."""
+    found = _UPDATE.fullmatch("".join(body.split()))
     if not found or sum(touch.mode == "write" for touch in touches) != 1:
         return ""
-    return "" if found[1] in re.findall(r"\w+", found[3]) else _FOLDS[found[2]]
+    operator, value = found["short"] or found["long"], found["value"]
+    if found["long"] and set(_outside_brackets(value)) & set(_LOOSER[operator]):
+        return ""
+    return "" if found["array"] in re.findall(r"\w+", value) else _FOLDS[operator]
+
+
+def _outside_brackets(text: str) -> Iterator[str]:
+    depth = 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        yield character * (depth == 0)
 
 
 def _mark_loops(statements: list[ScopStatement], extensions: Mapping[str, Cursor]) -> list[str]:

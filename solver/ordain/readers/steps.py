@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ordain.model import terms
@@ -31,9 +31,14 @@ def written(steps: Iterable[Step]) -> str:
     return "; ".join(map(str, steps))
 
 
-def read_steps(text: str) -> list[Step]:
+def read_steps(given: str | Sequence[str]) -> list[Step]:
+    """Each text of several is a line of its own, so that a comment in one ends with it."""
+    texts = given if isinstance(given, list | tuple) else [given]
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"steps are text, such as 'interchange(i, j)', not {type(text).__name__}")
     steps = []
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate("\n".join(map(str, texts)).splitlines(), 1):
         for part in re.finditer(r"[^;\s][^;]*", line.partition("#")[0]):
             found = _STEP.fullmatch(part[0].rstrip())
             if not found or not _balanced(found[2]):

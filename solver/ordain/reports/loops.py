@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from ordain.analyses.deps.results import Dependence, Dependences, LoopFreedom
-from ordain.model.verdict import Verdict
+from ordain.analyses.legal.verdicts import LoopVerdict
 from ordain.reports.terminal import line
 
 
-def code_lines(verdict: Verdict) -> Iterator[Text]:
-    if code := getattr(verdict, "loops", None):
-        yield from (line(row) for row in code.split("\n"))
+def code_lines(verdict: LoopVerdict) -> Iterator[Text]:
+    if verdict.loops:
+        yield from (line(row) for row in verdict.loops.split("\n"))
         yield line()
 
 

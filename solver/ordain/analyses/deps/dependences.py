@@ -165,7 +165,7 @@ def _freedom(
 def _bands(nest: Nest, spreads: list[_Spread]) -> Iterator[list[Path]]:
     """Loops are permutable where no pair that the loops outside them leave tied goes backwards in any."""
     last: Path = ()
-    for top in nest.loops():
+    for top in (loops := nest.loops()):
         rows, depth = nest.inside(top), len(top) - 1
         open_pairs = [_tied(spread.upper, depth) for spread in _within(spreads, top)]
         band: list[Path] = []
@@ -175,7 +175,7 @@ def _bands(nest: Nest, spreads: list[_Spread]) -> Iterator[list[Path]]:
                 _signed(d, inner, -1).is_empty() for d in open_pairs
             ):
                 break
-            band.append(path)
+            band += [path] * (path in loops)
         if len(band) > 1 and band[-1] != last:
             last = band[-1]
             yield band

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import islpy as isl
 
 from ordain.analyses.legal.nest import Dim, Nest
 from ordain.analyses.legal.private import is_python, private_arrays
+from ordain.analyses.legal.statement_text import expanded, substituted
 from ordain.analyses.legal.times import Times, longest
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.names import isl_names
-from ordain.model.program import Program, Statement
+from ordain.model.program import Program
 from ordain.model.schedule import NewSchedule
 
 _NODE, _EXPR, _OP = isl.ast_node_type, isl.ast_expr_type, isl.ast_expr_op_type
@@ -26,9 +28,6 @@ _PYTHON = {
     _OP.div: ("//", 6), _OP.fdiv_q: ("//", 6), _OP.pdiv_q: ("//", 6),
 }  # fmt: skip
 _PRAGMAS = {"parallel": "omp parallel for", "vectorize": "omp simd"}
-_WORD = re.compile(
-    r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?:\.|->)?\w+"""
-)  # a string or a member is one word
 
 Scope = Mapping[str, str]
 
@@ -50,6 +49,7 @@ def schedule_map(program: Program, schedule: NewSchedule, plain: bool = False) -
 
 def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None) -> str:
     """With the `nest` that the schedule came from, loops keep their names."""
+    schedule = _riders_first(schedule)
     for statement, runs in zip(program.statements, schedule.runs):
         for term in (statement.domain, *(part for run in runs for part in run.time)):
             if product := next(terms.non_affine(term), None):
@@ -64,6 +64,17 @@ def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None
         raise UndecidedError("the loops cannot be printed, as isl finds no bounds for them") from None
     params = dict(zip(isl_names(program.params), program.params))
     return "\n".join(_Printer(program, schedule, nest).lines(root, params))
+
+
+def _riders_first(schedule: NewSchedule) -> NewSchedule:
+    """With a last level that puts each test ahead of the statement whose time it shares."""
+    length, runs = longest(schedule), list(schedule.runs)
+    for number in schedule.riders:
+        runs[number] = tuple(
+            replace(run, time=(*run.time, *[0] * (length - len(run.time)), number - len(runs)))
+            for run in runs[number]
+        )
+    return replace(schedule, runs=tuple(runs))
 
 
 class _Printer:
@@ -108,6 +119,8 @@ class _Printer:
         inner = {**scope, iterator: name}
         start, step = (self._text(part, inner) for part in (node.for_get_init(), node.for_get_inc()))
         condition = node.for_get_cond()
+        if condition.get_type() != _EXPR.op:
+            raise UndecidedError("the loops cannot be printed, as one would never end")
         if self.python:
             stop = _python(condition.get_op_arg(1), inner)[0]
             stop = stop if condition.get_op_type() == _OP.lt else _successor(stop)
@@ -151,26 +164,15 @@ class _Printer:
         name = call.get_op_arg(0).get_id().get_name()
         statement = self.program.statements[self.numbers[name]]
         args = [self._text(call.get_op_arg(k), scope) for k in range(1, call.get_op_n_arg())]
-        text = (
-            _substituted(self._expanded(statement), dict(zip(statement.variables, args)))
-            or f"{name}({', '.join(args)})"
-        )
+        source = expanded(statement, self.private, self.python)
+        text = substituted(source, dict(zip(statement.variables, args)), scope.values())
+        text = text or f"{name}({', '.join(args)})"
         text = f"test({text})" if statement.kind == "test" else text
         text = text if self.python or text.endswith(";") else f"{text};"
         if statement.tests:
             decided = ", ".join(str(self.program.statements[k].line) for k in statement.tests)
             text += f"  {'#' if self.python else '//'} as the test on line {decided} decides"
         return text
-
-    def _expanded(self, statement: Statement) -> str:
-        """Its source, with a subscript on each private variable that says whose copy is meant."""
-        copies = {}
-        for access in statement.accesses:
-            if access.array in self.private:
-                variable, count = self.private[access.array]
-                index = map(terms.show, access.index[:count]) if access.index else statement.variables[:count]
-                copies[variable] = f"{variable}[{(', ' if self.python else '][').join(index)}]"
-        return _WORD.sub(lambda word: copies.get(word[0], word[0]), statement.text)
 
     def _text(self, expr: Any, scope: Scope) -> str:
         if self.python:
@@ -214,19 +216,3 @@ def _successor(text: str) -> str:
     if not start:
         return str(last)
     return f"{start} {'-' if last < 0 else '+'} {abs(last)}" if last else start
-
-
-def _substituted(text: str, values: Mapping[str, str]) -> str:
-    """A statement's source with its loop variables replaced, in brackets where they might be needed."""
-
-    def replace(word: re.Match[str]) -> str:
-        value = values.get(word[0], word[0])
-        before, after = text[: word.start()].rstrip()[-1:], text[word.end() :].lstrip()[:1]
-        free = before in "[(,=:" and after in "]),;:+-" and "?" not in value
-        return (
-            value
-            if word[0] not in values or value.isidentifier() or value.isdigit() or free
-            else f"({value})"
-        )
-
-    return _WORD.sub(replace, text)

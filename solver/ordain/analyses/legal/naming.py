@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import islice, pairwise, product
+from itertools import combinations, islice, pairwise, product
 
 from ordain.analyses.legal.nest import Named, Nest, Path
 from ordain.model.errors import InputError
@@ -22,10 +22,11 @@ def nested(nest: Nest, names: Sequence[str]) -> Sequence[Named]:
 
 
 def siblings(nest: Nest, names: Sequence[str]) -> list[Named]:
-    """The loops so named that lie side by side, earliest first."""
+    """The loops so named that lie side by side, earliest first. A name that repeats means the next such."""
 
     def fits(paths: Sequence[Path]) -> bool:
-        return len({path[:-1] for path in paths}) == 1 and len(set(paths)) == len(paths)
+        in_turn = all(a < b for (x, a), (y, b) in combinations(zip(names, paths), 2) if x == y)
+        return in_turn and len({path[:-1] for path in paths}) == 1 and len(set(paths)) == len(paths)
 
     problem = "these must be different loops in one body; fuse the loops around them first"
     return sorted(_one(nest, names, [nest.named(name) for name in names], fits, problem))

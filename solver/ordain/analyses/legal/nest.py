@@ -83,8 +83,9 @@ class Nest:
         return [row for row in self.rows if row.within(path)]
 
     def loops(self) -> list[Path]:
-        """Every loop, outer before inner."""
-        return list(dict.fromkeys(row.positions[: d + 1] for row in self.rows for d in range(len(row.dims))))
+        """Every loop, outer before inner. One in which all values are constants has no name, and is none."""
+        paths = (row.positions[: d + 1] for row in self.rows for d, dim in enumerate(row.dims) if dim.name)
+        return sorted(set(paths))
 
     def changed(self, path: Path, change: Callable[[Row], Row]) -> Nest:
         """With each row of one loop changed in a way that keeps the rows in order."""

@@ -18,7 +18,7 @@ from ordain.analyses.legal.quick import QuickJudge
 from ordain.analyses.legal.repair import repaired
 from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.times import completed
-from ordain.analyses.legal.verdicts import LoopVerdict, framed, judge_schedule
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, framed, judge_schedule
 from ordain.model import progress
 from ordain.model.errors import Position, UndecidedError
 from ordain.model.files import PathLike
@@ -87,7 +87,7 @@ class Study:
         plain = judge_schedule(
             self.program, schedule, self.rules, reductions=self.reductions, certify=certify, smt2=smt2
         )
-        verdict = LoopVerdict(**vars(plain))
+        verdict = as_loop_verdict(plain)
         progress.publish(verdict)
         if steps and verdict.findings:
             better = repaired(self._start, steps, lambda nest: self._quick.keeps(nest.schedule) is True)

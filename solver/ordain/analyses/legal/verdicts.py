@@ -39,7 +39,7 @@ _STREAMS = "the new schedule alone orders the statements; streams and events pla
 
 @dataclass(frozen=True)
 class LoopVerdict(Verdict):
-    """The answer to `legal` for steps or a schedule."""
+    """The answer to `legal`."""
 
     loops: str | None = None
     """The program as it would then be written."""
@@ -51,6 +51,10 @@ class LoopVerdict(Verdict):
     def to_json(self) -> dict[str, Any]:
         extras = {"loops": self.loops, "schedule": self.schedule, "repair": self.repair}
         return super().to_json() | {key: value for key, value in extras.items() if value}
+
+
+def as_loop_verdict(verdict: Verdict) -> LoopVerdict:
+    return verdict if isinstance(verdict, LoopVerdict) else LoopVerdict(**vars(verdict))
 
 
 def legal_rules(program: Program, options: RuleOptions | None = None) -> RuleSet:
