@@ -30,12 +30,20 @@ def closure(relation):
     return relation
 
 
+def flow(start, use, kill):
+    shared = ((a, b, cell) for a, cell in start for b, other in use if cell == other and a < b)
+    return {(a, b) for a, b, cell in shared if not any((k, cell) in kill for k in range(a + 1, b))}
+
+
 def random_expression(random, depth):
     """The text of a relation between instances, and a function from base relations to its value."""
     if depth == 0:
         if random.random() < 0.3:
             a, b = random.choices(["reads", "writes"], k=2)
             return f"({a} ; {b}^-1)", lambda base: compose(base[a], {(c, k) for k, c in base[b]})
+        if random.random() < 0.15:
+            names = random.choices(["reads", "writes"], k=3)
+            return f"flow({', '.join(names)})", lambda base: flow(*(base[name] for name in names))
         name = random.choice(["issued_before", "same_stream", "hb", "hb", "id"])
         return name, lambda base: base[name]
     (a, left), (b, right) = (random_expression(random, random.randrange(depth)) for _ in range(2))
