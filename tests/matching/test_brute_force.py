@@ -17,7 +17,10 @@ def agrees(seed, folder):
         assert not any(matching.faults(*bodies, size) for size in range(1, 6)), "\n".join(bodies)
     for finding in verdict.findings:
         found = matching.faults(*bodies, finding.params["N"])
-        assert found and finding.rule in (*found, "broken_dependence", "race"), "\n".join(bodies)
+        if finding.rule == "race":
+            assert matching.has_race(bodies[1], finding.params["N"]), "\n".join(bodies)
+        else:  # where instances are lost or repeated, the brute force does not look at the order
+            assert found and finding.rule in (*found, "broken_dependence"), "\n".join(bodies)
     if verdict.status == "unknown":
         assert "determine" in verdict.reason, "\n".join(bodies)
     return verdict.status
@@ -28,3 +31,7 @@ def test_random_rewritings(first, tmp_path):
     statuses = [agrees(seed, tmp_path) for seed in range(first, first + 20)]
     assert {"proved", "violated"} <= set(statuses)
     assert statuses.count("unknown") < 8
+
+
+def test_a_race_refutes_where_the_pairing_does_not(tmp_path):
+    assert agrees(263, tmp_path) == "violated"

@@ -26,6 +26,10 @@ COPY = f"{EACH} b[i] = 2 * a[i];"
 STENCIL = "for (t = 0; t < T; t++) for (i = 1; i < n; i++) a[i] = a[i - 1] + a[i + 1];"
 SUMS = f"{EACH} {{ s = 0.0; {ROW} s += c[i][j]; b[i] = s; }}"
 GUARDED = f"{EACH} if (a[i] > 0) b[i] = a[i];"
+DOWN = "for (i = n - 1; i >= 0; i--)"
+SQUARE = "{ double x = a[i]; double y = x * x; b[i] = y; }"
+CLAMP = f"{EACH} {{ double x = a[i]; if (x < 0) {{ double y = -x; x = y; }} b[i] = x; }}"
+SQUARES = f"{EACH} {SQUARE}"
 
 
 @pytest.fixture
@@ -53,6 +57,12 @@ SAME = {
     "flat subscripts": (f"{EACH} {ROW} a[i * n + j] = b[j * n + i];", f"{ROW} {EACH} a[n * i + j] = b[i + n * j];"),
     "time loop, skewed": (STENCIL, "for (k = 1; k < n + 2 * T; k++) for (t = 0; t < T; t++) if (k - 2 * t >= 1 && k - 2 * t < n) a[k - 2 * t] = a[k - 2 * t - 1] + a[k - 2 * t + 1];"),
     "time loop, renamed": (STENCIL, "for (k = 1; k <= T; k++) for (i = 1; i < n; i++) a[i] = a[i - 1] + a[i + 1];"),
+    "time loop, counting down": (STENCIL, STENCIL.replace("t = 0; t < T; t++", "t = T; t > 0; t--")),
+    "temporaries, reversed": (SQUARES, SQUARES.replace(EACH, DOWN)),
+    "temporaries, unrolled": (SQUARES, f"for (i = 0; i + 1 < n; i += 2) {{ {SQUARE} {SQUARE.replace('[i]', '[i + 1]')} }} if (i < n) {SQUARE}"),
+    "a test on a temporary": (f"{EACH} {{ double x = a[i]; if (x > 0) b[i] = x; }}", f"{DOWN} {{ double x = a[i]; if (x > 0) b[i] = x; }}"),
+    "a temporary set under a test": (CLAMP, f"{OMP}\n{CLAMP.replace(EACH, DOWN)}"),
+    "a test in a time loop": (f"for (t = 0; t < T; t++) {GUARDED}", f"{EACH} for (t = 0; t < T; t++) if (a[i] > 0) b[i] = a[i];"),
     "scalar made private": (SUMS, f"{OMP} private(j, s)\n{SUMS}"),
     "scalar moved inside": (SUMS, SUMS.replace("s = 0.0", "double s = 0.0")),
     "under a test": (GUARDED, "for (j = n - 1; j >= 0; j--) if (a[j] > 0) b[j] = a[j];"),
@@ -72,6 +82,9 @@ BROKEN = {
     "fused": (f"{EACH} a[i] = 1.0; {EACH} b[i] = a[i + 1];", f"{EACH} {{ a[i] = 1.0; b[i] = a[i + 1]; }}", "broken_dependence", 2),
     "made parallel": (f"{EACH} a[i] = a[i + 3];", f"{OMP}\n{EACH} a[i] = a[i + 3];", "broken_dependence", 4),
     "time loop inside": (STENCIL, "for (i = 1; i < n; i++) for (t = 0; t < T; t++) a[i] = a[i - 1] + a[i + 1];", "broken_dependence", 3),
+    "fewer steps": (STENCIL, STENCIL.replace("t < T", "t < T - 1"), "lost_instance", 2),
+    "time tiles with no remainder": (STENCIL, STENCIL.replace("for (t = 0; t < T; t++)", "for (k = 0; k + 4 <= T; k += 4) for (t = k; t < k + 4; t++)"), "lost_instance", 2),
+    "fused, with temporaries": (f"{EACH} a[i] = 1.0; {SQUARES.replace('a[i]', 'a[i + 1]')}", SQUARES.replace("a[i]", "a[i + 1]").replace("{", "{ a[i] = 1.0;"), "broken_dependence", 2),
     "scalar left shared": (SUMS, f"{OMP} private(j)\n{SUMS}", "broken_dependence", 2),
     "counter left shared": (f"{EACH} {ROW} c[i][j] = 0.0;", f"{OMP}\n{EACH} {ROW} c[i][j] = 0.0;", "race", 2),
     "accumulator made private": (f"{EACH} {{ s += a[i]; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ s += a[i]; b[i] = s; }}", "broken_dependence", 2),
@@ -85,7 +98,14 @@ OTHER = {
     "rewritten": (COPY, f"{EACH} b[i] = a[i] + a[i];"),
     "past the end": (COPY, "for (i = 0; i <= n; i++) b[i] = 2 * a[i];"),
     "added statement": (COPY, f"{COPY} *out = 1.0;"),
-    "fewer steps": (STENCIL, STENCIL.replace("t < T", "t < T - 1")),
+    "every other step": (STENCIL, STENCIL.replace("t++", "t += 2")),
+    "unsigned arithmetic": (f"{EACH} b[i] = i - 1;", f"{EACH} b[i] = i - 1u;"),
+    "unsigned comparison": (f"{EACH} b[i] = at[i] < 1;", f"{EACH} b[i] = at[i] < 1u;"),
+    "narrower temporary": (SQUARES, SQUARES.replace("double x", "float x")),
+    "private and never set": (f"{EACH} b[i] = s;", f"{OMP} private(s)\n{EACH} b[i] = s;"),
+    "a copy that starts blank": (f"{OMP} firstprivate(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}"),
+    "clamped too late": (CLAMP, f"{EACH} {{ double x = a[i]; b[i] = x; if (x < 0) {{ double y = -x; x = y; }} }}"),
+    "tests swapped": (f"{EACH} {{ double x = a[i]; if (x > 0) b[i] = 1.0; x = -x; if (x > 0) c[i][0] = 1.0; }}", f"{EACH} {{ double x = a[i]; if (x > 0) c[i][0] = 1.0; x = -x; if (x > 0) b[i] = 1.0; }}"),
     "more steps": (STENCIL, STENCIL.replace("t < T", "t <= T")),
     "other branch": (GUARDED, f"{EACH} if (a[i] > 0); else b[i] = a[i];"),
     "other test": (GUARDED, GUARDED.replace(">", "<")),
@@ -121,6 +141,48 @@ def test_lost_repeated_and_misordered_instances_are_found(legal, name):
 def test_a_change_to_more_than_the_order_is_unknown(legal, name):
     verdict = legal(*OTHER[name])
     assert verdict.status == "unknown", verdict
+
+
+FILE = """const double weights[2] = {1, 2};
+double total;
+double half(double x) { return x / 2; }
+void prepare(int n, double *a) { a[0] = 1; }
+void kernel(int n, double *a, double *b) {
+  int i, tile = 4, last = b[0];
+  double s, scale = 1.5;
+  prepare(n, a);
+#pragma scop
+  for (i = 0; i < last; i++) { s = half(a[i]); b[i] = scale * s * weights[i % 2] + total; }
+#pragma endscop
+  a[1] = s + i;
+}
+"""
+EDITS = {
+    "double *b": ("float *b", "the type of b"),
+    "(int n, double *a, double *b)": ("(int n, double *b, double *a)", "another order"),
+    "{1, 2}": ("{1, 3}", "the initial value of weights"),
+    "double total;": ("double total = 1;", "the initial value of total"),
+    "double s,": ("double total, s,", "the storage of total"),
+    "1.5": ("2.5", "outside the regions differs, at line 7"),
+    "b[0];": ("b[1];", "outside the regions differs, at line 6"),
+    "a[0] = 1": ("a[0] = 2", "outside the regions differs, at line 4"),
+    "s + i": ("s - i", "outside the regions differs, at line 12"),
+    "x / 2": ("x / 3", "more than the order"),
+    "  for (i": (f"{OMP} private(s)\nfor (i", "s is read after the region"),
+    "for (i = 0; i < last; i++)": ("for (int i = 0; i < last; i++)", "i is read after the region"),
+    "tile = 4": ("ii, jj = n / 2, tile = 8", None),
+    "kernel": ("tiled_kernel", None),
+}
+
+
+@pytest.mark.parametrize("old", EDITS)
+def test_what_a_region_relies_on_is_compared_too(tmp_path, old):
+    new, reason = EDITS[old]
+    (tmp_path / "before.c").write_text(FILE)
+    (tmp_path / "after.c").write_text(FILE.replace(old, new))
+    verdict = ordain.legal(tmp_path / "before.c", tmp_path / "after.c", certify=False)
+    assert verdict.status == ("unknown" if reason else "proved"), verdict
+    assert not reason or reason in verdict.reason
 
 
 def test_a_reduction_needs_both_the_option_and_the_clause(legal):

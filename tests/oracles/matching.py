@@ -103,8 +103,19 @@ def faults(before, after, size):
     places = {operation: [k for k, (other, _) in enumerate(new) if other == operation] for operation in had}
     moved = [places[operation].pop(0) for operation, _ in old]
     for (a, (first, _)), (b, (second, _)) in itertools.combinations(enumerate(old), 2):
-        clash = first[0] in second[:2] or second[0] == first[1]
-        beside = any(x[0] == y[0] and x[1] != y[1] for x, y in zip(new[moved[a]][1], new[moved[b]][1]))
-        if clash and (moved[a] > moved[b] or beside):
+        if _clash(first, second) and (moved[a] > moved[b] or _beside(new[moved[a]][1], new[moved[b]][1])):
             return {"broken_dependence"}
     return set()
+
+
+def has_race(body, size):
+    steps = itertools.combinations(run(body, size), 2)
+    return any(_clash(first, second) and _beside(a, b) for (first, a), (second, b) in steps)
+
+
+def _clash(first, second):
+    return first[0] in second[:2] or second[0] == first[1]
+
+
+def _beside(first, second):
+    return any(x[0] == y[0] and x[1] != y[1] for x, y in zip(first, second))

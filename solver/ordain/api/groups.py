@@ -5,16 +5,16 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 from ordain.analyses.groups.build import describe, from_nest, from_stages
 from ordain.analyses.groups.domains import Placement
 from ordain.analyses.groups.merging import Labels, Refusal, group_rules, grouped, merged, refusals
 from ordain.api.inputs import Names, Paths, rule_options
-from ordain.api.limits import limited, timed_out
+from ordain.api.limits import limited_or_undecided
 from ordain.api.schedule import schedule_of
 from ordain.model.digraph import adjacency, topological
-from ordain.model.errors import InputError, UndecidedError, ViolationError, nearest
+from ordain.model.errors import InputError, ViolationError, nearest
 from ordain.model.stages import DomainMatch, StageModel
 from ordain.model.verdict import JSON_VERSION
 from ordain.readers.load import Defines
@@ -249,10 +249,7 @@ def groups(
             return StageGraph(source, links, **how).grouped()
         return StageGraph.of(source, apply=apply, defines=defines, include_dirs=include_dirs, **how).grouped()
 
-    def give_up(_: object) -> NoReturn:
-        raise UndecidedError(timed_out(None, timeout).reason or "")
-
-    return limited(work, timeout, give_up)
+    return limited_or_undecided(work, timeout)
 
 
 def _name(stage: Any) -> str:

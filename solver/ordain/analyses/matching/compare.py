@@ -20,19 +20,18 @@ from ordain.analyses.matching.signatures import Signature, variable_of
 from ordain.analyses.matching.temporaries import copied, same_flow
 from ordain.engines.symbolic.witness import least
 from ordain.model import progress, terms
-from ordain.model.errors import UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.schedule import Mark, NewSchedule, Run
 from ordain.model.terms import Var
 from ordain.model.verdict import Finding, Instance, Verdict
-from ordain.readers.c.layout import Temporary
+from ordain.readers.c import Temporary, Version
 from ordain.readers.schedule import run_of
 
 
 def compare(
-    before: Program,
-    after: Program,
+    before: Version,
+    after: Version,
     options: RuleOptions | None = None,
     *,
     reductions: bool = False,
@@ -41,7 +40,7 @@ def compare(
 ) -> Verdict:
     comparison = _Comparison(before, after)
     rules = legal_rules(comparison.program, options)
-    if comparison.pairing.undetermined or comparison.incompatible:
+    if comparison.incompatible or (comparison.pairing.undetermined and not comparison.loses_work()):
         return about(comparison.program, Verdict.of((), comparison.doubts))
     with progress.adapting(comparison.reviewed):
         verdict = judge_schedule(
@@ -60,8 +59,8 @@ def compare(
 
 
 class _Comparison:
-    def __init__(self, before: Program, after: Program) -> None:
-        self.before, self.after = before, after
+    def __init__(self, old: Version, new: Version) -> None:
+        self.before, self.after = before, after = old.program, new.program
         self.params = tuple(dict.fromkeys(before.params + after.params))
         context = terms.conj(before.context, after.context)
         self.relations = Relations(self.params, context)
@@ -69,6 +68,11 @@ class _Comparison:
         self.pairing: Pairing = pair(before, after, self.relations)
         self.extras = dict(self._unpaired(self.pairing.new.values()))
         self.doubts = [*(f"in the new version, {gap}" for gap in after.gaps), *self._differences()]
+        self.hides_work = bool(after.gaps)
+        """Whether the new version may do work that its statements do not show."""
+        if old.setting and new.setting:
+            self.doubts += old.setting.differences(new.setting)
+            self.hides_work |= bool(old.setting.changed_code(new.setting))
         self.assumptions = list(after.assumptions)
         self.free = self._freed_variables()
         self.program = replace(
@@ -90,6 +94,10 @@ class _Comparison:
             rest, paired = self.relations.instances(signature), covered(self.pairing.pairs, signature)
             if not (rest := rest if paired is None else rest.subtract(paired)).is_empty():
                 yield signature, rest
+
+    def loses_work(self) -> bool:
+        """Whether some old instance has no partner under any pairing."""
+        return any(self._unpaired(self.pairing.old.values()))
 
     def _differences(self) -> Iterator[str]:
         own = [Var(name) for name in self.after.params if name not in self.before.params]
@@ -125,22 +133,15 @@ class _Comparison:
     def _freed_variables(self) -> set[str]:
         """The variables with private copies whose accesses need not keep their order."""
         pairing, free = self.pairing, set()
-        whole = (
-            not self.extras and not any(self._unpaired(pairing.old.values())) and is_one_to_one(pairing.pairs)
-        )
+        whole = not self.extras and not self.loses_work() and is_one_to_one(pairing.pairs)
         for variable in copied(self.before, self.after):
-            try:
-                if (
-                    whole
-                    and pairing.pairs
-                    and not same_flow(variable, self.before, self.after, pairing, self.relations)
-                ):
-                    self.doubts.append(
-                        f"the values read from {variable}, which has private copies, may change"
-                    )
-                    continue
-            except UndecidedError as error:
-                self.doubts.append(str(error))
+            if (
+                whole
+                and pairing.pairs
+                and not same_flow(variable, self.before, self.after, pairing, self.relations)
+            ):
+                self.doubts.append(f"the values read from {variable}, which has private copies, may change")
+                continue
             free.add(variable)
             if any(
                 array.name == variable and not isinstance(array, Temporary) for array in self.before.arrays
@@ -168,12 +169,14 @@ class _Comparison:
 
     def reviewed(self, verdict: Verdict) -> Verdict:
         """The verdict without the findings that another reading of the new version would not have."""
-        arbitrary = [
-            signature.statement
-            for signature in self.pairing.arbitrary
-            if any(a.mode != "read" for a in self.program.statements[signature.number].accesses)
-        ]
-        kept = () if arbitrary else tuple(f for f in verdict.findings if not self._perhaps_rewritten(f))
+        arbitrary = [old.statement for old in self.pairing.chosen if self._may_pair_otherwise(old)]
+        # An instance is lost only where nothing is like it, so that holds whichever pairing is meant.
+        kept = tuple(
+            f
+            for f in verdict.findings
+            if (f.rule == "lost_instance" or not (arbitrary or self.pairing.undetermined))
+            and not self._perhaps_rewritten(f)
+        )
         if verdict.findings and not kept:
             doubts = [
                 f"line {s.line}: it is not determined which instance of {s.name} is which" for s in arbitrary
@@ -181,13 +184,21 @@ class _Comparison:
             return doubted(replace(verdict, status="unknown", findings=()), self.doubts + doubts)
         return doubted(replace(verdict, findings=kept), self.doubts)
 
+    def _may_pair_otherwise(self, old: Signature) -> bool:
+        """Whether another choice of partners might keep what this one breaks."""
+        accesses = self.program.statements[old.number].accesses
+        private = copied(self.before, self.after)
+        return any(variable_of(self.before, access)[0] in private for access in accesses) or (
+            bool(accesses) and old in self.pairing.arbitrary
+        )
+
     def _perhaps_rewritten(self, finding: Finding) -> bool:
         """Whether work that only the new version has may take the place of an instance that seems lost."""
-        if finding.rule != "lost_instance" or not (self.extras or self.after.gaps):
+        if finding.rule != "lost_instance" or not (self.extras or self.hides_work):
             return False
         (instance,) = finding.instances
         old = self.pairing.old[instance.number]
-        if self.after.gaps or covered(self.pairing.pairs, old) is None:
+        if self.hides_work or covered(self.pairing.pairs, old) is None:
             return True
         point = {**finding.params, **dict(zip(old.statement.variables, instance.index))}
         sizes = terms.conj(*(terms.eq(Var(name), value) for name, value in finding.params.items()))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from itertools import combinations, product
 from typing import Any
 
@@ -21,11 +21,14 @@ from ordain.engines.symbolic.lowering import Lowering
 from ordain.model import terms
 from ordain.model.names import isl_names
 from ordain.model.program import Program, Statement
-from ordain.model.terms import Formula, xs, ys
+from ordain.model.terms import Formula, Var, xs, ys
+from ordain.readers.c.prover import slope
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 Pairs = dict[tuple[Signature, Signature], Any]
 """For an old statement and a new one, an isl map between their instances."""
+_Selves = Callable[[Signature], Any]
+"""For a statement, the map between its instances that have one signature."""
 
 
 class Relations:
@@ -60,9 +63,11 @@ class Pairing:
     new: Mapping[int, Signature]
     pairs: Pairs = field(default_factory=dict)
     undetermined: list[Signature] = field(default_factory=list)
-    """Old statements for which no pairing was found."""
+    """Old statements for which no pairing was found. `pairs` gives their instances every possible partner."""
+    chosen: list[Signature] = field(default_factory=list)
+    """Old statements whose pairing is one of several."""
     arbitrary: list[Signature] = field(default_factory=list)
-    """Old statements whose pairing is one of several, and does not keep the order of equal instances."""
+    """Those of them whose pairing does not keep the order of equal instances."""
 
 
 def pair(before: Program, after: Program, relations: Relations) -> Pairing:
@@ -78,21 +83,61 @@ def pair(before: Program, after: Program, relations: Relations) -> Pairing:
             if not upper.is_empty():
                 possible[old, new] = upper.detect_equalities().coalesce()
                 inexact |= set() if lower is upper else {old}
-    for part in _connected(possible):
+    selves = cache(lambda signature: relations.alike(signature, signature)[1])
+    # Those with the least choice come first, as they guide the rest.
+    for part in sorted(_connected(possible), key=lambda p: _choice_in(p, selves)):
         olds = list(dict.fromkeys(old for old, _ in part))
-        if inexact & set(olds):
-            pairing.undetermined += olds
-        elif _injective(part):
+        exact = not inexact & set(olds)
+        if exact and _injective(part):
             pairing.pairs |= part
-        # A statement is paired by its tests' signatures, so a choice among equal tests would have to agree.
-        elif olds[0].statement.kind != "test" and (
-            chosen := next((c for c in _choices(part, relations) if _is_whole(c, part)), None)
-        ):
+        elif exact and (chosen := _best(part, pairing.pairs, selves, relations)):
             pairing.pairs |= chosen
+            pairing.chosen += olds
             pairing.arbitrary += [] if _keeps_order(chosen, relations) else olds
         else:
+            pairing.pairs |= part
             pairing.undetermined += olds
+    if not pairing.undetermined and (astray := dict.fromkeys(_astray(pairing))):
+        pairing.undetermined += astray
+        pairing.pairs = possible
     return pairing
+
+
+def _choice_in(part: Pairs, selves: _Selves) -> int:
+    return 0 if _injective(part) else 1 + max(len(_free_axes(selves(old))) for old, _ in part)
+
+
+def _astray(pairing: Pairing) -> Iterator[Signature]:
+    """The tests that were paired in one way, and the statements that they control in another."""
+    for (old, new), relation in pairing.pairs.items():
+        for first, second in zip(old.statement.tests, new.statement.tests):
+            a, b = tests = pairing.old[first], pairing.new[second]
+            if a in pairing.chosen and not (
+                tests in pairing.pairs and _outer(relation, a, b).is_subset(pairing.pairs[tests])
+            ):
+                yield a
+
+
+def _outer(relation: Any, old: Signature, new: Signature) -> Any:
+    """A map between instances, cut down to as many outer loops as two other statements have."""
+    for side, end in ((_IN, old), (_OUT, new)):
+        depth = len(end.statement.loops)
+        relation = relation.project_out(side, depth, relation.dim(side) - depth)
+    return relation
+
+
+def _best(part: Pairs, settled: Pairs, selves: _Selves, relations: Relations) -> Pairs | None:
+    """A one-to-one choice: for work on private copies, that of its neighbours; else one that keeps order."""
+    if any(end.private for ends in part for end in ends):
+        guided = {ends: _by_neighbour(relation, *ends, settled) for ends, relation in part.items()}
+        if _is_whole(guided := {ends: r for ends, r in guided.items() if not r.is_empty()}, part):
+            return guided
+    fallback = None
+    for choice in (choice for choice in _choices(part, selves) if _is_whole(choice, part)):
+        if _keeps_order(choice, relations):
+            return choice
+        fallback = fallback or choice
+    return fallback
 
 
 def _connected(pairs: Pairs) -> Iterator[Pairs]:
@@ -137,9 +182,8 @@ def _is_whole(chosen: Pairs, possible: Pairs) -> bool:
     )
 
 
-def _choices(part: Pairs, relations: Relations) -> Iterator[Pairs]:
+def _choices(part: Pairs, selves: _Selves) -> Iterator[Pairs]:
     olds, news = (sorted({ends[side] for ends in part}, key=lambda s: s.number) for side in (0, 1))
-    selves = {signature: relations.alike(signature, signature)[1] for signature in (*olds, *news)}
     selections = [part]
     if len(olds) == len(news) > 1:
         selections.insert(0, {ends: part[ends] for ends in zip(olds, news) if ends in part})
@@ -154,28 +198,51 @@ def _free_axes(alike: Any) -> list[int]:
     return [k for k in range(alike.dim(_IN)) if not alike.is_subset(alike.equate(_IN, k, _OUT, k))]
 
 
-def _by_name(relation: Any, old: Signature, new: Signature, selves: Mapping[Signature, Any]) -> Any:
+def _by_neighbour(relation: Any, old: Signature, new: Signature, settled: Pairs) -> Any:
+    """Loops pair as they do for the nearest statement inside them that lies as far off in both versions."""
+
+    def inside(a: Signature, b: Signature) -> bool:
+        return a.statement.loops[: len(b.statement.loops)] == b.statement.loops
+
+    near = [(a, b) for a, b in settled if inside(a, old) and inside(b, new)]
+    if not near:
+        return relation
+    ends = min(
+        near,
+        key=lambda e: (
+            abs(e[0].number - old.number - e[1].number + new.number),
+            abs(e[0].number - old.number),
+        ),
+    )
+    return relation.intersect(_outer(settled[ends], old, new))
+
+
+def _by_name(relation: Any, old: Signature, new: Signature, selves: _Selves) -> Any:
     """Loops that the subscripts leave open pair with those of the same name."""
-    for axis in _free_axes(selves[old]):
+    for axis in _free_axes(selves(old)):
         if (name := old.statement.variables[axis]) in new.statement.variables:
             relation = relation.equate(_IN, axis, _OUT, new.statement.variables.index(name))
     return relation
 
 
-def _by_count(relation: Any, old: Signature, new: Signature, selves: Mapping[Signature, Any]) -> Any:
+def _by_count(relation: Any, old: Signature, new: Signature, selves: _Selves) -> Any:
     """They pair from the innermost outwards, by how far each has come from its first equal instance."""
-    for axes in zip(*(reversed(_free_axes(selves[end])) for end in (old, new))):
-        first, second = (_progress(selves[end], axis) for end, axis in zip((old, new), axes))
+    for axes in zip(*(reversed(_free_axes(selves(end))) for end in (old, new))):
+        first, second = (_progress(end.statement, selves(end), axis) for end, axis in zip((old, new), axes))
         if first is None or second is None:
             break
         relation = relation.intersect(first.apply_range(second.reverse()))
     return relation
 
 
-def _progress(alike: Any, axis: int) -> Any:
+def _progress(statement: Statement, alike: Any, axis: int) -> Any:
+    loop = statement.loops[axis]
+    falls = (slope(statement.time[loop.level], Var(loop.variable)) or 0) < 0
+
     def coordinate(relation: Any) -> Any:
         rest = relation.dim(_OUT) - axis - 1
-        return relation.project_out(_OUT, axis + 1, rest).project_out(_OUT, 0, axis)
+        own = relation.project_out(_OUT, axis + 1, rest).project_out(_OUT, 0, axis)
+        return own.neg() if falls else own
 
     try:
         least = coordinate(alike).lexmin()

@@ -13,7 +13,7 @@ from ordain.model import terms
 from ordain.model.files import MAX_RANK
 from ordain.model.program import Access, Program, Statement
 from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, negate
-from ordain.readers.c.layout import Temporary
+from ordain.readers.c import Temporary
 from ordain.readers.c.prover import conjuncts
 
 _SLICE_STEP = re.compile(r":[^:\],]*:([^\],]+)")
@@ -31,6 +31,8 @@ class Signature:
     """The rank and cells of each access that is not to one cell."""
     domain: Formula
     """The instances that run if every condition on data lets them."""
+    private: bool
+    """Whether it uses private copies, which tell apart instances that are otherwise equal."""
 
     def alike(self, other: Signature) -> Formula:
         """That the instance `xs` of this does what the instance `ys` of another with the same key does."""
@@ -91,7 +93,10 @@ def signatures(program: Program) -> dict[int, Signature]:
         if not statement.form or (guards and not statement.tests):
             key.append(object())  # nothing shows what it does, or when
         domain = conj(*_exact(conjuncts(statement.domain)))
-        found[number] = Signature(number, statement, tuple(key), tuple(values), tuple(ranges), domain)
+        private = any(variable_of(program, access)[1] for access in statement.accesses)
+        found[number] = Signature(
+            number, statement, tuple(key), tuple(values), tuple(ranges), domain, private
+        )
     return found
 
 

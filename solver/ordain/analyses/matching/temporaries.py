@@ -6,7 +6,8 @@ the flow of values: each read sees the write that it saw before.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
@@ -15,9 +16,8 @@ import islpy as isl
 from ordain.analyses.matching.mapping import Pairing, Relations
 from ordain.analyses.matching.signatures import Signature, variable_of
 from ordain.model import terms
-from ordain.model.errors import UndecidedError
 from ordain.model.program import Program
-from ordain.readers.c.layout import Temporary
+from ordain.readers.c import Temporary
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 
@@ -37,7 +37,7 @@ def same_flow(variable: str, before: Program, after: Program, pairing: Pairing, 
         if position not in old or position not in new:
             return False
         (flow, unset), (new_flow, new_unset) = old[position], new[position]
-        if not unset.is_empty() or not new_unset.is_empty():
+        if unset or new_unset:
             return False  # what a private copy holds before it is written depends on the threads
         if not flow.apply_domain(moved).apply_range(moved).is_equal(new_flow):
             return False
@@ -51,45 +51,39 @@ def _named(relation: Any, source: str, target: str = "") -> Any:
 
 def _flows(
     variable: str, program: Program, signatures: Mapping[int, Signature], relations: Relations
-) -> dict[int, tuple[Any, Any]]:
-    """For the reads at each position in a statement: the writes that they see, and those that see none."""
+) -> dict[int, tuple[Any, bool]]:
+    """For the reads at each position in a statement: the writes that they see, and whether any sees none."""
     depth = max(len(statement.time) for statement in program.statements)
     names = {array.name: f"A{number}" for number, array in enumerate(program.arrays)}
 
-    def exact(signature: Signature, formula: terms.Formula, rank: int, target: str = "") -> Any:
+    def upper(signature: Signature, formula: terms.Formula, rank: int, target: str = "") -> tuple[Any, bool]:
+        lower, most = relations.of(signature.statement, terms.conj(signature.statement.domain, formula), rank)
+        return _named(most, f"S{signature.number}", target), lower is most
+
+    reads: dict[int, list[Any]] = defaultdict(list)
+    needed: dict[int, list[Any]] = defaultdict(list)
+    writes, times = [], []
+    for signature in signatures.values():
         statement = signature.statement
-        lower, upper = relations.of(statement, terms.conj(statement.domain, formula), rank)
-        if lower is not upper:
-            raise UndecidedError(
-                f"line {statement.line}: which value of the private {variable} is read here depends on data"
-            )
-        return _named(upper, f"S{signature.number}", target)
-
-    def accesses() -> Iterator[tuple[Signature, int, bool, Any]]:
-        for signature in signatures.values():
-            for position, access in enumerate(signature.statement.accesses):
-                if variable_of(program, access)[0] == variable:
-                    rank = len(program.array(access.array).shape)
-                    cells = exact(signature, access.cells, rank, names[access.array])
-                    yield from ((signature, position, writes, cells) for writes in _roles(access.mode))
-
-    found = list(accesses())
-    writes = [cells for _, _, is_write, cells in found if is_write]
-    times = [
-        exact(s, terms.all_equal(terms.ys(depth), (*s.statement.time, *[0] * depth)[:depth]), depth)
-        for s in dict.fromkeys(signature for signature, *_ in found)
-    ]
+        for position, access in enumerate(statement.accesses):
+            if variable_of(program, access)[0] != variable:
+                continue
+            array = program.array(access.array)
+            cells, certain = upper(signature, access.cells, len(array.shape), names[array.name])
+            time = terms.all_equal(terms.ys(depth), (*statement.time, *[0] * depth)[:depth])
+            times.append(upper(signature, time, depth)[0])
+            writes += [cells] * (access.mode != "read")
+            # A write that may not happen passes on the value before it, and so counts as a read too.
+            if access.mode != "write" or not certain:
+                reads[position].append(cells)
+                blank = access.mode == "write" and isinstance(array, Temporary) and not array.inherits
+                needed[position] += [cells] * (not blank)
     flows = {}
-    for position in {position for _, position, is_write, _ in found if not is_write}:
-        reads = [cells for _, at, is_write, cells in found if at == position and not is_write]
-        question = isl.UnionAccessInfo.from_sink(reduce(isl.UnionMap.union, reads))
+    for position, sinks in reads.items():
+        question = isl.UnionAccessInfo.from_sink(reduce(isl.UnionMap.union, sinks))
         if writes:
             question = question.set_must_source(reduce(isl.UnionMap.union, writes))
         answer = question.set_schedule_map(reduce(isl.UnionMap.union, times)).compute_flow()
-        flows[position] = (answer.get_must_dependence(), answer.get_may_no_source())
+        unset = any(not answer.get_may_no_source().is_disjoint(cells) for cells in needed[position])
+        flows[position] = (answer.get_must_dependence(), unset)
     return flows
-
-
-def _roles(mode: str) -> tuple[bool, ...]:
-    """Whether an access of this mode counts as a read (False), a write (True) or both."""
-    return {"read": (False,), "write": (True,), "atomic": (False, True)}.get(mode, ())

@@ -22,6 +22,7 @@ from ordain.readers.c.datatypes import (
     Record,
     Type,
     common,
+    spelling,
 )
 from ordain.readers.c.memory import ANYWHERE, NULL, Value
 from ordain.readers.c.places import Places
@@ -122,6 +123,7 @@ class Arithmetic(Places):
         if not (isinstance(a.type, Integer) and isinstance(b.type, Integer)):
             return self._on_reals(op, form, a, b)
         type = common(a.type) if op in ("<<", ">>") else common(a.type, b.type)
+        form = _typed(form, type)
         ring = op in ("+", "-", "*")
         x, y = (self.convert(side, type, wrap=not ring).term for side in (a, b))
         assert x is not None and y is not None
@@ -202,7 +204,7 @@ class Arithmetic(Places):
         integers = isinstance(a.type, Integer) and isinstance(b.type, Integer)
         type = b.type if isinstance(a.type, Integer) else a.type
         if isinstance(a.type, Integer) and isinstance(b.type, Integer):
-            type = common(a.type, b.type)
+            form = _typed(form, type := common(a.type, b.type))
         if a.term is None or b.term is None:
             return self.unknown(type, form, test, a, b)
         x, y = (self.integer(self.convert(side, type) if integers else side) for side in (a, b))
@@ -219,3 +221,8 @@ class Arithmetic(Places):
         if self.prover.implies(test, terms.eq(x, y)):
             return y
         return x if self.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen
+
+
+def _typed(form: str, type: Integer) -> str:
+    """An operation's form, with the type that it is done in: the holes for its operands do not show that."""
+    return form if type == INT else f"{form} as {spelling(type)}"

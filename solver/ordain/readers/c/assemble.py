@@ -276,7 +276,12 @@ def _declared(array: _Array) -> Array:
     storage, touch = array.storage, array.accesses[0].touch
     if storage.root.temporary or touch.task:
         return Temporary(
-            array.name, array.shape, line=storage.line, variable=storage.name, copies=len(touch.copy)
+            array.name,
+            array.shape,
+            line=storage.line,
+            variable=storage.name,
+            copies=len(touch.copy),
+            inherits=storage.root.inherits,
         )
     return Array(array.name, array.shape, line=storage.line)
 

@@ -80,6 +80,12 @@ def split(whole: Type) -> tuple[tuple[Term | None, ...], Type]:
     return tuple(extents), whole
 
 
+def spelling(type: Type) -> str:
+    if isinstance(type, Integer):
+        return f"{'' if type.signed else 'u'}int{type.bits}_t"
+    return type.name if isinstance(type, Plain) else "struct" if isinstance(type, Record) else "pointer"
+
+
 def size_of(whole: Type) -> Term | None:
     match whole:
         case Integer(bits):

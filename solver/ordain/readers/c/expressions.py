@@ -30,6 +30,7 @@ from ordain.readers.c.datatypes import (
     Type,
     named,
     size_of,
+    spelling,
 )
 from ordain.readers.c.directives import has_pragmas
 from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
@@ -71,9 +72,11 @@ class Expressions(Arithmetic, ABC):
                 )
             case c_ast.Cast():
                 value = self.convert(self.evaluate(node.expr), type := self.resolve(node.to_type))
-                exact = value.form == "?" and isinstance(type, Integer)
+                exact = isinstance(type, Integer) and not terms.is_opaque(self.integer(value))
                 return (
-                    value if exact or value.address else replace(value, form=f"({_word(type)}){value.form}")
+                    value
+                    if exact or value.address
+                    else replace(value, form=f"({spelling(type)}){value.form}")
                 )
             case c_ast.FuncCall():
                 return self.call(node)
@@ -273,9 +276,3 @@ def _contains(type: Type, record: Record) -> bool:
     return type is record or (
         isinstance(type, Record) and any(_contains(t, record) for t in type.fields.values())
     )
-
-
-def _word(type: Type) -> str:
-    if isinstance(type, Integer):
-        return f"{'' if type.signed else 'u'}int{type.bits}_t"
-    return type.name if isinstance(type, Plain) else "struct"

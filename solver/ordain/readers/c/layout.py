@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ordain.model import terms
 from ordain.model.program import Array
-from ordain.model.terms import Formula, Op, Term, Var, conj
+from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj
 from ordain.readers.c.memory import Offsets
 from ordain.readers.c.prover import Prover
 
@@ -27,6 +27,8 @@ class Temporary(Array):
 
     variable: str = ""
     copies: int = 0
+    inherits: bool = False
+    """Whether a copy starts with the value of the original."""
 
 
 class Use(NamedTuple):
@@ -65,7 +67,9 @@ class Rows:
         for axis in range(len(inner), 0, -1):
             value, extent = result[axis], inner[axis - 1]
             if extent is None or terms.is_opaque(extent) or terms.is_opaque(value):
-                return (terms.Opaque("a subscript", 0),) * len(index)
+                parts = (*terms.subterms(value), *terms.subterms(extent or 0))
+                unknown = next((p for p in parts if isinstance(p, Opaque)), Opaque("the length of a row", 0))
+                return (unknown,) * len(index)
             carry, result[axis] = self._divided(value, extent, use)
             result[axis - 1] = terms.add(result[axis - 1], carry)
         return tuple(result)
@@ -150,7 +154,7 @@ def _by_axis(offsets: Offsets, inner: Shape) -> Index:
     for shape, steps in offsets:
         axis = len(inner) - len(shape)
         if shape != inner[axis:]:
-            sizes = (terms.Opaque("an extent", 0) if extent is None else extent for extent in shape)
+            sizes = (Opaque("an extent", 0) if extent is None else extent for extent in shape)
             axis, steps = len(inner), reduce(terms.mul, sizes, steps)
         index[axis] = terms.add(index[axis], steps)
     return tuple(index)

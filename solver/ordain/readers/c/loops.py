@@ -14,7 +14,7 @@ from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj
 from ordain.readers.c.datatypes import INT, Integer
 from ordain.readers.c.directives import Item
 from ordain.readers.c.memory import Level, Storage
-from ordain.readers.c.parse import Node, show, walk
+from ordain.readers.c.parse import Node, names_in, show, walk
 from ordain.readers.c.prover import at_most, conjuncts, slope
 from ordain.readers.c.statements import Statements, Target
 
@@ -45,7 +45,7 @@ class Sharing:
 def header_of(node: Item | None) -> Header | None:
     if not isinstance(node, c_ast.For) or not node.cond or not node.next:
         return None
-    tested = {part.name for part in walk(node.cond) if isinstance(part, c_ast.ID)}
+    tested = names_in(node.cond)
     parts = node.next.exprs if isinstance(node.next, c_ast.ExprList) else [node.next]
     for part in parts:
         if (found := _increment(part)) and found[0] in tested:

@@ -57,6 +57,10 @@ class Storage:
     """The type that offsets count in; the first use of an allocation sets it."""
     combines: tuple[Storage, str] | None = None
     """The variable and operator that this is a reduction's share of."""
+    inherits: bool = False
+    """It is a private copy that starts with the value of its original."""
+    section: tuple[Term, Term] | None = None
+    """The first subscript and the length of the part of an array that a reduction covers."""
     table: tuple[int, ...] = ()
     """The contents of an array that is plainly constant."""
     parent: Storage | None = None

@@ -7,7 +7,7 @@ from collections import Counter
 from pycparser import c_ast
 
 from ordain.readers.c.directives import has_pragmas, pragma_text
-from ordain.readers.c.parse import Node, walk
+from ordain.readers.c.parse import Node, names_in, walk
 
 _MAX_UNMARKED = 2000
 """A file with no pragma is taken for a kernel only up to so many nodes of syntax."""
@@ -21,9 +21,7 @@ class Outline:
         self.marked = {name for name, function in self.functions.items() if has_pragmas(function)}
         self.scops = {n for n in self.marked if "scop" in map(pragma_text, walk(self.functions[n]))}
         self._mentions = {
-            name: {node.name for node in walk(function.body) if isinstance(node, c_ast.ID)}
-            & set(self.functions)
-            for name, function in self.functions.items()
+            name: names_in(function.body) & set(self.functions) for name, function in self.functions.items()
         }
         self._with_goto = {
             f for f in self.functions.values() if any(isinstance(n, c_ast.Goto) for n in walk(f))

@@ -95,6 +95,10 @@ def walk(node: Node) -> Iterator[Node]:
         stack.extend(reversed(list(top)))
 
 
+def names_in(node: Node) -> frozenset[str]:
+    return frozenset(part.name for part in walk(node) if isinstance(part, c_ast.ID))
+
+
 def show(node: Node) -> str:
     """A node as one line of C."""
     return " ".join(c_generator.CGenerator(reduce_parentheses=True).visit(node).split())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from ordain.readers.c.datatypes import (
     Record,
     Type,
     interchangeable,
+    spelling,
     split,
 )
 from ordain.readers.c.machine import Machine
@@ -39,6 +41,14 @@ class Places(Machine):
         self.counters: set[Storage] = set()
         """The variables that enclosing loops count with."""
         self._set_inside: set[Storage] = set()
+        self._left_by_regions: set[Storage] = set()
+        self.read_later: dict[str, str] = {}
+        """The variables that a region wrote and later code reads, each with its value where that is known."""
+
+    def wrote(self, storage: Storage) -> None:
+        super().wrote(storage)
+        if self.region:
+            self._left_by_regions.add(storage)
 
     def is_memory(self, storage: Storage) -> bool:
         return storage in self.in_memory or (storage in self.assigned and storage not in self.consulted)
@@ -52,7 +62,8 @@ class Places(Machine):
                 else self.bounded(term)
             )
             if not terms.is_opaque(term):
-                return Value(type, term, form="?", operands=(term,), **rest)
+                hole = f"({spelling(type)})?" if rest.get("unwrapped") else "?"
+                return Value(type, term, form=hole, operands=(term,), **rest)
         parts = tuple(map(_spelled, parts))
         operands = tuple(operand for part in parts for operand in part.operands)
         return Value(type, term, form=form.format(*(part.form for part in parts)), operands=operands, **rest)
@@ -130,6 +141,10 @@ class Places(Machine):
         if storage not in self.counters:
             for leaf in self.leaves(place):
                 self.touch(leaf, writes=False)
+        if storage and not self.region and storage in self._left_by_regions:
+            last = self.state.values.get(storage, ANYWHERE)
+            known = not isinstance(last, Address) and not terms.is_opaque(last)
+            self.read_later.setdefault(storage.name, re.sub(r"#\d+", "", repr(last)) if known else "")
         value = self.peek(place)
         if storage and self.region:
             self.consulted.add(storage)
@@ -220,6 +235,8 @@ class Places(Machine):
             self.clobber([leaf.address.storage])
             if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
                 self.mark("tangled", leaf.address.storage)
+        if not self.region and not any(place.address.path):
+            self._left_by_regions -= {storage}
         if storage and self._followed(place):
             self._remember(storage, value)
 
@@ -258,6 +275,8 @@ class Places(Machine):
         if not storage:
             self.gap("it is not known what this pointer points to, or which members of this type overlap")
             return
+        if storage.section and place.address.path[0]:
+            self._keep_to_section(storage, storage.section, place.address)
         team, depth = self._owner(storage)
         copy: list[Term] = [Var(loop.variable) for loop in self.draft.loops[:depth]]
         padded = tuple(copy + [0] * (depth - len(copy)))
@@ -272,6 +291,16 @@ class Places(Machine):
             writes and (self.shared(storage) or (lasting and not self.counting))
         ):
             self.in_memory.add(storage)
+
+    def _keep_to_section(self, storage: Storage, section: tuple[Term, Term], address: Address) -> None:
+        _, index = max(address.path[0], key=lambda offset: len(offset[0]))
+        inside = terms.conj(terms.le(section[0], index), terms.lt(index, terms.add(*section)))
+        if terms.is_opaque(inside):
+            self.assumptions.append(
+                f"subscripts are assumed to stay inside the reduced part of {storage.name}"
+            )
+        elif not self.sure(inside):
+            self.gap(f"this may be outside the part of {storage.name} that the reduction covers")
 
     def _owner(self, storage: Storage) -> tuple[Any, int]:
         """The team whose threads each have this storage, and how many loops tell its copies apart."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from ordain.readers.c.datatypes import ArrayOf, Integer, PointerTo
 from ordain.readers.c.directives import LOOP_WORDS, Directive, Item, Scop, listed
 from ordain.readers.c.loops import Loops, header_of
 from ordain.readers.c.memory import Address, Storage, Value
-from ordain.readers.c.parse import walk
+from ordain.readers.c.parse import names_in
 
 Linear = tuple[tuple[Storage, Term, Term], ...]
 
@@ -44,6 +45,7 @@ class Privates(Loops):
                 continue  # never written, a copy cannot be told from the original
             scope[name], place = copy, self.place_of(original)
             if starts_alike:
+                copy.inherits = True
                 self._hand_in(directive, place, copy)
             if clause == "linear" and isinstance(copy.type, Integer):
                 step = self.integer(self.evaluate(directive.expression(modifier or "1")))
@@ -52,6 +54,8 @@ class Privates(Loops):
                 self.forget([copy])
             elif clause == "reduction" and isinstance(original.type, PointerTo):
                 place, copy = self._share_of_target(directive, place, copy, copies)
+            if clause == "reduction":
+                copy.section = self._section(directive, name, original)
             if (
                 clause == "reduction"
                 and place.address
@@ -71,6 +75,21 @@ class Privates(Loops):
         self.line = directive.position.line
         for name, place, clause in results:
             self._hand_back(directive, f"{clause}({name})", place, clause == "counter")
+
+    def _section(self, directive: Directive, name: str, original: Storage) -> tuple[Term, Term] | None:
+        """The bounds in `reduction(+: a[first:length])`, counted from the start of the array."""
+        found = re.search(
+            rf"\b{re.escape(name)}\s*\[([^:\[\]]*):([^:\[\]]+)\]", ",".join(directive.texts("reduction"))
+        )
+        place = self.place_of(original)
+        start = (self.peek(place) if isinstance(original.type, PointerTo) else place).address
+        if not found or not start or any(steps != 0 for steps in start.steps):
+            return None
+        with self.changed(draft=None):
+            first, length = (
+                self.evaluate(directive.expression(text.strip() or "0")) for text in found.groups()
+            )
+        return self.integer(first), self.integer(length)
 
     def _nested(self, directive: Directive) -> bool:
         """Whether a construct has parallelism outside or inside it, other than that of its own team."""
@@ -157,4 +176,4 @@ def _names_in(item: Item) -> list[str]:
     if isinstance(item, Directive | Scop):
         parts = item.items if isinstance(item, Scop) else [item.body] if item.body else []
         return [name for part in parts for name in _names_in(part)]
-    return [node.name for node in walk(item) if isinstance(node, c_ast.ID)]
+    return sorted(names_in(item))

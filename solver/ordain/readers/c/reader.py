@@ -14,7 +14,7 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_RANK, PathLike
 from ordain.model.program import Program
 from ordain.model.terms import Var
-from ordain.readers.c.assemble import Assembly
+from ordain.readers.c.assemble import Assembly, source_name
 from ordain.readers.c.datatypes import FUNCTION, PointerTo
 from ordain.readers.c.directives import directive, is_openmp
 from ordain.readers.c.memory import Knowledge, State, Value
@@ -22,21 +22,36 @@ from ordain.readers.c.openmp import OpenMP
 from ordain.readers.c.outline import Outline, parameters
 from ordain.readers.c.parse import Unit, parse_file
 from ordain.readers.c.prover import Prover
+from ordain.readers.c.setting import Version, setting_of
 
 
 def read_c(
     path: PathLike,
     defines: Mapping[str, object] | None = None,
     include_dirs: PathLike | Iterable[PathLike] | None = (),
-    *,
-    whole: bool = False,
 ) -> Program:
-    """The marked regions of a C file. With `whole`, a file without a scop gives its kernels entire."""
+    """The marked regions of a C file."""
+    return _read(path, defines, include_dirs, whole=False).program
+
+
+def read_version(
+    path: PathLike, defines: Mapping[str, object] | None, include_dirs: PathLike | Iterable[PathLike] | None
+) -> Version:
+    """A file to compare with another. One without a scop gives its kernels entire, whatever their pragmas."""
+    return _read(path, defines, include_dirs, whole=True)
+
+
+def _read(
+    path: PathLike,
+    defines: Mapping[str, object] | None,
+    include_dirs: PathLike | Iterable[PathLike] | None,
+    whole: bool,
+) -> Version:
     name = os.fspath(path)
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
     try:
         unit = parse_file(name, defines or {}, [os.fspath(folder) for folder in folders])
-        program = _Reading(unit, whole).program()
+        program, setting = _Reading(unit, whole).version()
     except RecursionError:
         raise InputError("this file nests too deeply", Position(name)) from None
     for statement in program.statements:
@@ -52,7 +67,7 @@ def read_c(
         for param in [p for p in program.params if given in (p, p.rstrip("0123456789").removesuffix("_"))]
         or [given]
     }
-    return program.specialise(values)
+    return Version(program.specialise(values), setting)
 
 
 class _Reading:
@@ -62,11 +77,13 @@ class _Reading:
         self.sizes: dict[tuple[str, int], str] = {}
         """The parameter that stands for each integer argument of each function that is run on its own."""
 
-    def program(self) -> Program:
+    def version(self) -> Version:
         knowledge, prover, size = Knowledge(), Prover(), -1
         while size < (size := knowledge.size()):
             run = OpenMP(self.outline, self.unit, knowledge, prover)
             roots = self._run_all(run)
+        sizes = map(source_name, run.order)
+        setting = setting_of(run, sizes) if self.whole else None
         program = Assembly(run, self._passed(run)).program()
         gaps = [*program.gaps, *self._aliasing(run)]
         gaps += [
@@ -82,8 +99,11 @@ class _Reading:
             name for name in self.outline.functions if name in self.outline.marked & run.entered - roots
         ]
         assumptions = [f"{name} is judged for the calls that this file makes to it" for name in inlined]
-        assumptions += ["code outside the regions or kernels is not compared"] * self.whole
-        return replace(program, gaps=tuple(gaps), assumptions=(*program.assumptions, *assumptions))
+        assumptions += ["other functions are not compared"] * (
+            self.whole and len(self.outline.functions) > len(roots)
+        )
+        program = replace(program, gaps=tuple(gaps), assumptions=(*program.assumptions, *assumptions))
+        return Version(program, setting)
 
     def _run_all(self, run: OpenMP) -> set[str]:
         """Runs `main`, and then on its own each marked function that may be called in some other way."""

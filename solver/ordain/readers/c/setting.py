@@ -1,0 +1,149 @@
+"""What a file's regions rely on that their statements do not show: declarations, and the code around them.
+
+Two versions with the same statements compute the same only if this is the same too.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
+
+from pycparser import c_ast
+
+from ordain.model.program import Program
+from ordain.readers.c import library
+from ordain.readers.c.datatypes import spelling, split
+from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas
+from ordain.readers.c.openmp import OpenMP
+from ordain.readers.c.outline import parameters
+from ordain.readers.c.parse import Node, names_in, show, walk
+
+_HOMES = {"local": "local", "global": "global", "heap": "allocated", "foreign": "passed in"}
+
+
+class _Piece(NamedTuple):
+    text: str
+    line: int = 0
+    names: frozenset[str] = frozenset()
+    sets: str = ""
+    """The local variable that it gives a value, if that is all that it does."""
+
+
+_REGION = _Piece("a region")
+
+
+@dataclass(frozen=True)
+class Setting:
+    facts: Mapping[tuple[str, str], str]
+    """For a variable and a property of it, such as its type: that property, as text."""
+    arguments: tuple[str, ...]
+    results: Mapping[str, str]
+    """The variables that regions write and later code reads, each with its value where that is known."""
+    code: tuple[_Piece, ...]
+
+    def differences(self, new: Setting) -> Iterator[str]:
+        for (name, what), old in self.facts.items():
+            if (changed := new.facts.get((name, what), old)) != old:
+                yield f"the {what} of {name} differs: {old[:40]}, and then {changed[:40]}"
+        if [a for a in self.arguments if a in new.arguments] != [
+            a for a in new.arguments if a in self.arguments
+        ]:
+            yield "the arguments come in another order"
+        for name in sorted({name for name, _ in self.results.items() ^ new.results.items()}):
+            yield f"{name} is read after the region, which may leave another value in it"
+        yield from filter(None, [self.changed_code(new)])
+
+    def changed_code(self, new: Setting) -> str:
+        for first, second in zip_longest(self.code, new.code, fillvalue=_REGION):
+            if first.text != second.text:
+                which, line = ("new", second.line) if second.line else ("old", first.line)
+                return f"the code outside the regions differs, at line {line} of the {which} version"
+        return ""
+
+
+class Version(NamedTuple):
+    """A program to compare with another. One in the program language has no setting."""
+
+    program: Program
+    setting: Setting | None = None
+
+
+def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
+    """Integers and pointers whose values the reader has put into the statements are left out."""
+    touches = [touch for draft in run.drafts for touch in draft.touches if run.is_memory(touch.storage)]
+    written = {touch.storage for touch in touches if touch.writes}
+    facts: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for storage in dict.fromkeys(touch.storage for touch in touches):
+        facts[storage.name, "type"].add(spelling(storage.cell or split(storage.type)[1]))
+        if not storage.root.copies and not storage.root.team and not storage.combines:
+            facts[storage.name, "storage"].add(_HOMES[storage.root.origin])
+        elif storage not in written:
+            facts[storage.name, "storage"].add("private and never set")
+
+    roots = list(dict.fromkeys(draft.region.root for draft in run.drafts))
+    functions = run.outline.functions
+    declarations = [
+        node
+        for top in run.unit.tree.ext
+        for node in walk(top)
+        if isinstance(node, c_ast.Decl) and node.init and (node is top or "static" in node.storage)
+    ]
+    pieces = [piece for root in roots for piece in _function(run, root)]
+    used, size = {*sizes, *(touch.storage.root.name for touch in touches)}, -1
+    while size < (size := len(used)):
+        used.update(*(piece.names for piece in pieces if not piece.sets or piece.sets in used))
+        used.update(*(names_in(node.init) for node in declarations if node.name in used))
+        for callee in sorted(used & functions.keys() - set(roots)):
+            roots.append(callee)
+            pieces += _function(run, callee)
+    for node in (node for node in declarations if node.name in used):
+        facts[node.name, "initial value"].add(show(node.init))
+    for name in used & {node.name for node in run.unit.tree.ext if isinstance(node, c_ast.Decl)}:
+        facts.setdefault((name, "initial value"), {"0"})
+    kept = [piece for piece in pieces if not piece.sets or piece.sets in used]
+    return Setting(
+        {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
+        tuple(dict.fromkeys(p.name for root in roots for p in parameters(functions[root]))),
+        run.read_later,
+        tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
+    )
+
+
+def _function(run: OpenMP, name: str) -> list[_Piece]:
+    function = run.outline.functions[name]
+    if name in run.outline.kernels:
+        return [_REGION]
+    own = {n.name for n in walk(function) if isinstance(n, c_ast.Decl) and "extern" not in n.storage}
+    return list(_pieces(run, function.body, own))
+
+
+def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
+    if isinstance(item, Directive | Scop):
+        yield _REGION
+    elif isinstance(item, c_ast.Compound):
+        for part in run.items(item):
+            yield from _pieces(run, part, own)
+    elif has_pragmas(item):
+        kind, line = type(item).__name__, run.unit.line(item)
+        for field, part in item.children():
+            yield _Piece(f"the {field} of {kind}", line)
+            yield from _pieces(run, part, own)
+        yield _Piece(f"the end of {kind}", line)
+    elif not isinstance(item, c_ast.EmptyStatement) and (not isinstance(item, c_ast.Decl) or item.init):
+        yield _Piece(show(item), run.unit.line(item), names_in(item), _only_set(item, own))
+
+
+def _only_set(node: Node, own: set[str]) -> str:
+    match node:
+        case c_ast.Decl(name=name, init=value) | c_ast.Assignment(lvalue=c_ast.ID(name=name), rvalue=value):
+            return name if name in own and not any(map(_has_effect, walk(value))) else ""
+    return ""
+
+
+def _has_effect(node: Node) -> bool:
+    if isinstance(node, c_ast.FuncCall):
+        return show(node.name) not in library.PURE_REAL | library.PURE_INTEGER
+    return isinstance(node, c_ast.Assignment) or getattr(node, "op", "")[-2:] in ("++", "--")
