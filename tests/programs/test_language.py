@@ -162,6 +162,19 @@ def test_order_passes_along_an_array_of_streams(written, count):
     assert {f.params["k"] for f in ordain.check(path, certify=False).findings} == {1}
 
 
+def test_order_passes_round_sixteen_streams(written):
+    body = """
+        x, lanes, e = buffer(), stream(16), event()
+        for i in range(N):
+            with lanes[i % 16]:
+                if i > 0:
+                    wait(e)
+                x[()] += 1
+                record(e)
+    """
+    assert ordain.check(written(body), certify=False)
+
+
 def test_the_least_witness_counts_absolute_values(written):
     path = written("x = buffer(9)\nx[k + 2 * N] = 0", "N: size, k: int")
     assert ordain.check(path).findings[0].params == {"N": 1, "k": -3}

@@ -21,6 +21,8 @@ from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
 
+_PATIENCE = 5
+"""One failure loses the certificate. Z3 goes on for a while, as it may still find that isl is wrong."""
 _SECONDS = 30
 """For a whole certificate, unless its files are asked for."""
 
@@ -67,7 +69,7 @@ class Review:
                         finding = certifier.confirmed(outcome)
                         self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
                         failures += finding is None
-                    elif not failures and not outcome.doubt:
+                    elif failures < _PATIENCE and not outcome.doubt:
                         failures += not all(map(certifier.proves, outcome.claims))
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))

@@ -57,10 +57,14 @@ class Lowering:
             join = isl.Set.intersect if op == "and" else isl.Set.union
             parts = [self.points(arg, dims) for arg in args]
             return _each(lambda *sets: reduce(join, sets).coalesce(), *parts)
+        match op, args:
+            case "==", (Op("%", (a, int(m))), Op("%", (b, int(n)))) if m == n != 0:
+                # One stride composes cleanly. Two quotients pile up along a chain of hops.
+                return self.points(terms.eq(terms.mod(terms.sub(a, b), m), 0), dims)
         unknowns: list[Var] = []
         left, right = (_abstracted(arg, unknowns, len(dims)) for arg in args)
-        a, b = (self._value(side, (*dims, *unknowns)) for side in (left, right))
-        holds = a.le_set(b) if op == "<=" else a.eq_set(b)
+        first, second = (self._value(side, (*dims, *unknowns)) for side in (left, right))
+        holds = first.le_set(second) if op == "<=" else first.eq_set(second)
         if not unknowns:
             return holds, holds
         # It may hold where some values of the unknowns satisfy it, and must where none refute it.
