@@ -28,6 +28,8 @@ def check(tmp_path):
 
 SAFE = {
     "independent": f"{FOR}{I} a[i] = a[i] + b[i + 1];",
+    "complex": f"\n#include <complex.h>\ndouble complex z[100]; {FOR}{I} z[i] = cexp(I * i);",
+    "a variable called complex": f"int complex = 100; {FOR}{I} a[i] = a[i + complex];",
     "even and odd": f"{FOR}{I} a[2 * i] = a[2 * i + 1];",
     "stride": f"{FOR}\nfor (i = 0; i < 100; i += 2) a[i] = a[i + 1];",
     "down": f"{FOR}\nfor (i = 99; i >= 0; i -= 3) a[i] = a[i + 1] + a[i + 2];",
@@ -163,6 +165,7 @@ RACY = {
 
 UNDECIDED = {
     "indirect": f"{FOR}{I} a[idx[i]] = 0;",
+    "past the reduced part": f"{FOR} reduction(+:b[0:10]){I} b[i % 20] += 1;",
     "indirect column": f"{FOR}{I} c[i][idx[i]] = 0;",
     "changed table": f"int at[2] = {{0, 1}}; at[n] = 0; {FOR}\nfor (i = 0; i < 2; i++) a[at[i]] = 0;",
     "on data": f"{FOR}{I} if (a[i] > 0) k = i;",

@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+import islpy as isl
 import pytest
 
 import ordain
@@ -154,3 +155,23 @@ def test_the_command_is_unknown_where_the_input_is_not_all_modelled(run, tmp_pat
     done = run("groups", "k.c")
     assert (done.returncode, "line 3" in done.stdout) == (3, True)
     assert run("groups", "k.c", "--dot", "k.c").returncode == 2
+
+
+def test_stages_and_links_are_taken_in_any_natural_form():
+    first = Stage("a", "[N] -> { [i] : 0 <= i < N }", inputs=None)
+    second = Stage("b", isl.Set("[M] -> { [i] : 0 <= i < M }"), inputs=isl.Map("{ [i] -> a[i] }"))
+    assert ordain.groups(iter([first, second]), links=None).groups == (("a",), ("b",))
+    graph = ordain.groups([first, second], [("image", "a"), ("b", "b")], context="[N, M] -> { : N = M }")
+    assert (graph.links, graph.groups) == ((("a", "b"),), (("a", "b"),))
+    with pytest.raises(ordain.InputError, match="no stage 'c'"):
+        ordain.groups([first, second], [("a", "c")])
+
+
+@pytest.mark.parametrize("loop, offset, count", [("range", 1, 1), ("parallel", 0, 1), ("parallel", 1, 2)])
+def test_a_parallel_loop_keeps_no_dependence_between_its_iterations(tmp_path, loop, offset, count):
+    (path := tmp_path / "two.py").write_text(
+        "from ordain.lang import *\n@program\ndef f(N: size):\n    a, b = buffer(N + 1), buffer(N)\n"
+        f"    for i in {loop}(N): a[i + {offset}] = 1\n    for j in {loop}(N): b[j] = a[j]\n"
+    )
+    assert len(ordain.groups(path).groups) == count
+    assert bool(ordain.legal(path, apply="fuse(i, j)")) == (count == 1)

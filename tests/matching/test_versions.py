@@ -101,6 +101,9 @@ OTHER = {
     "every other step": (STENCIL, STENCIL.replace("t++", "t += 2")),
     "unsigned arithmetic": (f"{EACH} b[i] = i - 1;", f"{EACH} b[i] = i - 1u;"),
     "unsigned comparison": (f"{EACH} b[i] = at[i] < 1;", f"{EACH} b[i] = at[i] < 1u;"),
+    "only a declaration": (f"double x = 1; {EACH} b[i] = x;", f"double x = 2; {EACH} b[i] = x;"),
+    "a type used only before": (f"double x; x = a[0]; *out = x; {COPY}", f"float x; x = a[0]; *out = x;\n{OMP}\n{COPY}"),
+    "a constant used only before": (f"enum {{ K = 1 }}; *out = K; {COPY}", f"enum {{ K = 2 }}; *out = K;\n{OMP}\n{COPY}"),
     "narrower temporary": (SQUARES, SQUARES.replace("double x", "float x")),
     "private and never set": (f"{EACH} b[i] = s;", f"{OMP} private(s)\n{EACH} b[i] = s;"),
     "a copy that starts blank": (f"{OMP} firstprivate(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}"),
@@ -183,6 +186,35 @@ def test_what_a_region_relies_on_is_compared_too(tmp_path, old):
     verdict = ordain.legal(tmp_path / "before.c", tmp_path / "after.c", certify=False)
     assert verdict.status == ("unknown" if reason else "proved"), verdict
     assert not reason or reason in verdict.reason
+
+
+WHOLE = """#include <stdio.h>
+double a[100], b[100];
+void show(void) { for (int i = 0; i < 100; i++) printf("%f", b[i]); }
+int main(int argc, char **argv) {
+  int i, n = atoi(argv[1]);
+  for (i = 0; i < 100; i++) a[i] = rand();
+  for (i = 0; i < n; i++) b[i] = a[i];
+  show();
+  return 0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "header, status",
+    [
+        (f"\n{OMP}\n{EACH}", "proved"),
+        ("int t; for (t = 0; t < n; t += 4) for (i = t; i < t + 4 && i < n; i++)", "proved"),
+        ("int t; for (t = 0; t + 4 <= n; t += 4) for (i = t; i < t + 4; i++)", "violated"),
+        (f"a[0] = 1; {EACH}", "unknown"),
+        (EACH, "unknown"),
+    ],
+)
+def test_whole_programs_are_compared_where_they_differ(tmp_path, header, status):
+    (tmp_path / "before.c").write_text(WHOLE)
+    (tmp_path / "after.c").write_text(WHOLE.replace(EACH, header))
+    assert ordain.legal(tmp_path / "before.c", tmp_path / "after.c", certify=False).status == status
 
 
 def test_a_reduction_needs_both_the_option_and_the_clause(legal):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, ValuesView
 from functools import cached_property
 from typing import Any
 
@@ -33,7 +33,7 @@ class Stage:
         name: Any = None,
         domain: Any = None,
         transform: Any = None,
-        inputs: Stage | str | Iterable[Stage | str] = (),
+        inputs: Any = (),
     ) -> None:
         if name is not None and "{" in str(name):  # Stage(domain, transform, inputs)
             if domain is not None and transform is not None:
@@ -41,10 +41,13 @@ class Stage:
             name, domain, transform = None, name, transform if domain is None else domain
         if domain is None:
             raise InputError('a stage needs a domain, as in Stage("blur", "[N] -> { [i] : 0 <= i < N }")')
-        listed = [inputs] if isinstance(inputs, Stage | str) else inputs
-        self._inputs = tuple(map(_name, listed))
+        listed = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+        self._inputs = tuple(_name(given) for given in listed if given is not None)
         self._described = describe(
-            name, str(domain), None if transform is None else str(transform), self._inputs
+            None if name is None else str(name),
+            str(domain),
+            None if transform is None else str(transform),
+            self._inputs,
         )
 
     @property
@@ -67,6 +70,9 @@ class Stage:
         return f"Stage({self.name!r}, {self.domain!r}, {self.transform!r}, inputs={self.inputs!r})"
 
 
+_Links = Iterable[tuple[Stage | str, Stage | str]] | None
+
+
 class StageGraph:
     """Stages, the links between them, and a grouping, which starts with each stage alone.
 
@@ -76,19 +82,20 @@ class StageGraph:
     def __init__(
         self,
         stages: Iterable[Stage],
-        links: Iterable[tuple[Stage | str, Stage | str]] = (),
+        links: _Links = (),
         *,
-        context: str | None = None,
+        context: Any = None,
         rules: Paths = None,
         allow: Names = None,
         deny: Names = None,
     ) -> None:
-        given, pairs = list(stages), list(links)
+        given, pairs = list(stages), list(links or ())
         if not all(isinstance(stage, Stage) for stage in given):
             raise InputError("stages is a list of ordain.Stage; for a program, use StageGraph.of(program)")
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise InputError("each link is a pair: the producer, then the consumer")
-        model = from_stages([s._described for s in given], [(_name(a), _name(b)) for a, b in pairs], context)
+        extra = [(_name(a), _name(b)) for a, b in pairs]
+        model = from_stages([s._described for s in given], extra, None if context is None else str(context))
         self._start(model, rules, allow, deny)
 
     def _start(self, model: StageModel, rules: Paths, allow: Names, deny: Names) -> None:
@@ -223,8 +230,9 @@ class StageGraph:
 
 def groups(
     source: Any,
-    links: Iterable[tuple[Stage | str, Stage | str]] = (),
+    links: _Links = (),
     *,
+    context: Any = None,
     apply: str | None = None,
     defines: Defines | None = None,
     include_dirs: Paths = (),
@@ -235,9 +243,11 @@ def groups(
 ) -> StageGraph:
     """The stage graph of a program, of a list of stages with extra `links`, or as given; grouped."""
     how: dict[str, Any] = {"rules": rules, "allow": allow, "deny": deny}
-    listed = isinstance(source, list | tuple)
-    if (links and not listed) or ((apply or defines) and (listed or isinstance(source, StageGraph))):
-        raise InputError("links go with a list of stages; apply and defines go with a program")
+    listed = isinstance(source, list | tuple | Iterator | ValuesView)
+    if ((links or context) and not listed) or (
+        (apply or defines) and (listed or isinstance(source, StageGraph))
+    ):
+        raise InputError("links and context go with a list of stages; apply and defines go with a program")
 
     def work() -> StageGraph:
         if isinstance(source, StageGraph):
@@ -246,7 +256,7 @@ def groups(
                 graph._rules = group_rules(graph._model, rule_options(**how))
             return graph.grouped()
         if listed:
-            return StageGraph(source, links, **how).grouped()
+            return StageGraph(source, links, context=context, **how).grouped()
         return StageGraph.of(source, apply=apply, defines=defines, include_dirs=include_dirs, **how).grouped()
 
     return limited_or_undecided(work, timeout)

@@ -158,13 +158,13 @@ def _versions(
         raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
     if kinds[0] not in _POLYHEDRAL:
         from ordain.analyses.matching.compare import compare
-        from ordain.readers.c import Version, read_version
+        from ordain.readers.c import Version, read_versions
 
+        sources = list(zip((before, after), kinds))
+        in_c = iter(read_versions([source for source, kind in sources if kind == "c"], defines, include_dirs))
         first, second = (
-            read_version(source, defines, include_dirs)
-            if kind == "c"
-            else Version(loop_program(source, defines, include_dirs))
-            for source, kind in zip((before, after), kinds)
+            next(in_c) if kind == "c" else Version(loop_program(source, defines, include_dirs))
+            for source, kind in sources
         )
         return compare(first, second, options, **how)
     from ordain.analyses.legal.pairs import judge_pair

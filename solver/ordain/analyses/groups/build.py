@@ -59,9 +59,12 @@ def from_nest(nest: Nest) -> StageModel:
         shared = _shared_loops(nest)
         reordered = {}
         for (a, b), bounds in dependences.items():
-            if case := placement.too_early(a, b, bounds.lower):
+            parallel = [
+                k for end in (a, b) for k, dim in enumerate(nest.rows[end].dims) if dim.mark and k >= shared
+            ]
+            if case := placement.too_early(a, b, bounds.lower, parallel):
                 reordered[a, b] = case
-            elif placement.too_early(a, b, bounds.upper):
+            elif placement.too_early(a, b, bounds.upper, parallel):
                 reordered[a, b] = "that cannot be ruled out, as what they touch is not known exactly"
         depends = (
             ends
@@ -160,10 +163,9 @@ def from_stages(
     domains = [isl.Set.read_from_str(library, stage.data.domain) for stage in given]
     tuples = [domain.get_tuple_name() for domain in domains]
     aliases = {name: number for number, name in enumerate(tuples) if tuples.count(name) == 1} | numbers
-    by_name = {
-        (numbers[name], b) for b, stage in enumerate(given) for name in stage.inputs if name in numbers
-    }
-    by_name |= {(_number(a, numbers), _number(b, numbers)) for a, b in extra}
+    inputs = [(name, b) for b, stage in enumerate(given) for name in stage.inputs]
+    inputs += [(name, _number(consumer, numbers)) for name, consumer in extra]
+    by_name = {(numbers[name], b) for name, b in inputs if name in numbers}
     uses: dict[Pair, list[Any]] = {}
     for b, stage in enumerate(given):
         for read in (isl.Map.read_from_str(library, text) for text in stage.reads):

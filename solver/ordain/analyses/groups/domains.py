@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import islpy as isl
@@ -59,15 +59,23 @@ class Placement:
     def _params(self) -> list[str]:
         return [self.context.get_dim_name(_PARAM, k) for k in range(self.context.dim(_PARAM))]
 
-    def too_early(self, a: int, b: int, dependence: Any) -> str | None:
+    def too_early(self, a: int, b: int, dependence: Any, parallel: Iterable[int] = ()) -> str | None:
         """The least pair of a dependence that one nest for both stages would run the wrong way round.
 
-        The nest goes through its points in order, and at each through the stages in theirs.
+        The nest goes through its points in order, and at each through the stages in theirs. Points that
+        first differ at one of the `parallel` loops have no order.
         """
         first, second = self.points[a], self.points[b]
         if first.dim(_OUT) != second.dim(_OUT):
             return None  # they have no nest in common
         late = first.lex_gt_map(second) if a < b else first.lex_ge_map(second)
+        for axis in parallel:
+            beside = isl.Map.universe(first.get_space().range().map_from_set()).order_lt(
+                _IN, axis, _OUT, axis
+            )
+            for outer in range(axis):
+                beside = beside.equate(_IN, outer, _OUT, outer)
+            late = late.union(first.apply_range(beside).apply_range(second.reverse()))
         if (broken := self.bare(dependence).intersect(late)).is_empty():
             return None
         witness = least(broken)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import islpy as isl
@@ -27,6 +28,10 @@ from ordain.model.terms import Var
 from ordain.model.verdict import Finding, Instance, Verdict
 from ordain.readers.c import Temporary, Version
 from ordain.readers.schedule import run_of
+
+_MAX_NAMED = 3
+"""How many unpaired statements a reason names."""
+_OWN_RULES = ("race", "out_of_bounds", "unrecorded_wait", "use_after_free")
 
 
 def compare(
@@ -115,13 +120,13 @@ class _Comparison:
                 and not self.relations.bounds(terms.negate(same), 0, 0)[1].is_empty()
             ):
                 yield f"the shape of {array.name} differs"
-        for signature in self.pairing.undetermined:
+        for signature in self.pairing.undetermined[:_MAX_NAMED]:
             statement = signature.statement
             yield (
                 f"line {statement.line}: the subscripts of {statement.name} do not determine "
                 "which of its instances is which in the new version"
             )
-        for signature, rest in () if self.pairing.undetermined else self.extras.items():
+        for signature, rest in () if self.pairing.undetermined else islice(self.extras.items(), _MAX_NAMED):
             statement, witness = signature.statement, least(isl.Map.from_range(rest))
             instance = Instance(statement.name, statement.line, witness.second, statement.variables)
             sizes = ", ".join(f"{name}={value}" for name, value in zip(self.params, witness.params))
@@ -241,6 +246,3 @@ class _Comparison:
         return check_program(
             known, RuleOptions(allow=tuple(n for n in allow if n in _OWN_RULES)), certify=certify
         )
-
-
-_OWN_RULES = ("race", "out_of_bounds", "unrecorded_wait", "use_after_free")

@@ -30,7 +30,12 @@ def copied(*programs: Program) -> list[str]:
 
 def same_flow(variable: str, before: Program, after: Program, pairing: Pairing, relations: Relations) -> bool:
     """Whether each read of a variable has the same source in both versions, whose instances all pair."""
-    old, new = (_flows(variable, p, s, relations) for p, s in ((before, pairing.old), (after, pairing.new)))
+    try:
+        old, new = (
+            _flows(variable, p, s, relations) for p, s in ((before, pairing.old), (after, pairing.new))
+        )
+    except isl.Error:  # a loop has no known end, and so no last write
+        return False
     moves = [_named(r, f"S{a.number}", f"S{b.number}") for (a, b), r in pairing.pairs.items()]
     moved = reduce(isl.UnionMap.union, moves)
     for position in old.keys() | new.keys():

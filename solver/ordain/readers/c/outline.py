@@ -66,12 +66,16 @@ class Outline:
 
     def _kernels(self) -> set[str]:
         """The outermost functions that lead to a loop; `main` only where it has one of its own."""
-        looping = {name for name, f in self.functions.items() if any(isinstance(n, _LOOPS) for n in walk(f))}
+        looping = {name for name, f in self.functions.items() if has_loop(f)}
         candidates = {name for name in self.functions if name != "main" and self.reached_from(name) & looping}
         inner = {callee for name in candidates for callee in self.reached_from(name) - {name}}
         if "main" in looping:
             return {"main"} | (candidates - inner - self.reached_from("main"))
         return candidates - inner
+
+
+def has_loop(node: Node) -> bool:
+    return any(isinstance(part, _LOOPS) for part in walk(node))
 
 
 def parameters(function: Node) -> list[Node]:

@@ -26,7 +26,7 @@ _PREDEFINED = (
 )  # fmt: skip
 _SYSTEM_HEADERS = frozenset(
     f"{name}.h"
-    for name in "assert ctype float limits malloc math omp stdbool stddef stdint stdio stdlib string time unistd".split()  # noqa: E501, SIM905
+    for name in "assert complex ctype float limits malloc math omp stdbool stddef stdint stdio stdlib string time unistd".split()  # noqa: E501, SIM905
 )
 _OPERATOR = re.compile(r"[-+*/%&|<>=!]+")  # pcpp gives `^=` as two tokens, which must stay together
 
@@ -126,6 +126,8 @@ class _Preprocessor(pcpp.Preprocessor):
             raise InputError('#include takes <name> or "name"', self.position)
         if name not in _SYSTEM_HEADERS:
             self.absent.append((name, self.included_at, is_system))
+        if name == "complex.h":
+            self.define("complex _Complex")
         raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
 
     def on_directive_handle(self, directive: Any, tokens: list[Any], passing: bool, before: Any) -> bool:

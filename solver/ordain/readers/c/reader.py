@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 
@@ -15,6 +16,7 @@ from ordain.model.files import MAX_RANK, PathLike
 from ordain.model.program import Program
 from ordain.model.terms import Var
 from ordain.readers.c.assemble import Assembly, source_name
+from ordain.readers.c.changes import mark_changes
 from ordain.readers.c.datatypes import FUNCTION, PointerTo
 from ordain.readers.c.directives import directive, is_openmp
 from ordain.readers.c.memory import Knowledge, State, Value
@@ -24,36 +26,45 @@ from ordain.readers.c.parse import Unit, parse_file
 from ordain.readers.c.prover import Prover
 from ordain.readers.c.setting import Version, setting_of
 
+_Defines = Mapping[str, object] | None
+_Folders = PathLike | Iterable[PathLike] | None
 
-def read_c(
-    path: PathLike,
-    defines: Mapping[str, object] | None = None,
-    include_dirs: PathLike | Iterable[PathLike] | None = (),
-) -> Program:
+
+def read_c(path: PathLike, defines: _Defines = None, include_dirs: _Folders = ()) -> Program:
     """The marked regions of a C file."""
-    return _read(path, defines, include_dirs, whole=False).program
+    (unit,) = _parsed([path], defines, include_dirs)
+    return _read(unit, whole=False).program
 
 
-def read_version(
-    path: PathLike, defines: Mapping[str, object] | None, include_dirs: PathLike | Iterable[PathLike] | None
-) -> Version:
-    """A file to compare with another. One without a scop gives its kernels entire, whatever their pragmas."""
-    return _read(path, defines, include_dirs, whole=True)
+def read_versions(paths: Sequence[PathLike], defines: _Defines, include_dirs: _Folders) -> list[Version]:
+    """Files to compare: their scops, or else where two of them differ, or else their kernels entire."""
+    units = _parsed(paths, defines, include_dirs)
+    if len(units) == 2:
+        with _not_too_deep(paths[0]):
+            mark_changes(units[0].tree, units[1].tree)
+    return [_read(unit, whole=True) for unit in units]
 
 
-def _read(
-    path: PathLike,
-    defines: Mapping[str, object] | None,
-    include_dirs: PathLike | Iterable[PathLike] | None,
-    whole: bool,
-) -> Version:
-    name = os.fspath(path)
-    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
+@contextmanager
+def _not_too_deep(path: PathLike) -> Iterator[None]:
     try:
-        unit = parse_file(name, defines or {}, [os.fspath(folder) for folder in folders])
-        program, setting = _Reading(unit, whole).version()
+        yield
     except RecursionError:
-        raise InputError("this file nests too deeply", Position(name)) from None
+        raise InputError("this file nests too deeply", Position(os.fspath(path))) from None
+
+
+def _parsed(paths: Sequence[PathLike], defines: _Defines, include_dirs: _Folders) -> list[Unit]:
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else list(include_dirs or ())
+    units = []
+    for path in paths:
+        with _not_too_deep(path):
+            units.append(parse_file(os.fspath(path), defines or {}, [os.fspath(f) for f in folders]))
+    return units
+
+
+def _read(unit: Unit, whole: bool) -> Version:
+    with _not_too_deep(name := unit.path):
+        program, setting = _Reading(unit, whole).version()
     for statement in program.statements:
         if (
             max([len(statement.loops), *(len(program.array(a.array).shape) for a in statement.accesses)])

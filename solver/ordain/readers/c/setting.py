@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from pycparser import c_ast
@@ -17,6 +17,7 @@ from ordain.model.program import Program
 from ordain.readers.c import library
 from ordain.readers.c.datatypes import spelling, split
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas
+from ordain.readers.c.memory import Touch
 from ordain.readers.c.openmp import OpenMP
 from ordain.readers.c.outline import parameters
 from ordain.readers.c.parse import Node, names_in, show, walk
@@ -74,42 +75,57 @@ class Version(NamedTuple):
 def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
     """Integers and pointers whose values the reader has put into the statements are left out."""
     touches = [touch for draft in run.drafts for touch in draft.touches if run.is_memory(touch.storage)]
-    written = {touch.storage for touch in touches if touch.writes}
-    facts: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for storage in dict.fromkeys(touch.storage for touch in touches):
-        facts[storage.name, "type"].add(spelling(storage.cell or split(storage.type)[1]))
-        if not storage.root.copies and not storage.root.team and not storage.combines:
-            facts[storage.name, "storage"].add(_HOMES[storage.root.origin])
-        elif storage not in written:
-            facts[storage.name, "storage"].add("private and never set")
-
-    roots = list(dict.fromkeys(draft.region.root for draft in run.drafts))
-    functions = run.outline.functions
-    declarations = [
+    tree, functions = run.unit.tree, run.outline.functions
+    initialised = [
         node
-        for top in run.unit.tree.ext
+        for top in tree.ext
         for node in walk(top)
         if isinstance(node, c_ast.Decl) and node.init and (node is top or "static" in node.storage)
     ]
-    pieces = [piece for root in roots for piece in _function(run, root)]
+    holders = run.outline.scops | {draft.region.root for draft in run.drafts}
+    compared = [name for name in functions if name in holders]
+    pieces = [piece for name in compared for piece in _function(run, name)]
     used, size = {*sizes, *(touch.storage.root.name for touch in touches)}, -1
     while size < (size := len(used)):
         used.update(*(piece.names for piece in pieces if not piece.sets or piece.sets in used))
-        used.update(*(names_in(node.init) for node in declarations if node.name in used))
-        for callee in sorted(used & functions.keys() - set(roots)):
-            roots.append(callee)
+        used.update(*(names_in(node.init) for node in initialised if node.name in used))
+        for callee in sorted(used & functions.keys() - set(compared)):
+            compared.append(callee)
             pieces += _function(run, callee)
-    for node in (node for node in declarations if node.name in used):
-        facts[node.name, "initial value"].add(show(node.init))
-    for name in used & {node.name for node in run.unit.tree.ext if isinstance(node, c_ast.Decl)}:
-        facts.setdefault((name, "initial value"), {"0"})
     kept = [piece for piece in pieces if not piece.sets or piece.sets in used]
+
+    around = {name for piece in kept for name in (*piece.names, piece.sets)}
+    facts: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for name, what, text in chain(_of_storages(run, touches, around), _of_constants(tree, used)):
+        facts[name, what].add(text)
+    for node in (node for node in initialised if node.name in used):
+        facts[node.name, "initial value"].add(show(node.init))
+    for name in sorted(used & {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}):
+        facts.setdefault((name, "initial value"), {"0"})
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
-        tuple(dict.fromkeys(p.name for root in roots for p in parameters(functions[root]))),
+        tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name]))),
         run.read_later,
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
     )
+
+
+def _of_storages(run: OpenMP, touches: list[Touch], around: set[str]) -> Iterator[tuple[str, str, str]]:
+    written = {touch.storage for touch in touches if touch.writes}
+    outside = (s for s in run.knowledge.storages.values() if s.root.name in around and not s.root.temporary)
+    for storage in dict.fromkeys((*(touch.storage for touch in touches), *outside)):
+        yield storage.name, "type", spelling(storage.cell or split(storage.type)[1])
+        if not storage.root.copies and not storage.root.team and not storage.combines:
+            yield storage.name, "storage", _HOMES[storage.root.origin]
+        elif storage not in written:
+            yield storage.name, "storage", "private and never set"
+
+
+def _of_constants(tree: Node, used: set[str]) -> Iterator[tuple[str, str, str]]:
+    for members in (node for node in walk(tree) if isinstance(node, c_ast.EnumeratorList)):
+        for count, member in enumerate(members, 1):
+            if member.name in used:
+                yield member.name, "value", " ".join(map(show, members.enumerators[:count]))
 
 
 def _function(run: OpenMP, name: str) -> list[_Piece]:
