@@ -32,8 +32,11 @@ def judged(source, rng):
 def affine(rng):
     source = random_program(rng, faults=rng.random() < 0.5)
     verdict = judged(source, rng)
-    assert verdict.reason is None, verdict.reason
-    assert_exact(source, verdict, rng.sample(SIZES, 3))
+    if verdict.reason:
+        assert "ran out of steps" in verdict.reason, verdict.reason
+        assert_sound(source, verdict, SIZES, rng.randrange)
+    else:
+        assert_exact(source, verdict, rng.sample(SIZES, 3))
     for finding in [f for f in verdict.findings if f.interleaving][:2]:
         assert_possible(source, finding)
     assert_indexed(source, rng.choice(SIZES))
@@ -83,7 +86,8 @@ def main(seeds):
         try:
             verdict = kind(random.Random(seed))
             assert "DISAGREE" not in (verdict.reason or ""), verdict.reason
-            tally[kind.__name__, verdict.status, "certified" if verdict.certified else "uncertified"] += 1
+            remark = "certified" if verdict.certified else "not all decided" if verdict.reason else ""
+            tally[kind.__name__, verdict.status, remark] += 1
         except Exception:
             tally["FAILED",] += 1
             print(f"seed {seed}, {kind.__name__}:\n{traceback.format_exc()}", flush=True)

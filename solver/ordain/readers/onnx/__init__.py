@@ -35,10 +35,6 @@ def load_onnx(path: PathLike) -> onnx.ModelProto:
         raise InputError("this is not an ONNX model, or it is cut short", place) from None
 
 
-def read_onnx(path: PathLike, defines: Mapping[str, int | str] | None = None) -> GraphData:
-    return graph_of(load_onnx(path), defines, os.fspath(path))
-
-
 def graph_of(
     model: onnx.ModelProto, defines: Mapping[str, int | str] | None = None, file: str = "", sizes: bool = True
 ) -> GraphData:
