@@ -92,6 +92,25 @@ def test_a_long_chain_of_unions_is_one_box():
     assert pickle.loads(pickle.dumps(whole)).boxes() == [Region.full((150, 150))]
 
 
+def test_unions_that_branch_from_one_chain_stay_apart():
+    rng = np.random.default_rng(0)
+    known = [(Region.box((k,), (k + 1,)), {(k,)}) for k in range(0, 120, 2)]
+    for _ in range(300):
+        (a, left), (b, right) = known[-1 - rng.integers(3)], known[rng.integers(len(known))]
+        known.append((a | b if rng.random() < 0.5 else b | a, left | right))
+    for region, expected in known:
+        assert {box.lower for box in region.boxes()} == expected
+
+
+def test_a_region_takes_no_new_attribute():
+    with pytest.raises(AttributeError):
+        Region.full((4,)).shape = (4,)
+
+
+def test_a_cut_takes_a_lone_point_for_an_axis():
+    assert Region.full((4, 6)).cut([2, 3]) == Region.full((4, 6)).cut([[2], [3]])
+
+
 def test_columns_of_different_heights_stay_whole():
     columns = [Region.box((0, 2 * k), (k + 1, 2 * k + 1)) for k in range(20)]
     assert reduce(or_, columns).boxes() == columns

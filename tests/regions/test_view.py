@@ -107,6 +107,11 @@ def test_tensors():
         View(shared.to_sparse())
 
 
+def test_a_numpy_scalar_has_no_address():
+    with pytest.raises(InputError):
+        View(np.zeros(2)).overlaps(np.float32(1))
+
+
 @pytest.mark.parametrize("args", [((2, 3), (1,)), ((-1,), (1,)), ((2,), (1.5,)), ((2,), (1,), 0, 0), (3, 1)])
 def test_mistakes(args):
     with pytest.raises(InputError):

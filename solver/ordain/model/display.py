@@ -11,6 +11,8 @@ def report(module: str) -> Any:
 class Displayed:
     """Shows itself in Jupyter, and as a page."""
 
+    __slots__ = ()
+
     def to_html(self) -> str:
         """A web page that needs nothing but itself."""
         return report("html.page").page(self)

@@ -18,30 +18,40 @@ _TRIED_VALUES, _TRIED_POINTS = (1, 2, 3, 0, 5, -1, -2, 17), 4096
 
 
 class Plain:
-    """A union waits until it is looked at, so that any chain of `|` is merged in one sweep."""
+    """A union waits until it is looked at, so that any chain of `|` is merged in one sweep.
 
-    __slots__ = ("_tree", "_waiting", "rank")
+    It is then the union of the first `count` trees of `waiting`, a list that the whole chain shares.
+    """
 
-    def __init__(self, rank: int, tree: Tree, waiting: tuple[Plain, ...] = ()) -> None:
-        self.rank, self._tree, self._waiting = rank, tree, waiting
+    __slots__ = ("_count", "_tree", "_waiting", "rank")
+
+    def __init__(self, rank: int, tree: Tree, waiting: list[Tree] | None = None, count: int = 0) -> None:
+        self.rank = rank
+        self._tree = tree
+        self._waiting = waiting
+        self._count = count
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plain, (self.rank, self.tree)
 
     @property
     def tree(self) -> Tree:
-        if self._waiting:
-            trees, stack, seen = [], [self], set()
-            while stack:
-                node = stack.pop()
-                if not (waiting := node._waiting):
-                    trees.append(node._tree)
-                elif node not in seen:
-                    seen.add(node)
-                    stack += waiting
-            self._tree = slabs.union_all(trees)
-            self._waiting = ()
+        if waiting := self._waiting:
+            self._tree = slabs.union_all(waiting[: self._count])
+            self._waiting = None
         return self._tree
+
+    def union(self, other: Plain) -> Plain:
+        if other._waiting and (not self._waiting or other._count > self._count):
+            self, other = other, self
+        tree, trees, count = other.tree if other._waiting else other._tree, self._waiting, self._count
+        if trees is None:
+            return Plain(self.rank, None, [self._tree, tree], 2)
+        if len(trees) == count:
+            trees.append(tree)
+        if trees[count] is not tree:  # another union, perhaps on another thread, has taken that place
+            trees = [*trees[:count], tree]
+        return Plain(self.rank, None, trees, count + 1)
 
     def general(self) -> General:
         frame = Frame(self.rank)
@@ -168,7 +178,7 @@ def aligned(a: Cells, b: Cells) -> tuple[General, General]:
 def combine(a: Cells, b: Cells, keep: Keep) -> Cells:
     if isinstance(a, Plain) and isinstance(b, Plain):
         if keep is slabs.UNION:
-            return Plain(a.rank, None, (a, b))
+            return a.union(b)
         return Plain(a.rank, slabs.combine(a.tree, b.tree, keep))
     left, right = aligned(a, b)
     operation = isl.Set.union if keep.right else isl.Set.intersect if keep.both else isl.Set.subtract
@@ -176,7 +186,7 @@ def combine(a: Cells, b: Cells, keep: Keep) -> Cells:
 
 
 def union_all(parts: Sequence[Cells]) -> Cells:
-    plain = Plain(parts[0].rank, (), tuple(part for part in parts if isinstance(part, Plain)))
+    plain = Plain(parts[0].rank, slabs.union_all([part.tree for part in parts if isinstance(part, Plain)]))
     others = [part for part in parts if isinstance(part, General)]
     return slabs.by_halves(lambda a, b: combine(a, b, slabs.UNION), [plain, *others])
 

@@ -154,11 +154,12 @@ class Region(Displayed):
             for corners in part._cells.boxes()
         )
 
-    def cut(self, points: Sequence[Iterable[int]] | Mapping[int, Iterable[int]]) -> list[Region]:
+    def cut(self, points: Sequence[Any] | Mapping[int, Any]) -> list[Region]:
         """The pieces that are not empty, in row-major order, after a cut before each point of each axis."""
         edges = [[start, stop] for start, stop in zip(*self._cells.bounds())]
         for axis, given in points.items() if isinstance(points, Mapping) else enumerate(points):
-            ends, cuts = edges[layouts.axis_of(axis, self.rank)], scalars(given, "cut")
+            ends = edges[layouts.axis_of(axis, self.rank)]
+            cuts = scalars(given if isinstance(given, Iterable) else [given], "cut")
             if len(cuts) > 1 and not concrete(*cuts):
                 raise InputError(f"the order of the points {cuts} is not known; cut at one at a time")
             ends[1:-1] = sorted(cuts)
@@ -253,7 +254,7 @@ class Region(Displayed):
         if type(other) is Region and self._marks is other._marks:  # the hot path of merging many tiles
             a, b = self._cells, other._cells
             if type(a) is Plain and type(b) is Plain and a.rank == b.rank:
-                return Region(Plain(a.rank, None, (a, b)), self._marks)
+                return Region(a.union(b), self._marks)
         return self._combined(other, UNION)
 
     def __and__(self, other: Region) -> Region:

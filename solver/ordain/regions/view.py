@@ -112,7 +112,8 @@ class View:
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "untyped_storage") or hasattr(value, "__array_interface__")
+    """A NumPy scalar is none: it has no lasting address."""
+    return hasattr(value, "untyped_storage") or hasattr(value, "ctypes")
 
 
 def _layout(array: Any) -> tuple[Index, Index, int, int, Hashable]:
