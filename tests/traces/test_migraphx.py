@@ -66,6 +66,11 @@ def half(start):
         ([half(0), half(3), "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"], [("WAW", 7, 9)]),
         ([half(0), "slice[axes={1}](@1,x)", "gpu::a(x,@3)", OTHER, "gpu::b(x,@4)"], [("WAW", 7, 9)]),
         (["gpu::a(x,@1)", OTHER, "identity(@1,@3)", "@return(@5)"], [("RAW", 5, 8)]),
+        (["gpu::a(x,@1)", OTHER, "hip::sync_stream(@3)", "@return(@5)"], [("RAW", 5, 8)]),
+        (["gpu::a(x,@1)", OTHER, "hip::sync_stream(x,@3)", "@return(@5)"], [("RAW", 5, 8)]),
+        (["gpu::a(x,@1)", "hip::sync_stream(@3)", OTHER, "@return(@4)"], []),
+        (["gpu::a(x,@1)", OTHER, "hip::copy_to_gpu(@3)", "@return(@5)"], [("RAW", 5, 8)]),
+        (["gpu::a(x,@1)", OTHER, "load[offset=0,end=8](@3)", "@return(@5)"], [("RAW", 5, 8)]),
         (["load[offset=128,end=260](@0)", "gpu::a(x,@3)"], [(None, 6)]),
     ],
 )
@@ -84,6 +89,11 @@ def test_unsafe_scratch_reuse_is_found_and_mended(tmp_path):
     assert [line.split()[2] for line in added] == ["gpu::record_event[event=1]", "gpu::wait_event[event=1]"]
     (tmp_path / "fixed.txt").write_text(text)
     assert ordain.check(tmp_path / "fixed.txt")
+
+
+def test_streams_without_a_return_may_be_cut_off(printout):
+    assert "no @return" in ordain.check(printout(OTHER, "gpu::a(x,@1)")).assumptions[0]
+    assert not ordain.check(printout(OTHER, "gpu::a(x,@1)", "@return(@4)")).assumptions
 
 
 def test_a_submodule_beside_streams_is_unknown(printout):

@@ -18,6 +18,7 @@ _VIEWS = frozenset(
     | {"get_tuple_elem", "identity", "multibroadcast", "reshape", "reshape_lazy", "scalar", "slice"}
     | {"squeeze", "step", "transpose", "unsqueeze"}
 )
+_PASSING = _VIEWS | {"load", "hip::copy_to_gpu", "hip::sync_stream"}
 _ALLOCATIONS = frozenset({"allocate", "hip::allocate", "hip::hip_allocate_memory", "@outline"})
 _ORDERING = frozenset({"gpu::set_stream", "gpu::record_event", "gpu::wait_event"})
 
@@ -53,6 +54,8 @@ def parse_migraphx(lines: Iterable[bytes], file: str) -> TraceData:
         except InputError as error:
             raise InputError(error.message, Position(file, each.line)) from None
     if any(each.op in _ORDERING for each in program):
+        if all(each.op != "@return" for each in main):
+            reader.trace.assumption("the printout has no @return; it is taken to be whole")
         for each in program:
             if each.calls or (each.op in _ORDERING and each.module != program[0].module):
                 reader.trace.gap(
@@ -63,10 +66,10 @@ def parse_migraphx(lines: Iterable[bytes], file: str) -> TraceData:
 
 
 def _returned(program: list[Instruction]) -> set[str]:
-    """The names that `@return` takes, directly or through views."""
+    """The names that `@return` takes, directly or through instructions that pass their arguments on."""
     names: set[str] = set()
     for each in reversed(program):
-        if each.op == "@return" or (each.name in names and each.op in _VIEWS):
+        if each.op == "@return" or (each.name in names and each.op in _PASSING):
             names.update(each.args)
     return names
 
@@ -99,7 +102,7 @@ class _Reader:
                 trace.wait(self._stream, str(each.number("event")), site=site)
             case "hip::sync_stream":
                 trace.synchronize(self._stream, site=site)
-                return args[0] if args else self._fresh(each)
+                return _viewed(each, args) if args else self._fresh(each)
             case "@return":
                 # The caller waits for the current stream only, so the results must be ready on it.
                 trace.op(each.op, self._stream, [name for arg in args for name in arg.makers], site=site)
@@ -149,7 +152,7 @@ def _loaded(each: Instruction, args: list[_Value]) -> _Value:
     if base.start is None:
         return base
     start, stop = base.start + offset, base.start + end
-    return _Value(base.buffer, Box(base.buffer, (start,), (stop,)), start, stop)
+    return _Value(base.buffer, Box(base.buffer, (start,), (stop,)), start, stop, makers=base.makers)
 
 
 def _viewed(each: Instruction, args: list[_Value]) -> _Value:
