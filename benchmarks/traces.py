@@ -21,6 +21,17 @@ SIZES = (10**5, 10**6)
 SLICES = 100_000
 
 
+def renamed() -> Iterator[dict]:
+    """The ring, with a name of its own for each op."""
+    for k, line in enumerate(ring_pipeline(sys.maxsize)):
+        yield {**line, "name": f"k{k}"} if line["kind"] == "op" else line
+
+
+def annotated() -> Iterator[dict]:
+    """The ring, with no two lines alike."""
+    return ({**line, "meta": k} for k, line in enumerate(ring_pipeline(sys.maxsize)))
+
+
 def handing_over(place) -> Iterator[dict]:
     """One stream fills parts of a buffer, a second reads each, and now and then the first reads it all."""
     for i in count():
@@ -97,6 +108,8 @@ def without_waits(lines: Iterator[dict]) -> Iterator[dict]:
 # What each gives, and its verdict.
 SHAPES = {
     "ring": (lambda: ring_pipeline(sys.maxsize), "proved"),
+    "ring-renamed": (renamed, "proved"),
+    "ring-annotated": (annotated, "proved"),
     "ring-64-streams": (lambda: ring_pipeline(sys.maxsize, 64), "proved"),
     "slices": (slices, "proved"),
     "tiles": (tiles, "proved"),
@@ -147,10 +160,11 @@ def main(shapes: list[str]) -> None:
             f"{shape:18}{small:10.2f} s{times[shape]:10.2f} s{times[shape] / small:7.1f}x{peak:6.0f} MB",
             flush=True,
         )
-    if "ring" in times:
+    if rings := [shape for shape in ("ring", "ring-renamed", "ring-annotated") if shape in times]:
         for label, stacks in (("as shipped", True), ("with stack capture off", False)):
             theirs = sanitizer_seconds(SIZES[-1], stacks=stacks)
-            print(f"ring: {theirs / times['ring']:.2f}x the Sanitizer's speed {label} ({theirs:.2f} s)")
+            for shape in rings:
+                print(f"{shape}: {theirs / times[shape]:.2f}x the Sanitizer's speed {label} ({theirs:.2f} s)")
 
 
 if __name__ == "__main__":

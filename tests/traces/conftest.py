@@ -21,6 +21,7 @@ def limits(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "cramped":
             patch.setattr(clocks, "MAX_ENTRIES", 8)
+            patch.setattr(clocks, "FEW_STREAMS", 0)
             patch.setattr(relations, "BATCH", 40)
             patch.setattr(tally, "SHORT_RANGE", 0)
             patch.setattr(keys, "_MAX_KEYS", 3)

@@ -1,6 +1,7 @@
 """Users' rules: the shapes against plain evaluation, and both against the symbolic engine."""
 
 from dataclasses import replace
+from unittest import mock
 
 import islpy as isl
 import pytest
@@ -75,6 +76,48 @@ def test_shapes_agree_with_plain_evaluation(build, limits, lines, random):
         except UnshapedError:
             continue
         assert summary(engine, fast, False) == summary(engine, engine.by_definition(rule), False), text
+
+
+@settings(max_examples=15)
+@given(traces(names=2))
+def test_pairs_against_issue_order_and_the_ends_of_a_closure(build, limits, lines):
+    engine = engine_for(build(lines)._data)
+    rules = rules_for(engine.steps, None)
+    backwards = ["conflict^-1", "(conflict \\ hb)^-1", "issued_before^-1 \\ same_stream"]
+    for text in [*backwards, "domain(hb)", "range(hb)", "domain(hb^-1)", "range(hb^-1)"]:
+        rule = replace(rules.rules[0], expr=rules.expression(text))
+        fast = engine.by_shape(rule, Tally(engine.steps))
+        assert summary(engine, fast, False) == summary(engine, engine.by_definition(rule), False), text
+
+
+@pytest.mark.parametrize(
+    ("rule", "counts"),
+    [
+        ("(writes ; same_block(64) ; writes^-1) \\ same_stream", [2000]),
+        ("instances \\ range(hb)", [2]),
+    ],
+)
+def test_a_rule_that_ignores_issue_order_lists_no_pairs(tmp_path, monkeypatch, rule, counts):
+    trace = ordain.Trace()
+    for i in range(2000):
+        trace.op("put", f"s{i % 2}", writes=[{"buffer": "x", "lower": [i % 2], "upper": [i % 2 + 1]}])
+    monkeypatch.setattr("ordain.engines.indexed.relations.MAX_FILTERED_PAIRS", 10_000)
+    monkeypatch.setattr("ordain.engines.indexed.outright.MAX_ROWS", 5)
+    verdict = check_with(trace, tmp_path, f"forbid r = {rule}")
+    assert ([finding.count for finding in verdict.findings], verdict.reason) == (counts, None)
+
+
+@settings(max_examples=20)
+@given(traces())
+def test_clocks_are_the_same_by_rows_and_by_columns(build, lines):
+    tables = []
+    for few in (0, 100):
+        engine = engine_for(build([*lines, {"kind": "synchronize"}])._data)
+        with mock.patch("ordain.engines.indexed.clocks.FEW_STREAMS", few):
+            tables.append(
+                engine.shapes.clocks(rules_for(engine.steps, None).expression("hb")).table().tolist()
+            )
+    assert tables[0] == tables[1]
 
 
 USERS = """

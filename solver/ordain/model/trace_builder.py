@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
@@ -15,14 +16,6 @@ MAX_INDEX = 2**64
 _FLAT_VIEW = 64
 
 Repeat = tuple[int, int, int, int, int, tuple[tuple[int, int], ...]]
-
-
-class _Numbering(dict[Any, int]):
-    """Gives each new key the next number."""
-
-    def __missing__(self, key: Any) -> int:
-        number = self[key] = len(self)
-        return number
 
 
 class _View:
@@ -51,8 +44,10 @@ class TraceBuilder:
         self._accesses: list[int] = []
         self._packed = array("i"), array("i")
         """Those two lists are quick to add to, and are moved here now and then."""
-        self._names, self._events, self._sites = _Numbering(), _Numbering(), _Numbering()
-        self._streams = _Numbering({HOST: 0})
+        self._names: dict[str, int] = {}
+        self._events: dict[str, int] = {}
+        self._sites: dict[Site, int] = {}
+        self._streams = {HOST: 0}
         self._places: dict[Place, int] = {}
         self._ranks: dict[str, int | None] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -104,12 +99,15 @@ class TraceBuilder:
             found += step, t.WRITE, known.get(place) or self._place(place)
         for place in atomics:
             found += step, t.ATOMIC, known.get(place) or self._place(place)
-        if inputs:
-            for producer in self._producers(inputs):
-                found += step, t.READ, ~producer
+        listed = len(found)
+        for given in inputs:
+            if type(producer := self._latest.get(given)) is not int:
+                found[listed:] = [n for maker in self._through_views(inputs) for n in (step, t.READ, ~maker)]
+                break
+            found += step, t.READ, ~producer
         self._accesses += found
         self._latest[name] = step
-        self._step(t.OP, name, stream, -1, site, meta)
+        self._step(t.OP, name, stream, None, site, meta)
 
     def view(self, name: str, inputs: Sequence[str] = (), meta: Any = None) -> None:
         parts: list[int | _View] = []
@@ -119,7 +117,7 @@ class TraceBuilder:
         self._aside(kind="view", name=name, inputs=tuple(inputs), meta=meta)
 
     def record(self, stream: str, event: str, site: Site | None = None, meta: Any = None) -> None:
-        self._step(t.RECORD, "record", stream, self._events[event], site, meta)
+        self._step(t.RECORD, "record", stream, event, site, meta)
 
     def wait(
         self,
@@ -132,11 +130,11 @@ class TraceBuilder:
         """`stream` waits for an event, or for all that is so far issued `on` another stream."""
         name = "synchronize" if stream == HOST else "wait"
         if on is None and event is not None:
-            self._step(t.WAIT, name, stream, self._events[event], site, meta)
+            self._step(t.WAIT, name, stream, event, site, meta)
         elif on is not None and event is None:
-            self._step(t.MARK, name, on, -1, site, None)
+            self._step(t.MARK, name, on, None, site, None)
             self.line -= 1
-            self._step(t.JOIN, name, stream, -1, site, meta)
+            self._step(t.JOIN, name, stream, None, site, meta)
         else:
             self._fail('a wait takes either "event" or "on"')
 
@@ -144,7 +142,7 @@ class TraceBuilder:
         self, stream: str | None = None, event: str | None = None, site: Site | None = None, meta: Any = None
     ) -> None:
         if stream is None and event is None:
-            self._step(t.BARRIER, "synchronize", HOST, -1, site, meta)
+            self._step(t.BARRIER, "synchronize", HOST, None, site, meta)
         elif stream is None or event is None:
             self.wait(HOST, event, stream, site, meta)
         else:
@@ -154,13 +152,13 @@ class TraceBuilder:
         self, stream: str, place: Place, site: Site | None = None, meta: Any = None, name: str = "alloc"
     ) -> None:
         self._accesses += self.count, t.WRITE, self._place(place)
-        self._step(t.ALLOC, name, stream, -1, site, meta)
+        self._step(t.ALLOC, name, stream, None, site, meta)
 
     def free(
         self, stream: str, place: Place, site: Site | None = None, meta: Any = None, name: str = "free"
     ) -> None:
         self._accesses += self.count, t.WRITE, self._place(place)
-        self._step(t.FREE, name, stream, -1, site, meta)
+        self._step(t.FREE, name, stream, None, site, meta)
 
     def gap(self, text: str, meta: Any = None) -> None:
         """Names something that happened but is not in the trace, so that nothing is proved."""
@@ -226,19 +224,27 @@ class TraceBuilder:
             name=self.name,
         )  # fmt: skip
 
-    def _step(self, kind: int, name: str, stream: str, event: int, site: Site | None, meta: Any) -> None:
-        where = -1 if site is None else self._sites[site]
-        self._rows += kind, self._names[name], self._streams[stream], event, self.line, where
+    def _step(
+        self, kind: int, name: str, stream: str, event: str | None, site: Site | None, meta: Any
+    ) -> None:
+        names, streams, step, line = self._names, self._streams, self.count, self.line
+        self._rows += (
+            kind,
+            names.setdefault(name, len(names)),
+            streams.setdefault(stream, len(streams)),
+            -1 if event is None else self._events.setdefault(event, len(self._events)),
+            line,
+            -1 if site is None else self._sites.setdefault(site, len(self._sites)),
+        )
         if meta is not None:
-            self.meta[self.count] = meta
-        self.count += 1
-        self.line += 1
-        if not self.count & 0xFFF:
+            self.meta[step] = meta
+        self.count, self.line = step + 1, line + 1
+        if not step & 0xFFF:
             self._pack()
 
     def _pack(self) -> tuple[array[int], array[int]]:
         for packed, recent in zip(self._packed, (self._rows, self._accesses)):
-            packed.fromlist(recent)
+            packed.frombytes(struct.Struct(f"{len(recent)}i").pack(*recent))  # twice as fast as fromlist
             recent.clear()
         return self._packed
 
@@ -253,11 +259,8 @@ class TraceBuilder:
             self._fail(f"the input {name!r} names no earlier op or view{hint}")
         return self._latest[name]
 
-    def _producers(self, inputs: Sequence[str]) -> list[int]:
+    def _through_views(self, inputs: Sequence[str]) -> list[int]:
         values = list(map(self._value, inputs))
-        steps = [value for value in values if isinstance(value, int)]
-        if len(steps) == len(values):
-            return steps
         self._view_inputs[self.count] = tuple(inputs)
         seen = set(values)
         while values:
@@ -281,14 +284,15 @@ class TraceBuilder:
         return self._places.setdefault(place, len(self._places))
 
     def _box_rank(self, box: Box) -> int:
-        if len(box.lower) != len(box.upper):
+        _, lower, upper = box
+        if len(lower) != len(upper):
             self._fail('"lower" and "upper" must be of one length')
-        self._check_numbers(box.lower)
-        self._check_numbers(box.upper)
-        for low, high in zip(box.lower, box.upper):
-            if low > high:
+        for low, high in zip(lower, upper):
+            if len(lower) > MAX_RANK or not -MAX_INDEX <= low <= high <= MAX_INDEX:
+                self._check_numbers(lower)
+                self._check_numbers(upper)
                 self._fail(f'"lower" is {low} where "upper" is only {high}')
-        return len(box.lower)
+        return len(lower)
 
     def _window_rank(self, window: Window) -> int:
         if len(window.shape) != len(window.strides):

@@ -47,8 +47,8 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
         trace.line, before = number, trace.count
         try:
             line = decode(text)
-            if type(line) is Op and _may_repeat_a_key(text):
-                json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
+            if type(line) is Op:
+                _check_lists(line, text)
             line.add_to(trace)
         except InputError as error:
             raise InputError(error.message, Position(trace.file, number)) from None
@@ -60,12 +60,14 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
     trace.line = number + 1
 
 
-def _may_repeat_a_key(text: bytes) -> bool:
+def _check_lists(op: Op, text: bytes) -> None:
     """The decoder keeps only the last of two lists with one key, which would lose accesses."""
     count = text.count
-    return (
+    # Each such key ends in an s, so one count clears most lines.
+    if count(b's"') > 4 - (op.reads, op.writes, op.atomics, op.inputs).count(()) and (
         count(b'"reads"') > 1 or count(b'"writes"') > 1 or count(b'"atomics"') > 1 or count(b'"inputs"') > 1
-    )
+    ):
+        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
 
 
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:

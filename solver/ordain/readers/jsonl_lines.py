@@ -98,8 +98,8 @@ class Op(_Line, tag="op"):
         trace.op(
             self.name,
             self.stream,
-            map(_place, self.reads),
-            map(_place, self.writes),
+            map(_place, self.reads) if self.reads else (),
+            map(_place, self.writes) if self.writes else (),
             map(_place, self.atomics) if self.atomics else (),
             self.inputs,
             None if self.source is None else self.source.site(),

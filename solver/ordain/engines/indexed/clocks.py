@@ -15,6 +15,8 @@ from ordain.model import progress
 
 # Past this many entries, the clocks are worked out for a few streams at a time.
 MAX_ENTRIES = 48_000_000
+# Up to this many streams, a plain loop for each is quicker than a NumPy call for each edge.
+FEW_STREAMS = 5
 _CHUNK = 50_000
 
 
@@ -79,16 +81,29 @@ class Clocks:
 
     def _sweep(self, first_column: int) -> NDArray[np.int32]:
         clocks = np.full((self._height, self._width), -1, np.int32)
-        width, maximum, entries = self._width, np.maximum, clocks.reshape(-1).data
+        carry = _by_columns if self._width <= FEW_STREAMS else _by_rows
         rows = self.rows[self.targets]
         starts = np.where(heads(self.targets), self.earlier_rows[self.targets], rows)
         columns = self.columns[self._streams[self.sources]] - first_column
         edges = (rows, starts, self.rows[self.sources], columns, self.sources)
         for done in range(0, len(rows), _CHUNK):
             progress.advance("ordering", done, len(rows))
-            for row, start, other, column, source in zip(*(e[done : done + _CHUNK].tolist() for e in edges)):
-                maximum(clocks[start], clocks[other], out=clocks[row])
-                if 0 <= column < width and entries[row * width + column] < source:
-                    entries[row * width + column] = source
+            carry(clocks, [edge[done : done + _CHUNK].tolist() for edge in edges])
         progress.advance("ordering", len(rows), len(rows))
         return clocks
+
+
+def _by_rows(clocks: NDArray[np.int32], edges: list[list[int]]) -> None:
+    width, maximum, entries = clocks.shape[1], np.maximum, clocks.reshape(-1).data
+    for row, start, other, column, source in zip(*edges):
+        maximum(clocks[start], clocks[other], out=clocks[row])
+        if 0 <= column < width and entries[row * width + column] < source:
+            entries[row * width + column] = source
+
+
+def _by_columns(clocks: NDArray[np.int32], edges: list[list[int]]) -> None:
+    for own in range(clocks.shape[1]):
+        entries = clocks[:, own].data
+        for row, start, other, column, source in zip(*edges):
+            known, sent = entries[start], source if column == own else entries[other]
+            entries[row] = known if known > sent else sent

@@ -165,6 +165,12 @@ class Meeting:
 
     def members(self, side: int) -> Mask:
         mask = np.zeros(self.steps.size, np.bool_)
+        if self.equals is not None and self.tests:  # a closure starts and ends where its edges do
+            mask[(self.equals.sources, self.equals.targets)[side != self.flipped]] = True
+            order = np.argsort(self.steps.streams, kind="stable")
+            following = np.flatnonzero(~heads(self.steps.streams[order]))
+            mask[order[following - (side == self.flipped)]] = True
+            return mask
         if not self.is_tight:
             for pairs in self.chunks():
                 mask[pairs[side]] = True

@@ -74,14 +74,30 @@ class Tally:
     def _chunks(self, term: Term) -> Iterator[tuple[Ints, Ints]]:
         if isinstance(term, Pairs):
             yield term.first, term.second
-        elif term.tests or term.flipped:
+        elif term.tests or (term.flipped and not term.is_tight):
             yield from term.chunks()
         else:
             for found in term.ranges():
                 if found.size <= SHORT_RANGE * len(found.starts):
                     yield from term.spelled_out(found, found.size)
+                elif term.flipped:
+                    yield from self._by_later_statement(term, found)
                 else:
                     yield from self._by_statement(term, found)
+
+    def _by_later_statement(self, meeting: Meeting, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
+        """For each early access, only the last access of each later statement whose range holds it.
+
+        The ranges' stops rise, so that is the last range that starts no later.
+        """
+        lanes = self._steps.groups[found.late.steps]
+        order = np.argsort(lanes, kind="stable")
+        for run in runs(lanes[order]):
+            own = order[run]
+            floors, stops = np.minimum.accumulate(found.starts[own][::-1])[::-1], found.stops[own]
+            # So each range gets the entries from its floor up to the next one's.
+            owners, members = spread(floors, np.minimum(stops, np.append(floors[1:], stops[-1])))
+            yield meeting.confirmed(found.entries[members], found.late.where(own[owners]))
 
     def _by_statement(self, meeting: Meeting, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
         """In each range, only each statement's last access. That keeps each group's first pair and count.
