@@ -10,6 +10,7 @@ from ordain.analyses.query import Answer, Sample, answer, sample_of
 from ordain.api.inputs import Paths, model_of, rule_options
 from ordain.api.limits import limited_or_undecided
 from ordain.model.errors import InputError, UndecidedError, nearest
+from ordain.model.names import isl_names
 from ordain.model.verdict import JSON_VERSION
 from ordain.readers.load import Defines
 
@@ -68,6 +69,12 @@ class Relation:
         found = {part.get_tuple_name(): part for part in sets}
         if self._answer.posed:
             program = self._answer.posed[0]
+            fixed = {
+                name
+                for name, param in zip(isl_names(program.params), program.params)
+                if param in dict(program.fixed)
+            }
+            found = {name: _without_params(part, fixed) for name, part in found.items()}
             for array, name in zip(program.arrays, program.tuple_names[len(program.statements) :]):
                 if buffer in (array.name, name):
                     return Region.from_isl(found[name]) if name in found else Region.empty(len(array.shape))
@@ -104,6 +111,14 @@ class Relation:
 
     def __repr__(self) -> str:
         return f"<Relation {self}>"
+
+
+def _without_params(points: Any, names: set[str]) -> Any:
+    kind = islpy.dim_type.param
+    for k in reversed(range(points.dim(kind))):
+        if points.get_dim_name(kind, k) in names:
+            points = points.project_out(kind, k, 1)
+    return points
 
 
 def query(

@@ -37,7 +37,7 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
                 if race := survey.race(*pair):
                     apart = draft.unfolded([draft.program.statements[k] for k in pair])
                     mended = narrowly(apart, race, options)
-                    found[pair] = mended and _in_words(mended, *(i.stage for i in finding.instances))
+                    found[pair] = _in_words(mended, *(i.stage for i in finding.instances)) if mended else None
         return replace(finding, suggestion=found.get(pair))
 
     return replace(verdict, findings=tuple(map(suggested, verdict.findings)))
