@@ -226,6 +226,22 @@ def test_a_reduction_needs_both_the_option_and_the_clause(legal):
     assert {finding.rule for finding in legal(total, f"{OMP}\n{total}", reductions=True).findings} == {"race"}
 
 
+@pytest.mark.parametrize(
+    "update, clause, proved",
+    [
+        ("s > a[i] ? s : a[i]", "max", True),
+        ("a[i] <= s ? s : a[i]", "max", True),
+        ("s > a[i] ? a[i] : s", "min", True),
+        ("s > a[i] ? a[i] : s", "max", False),
+        ("s > a[i] ? s : b[i]", "max", False),
+    ],
+)
+def test_a_choice_of_the_greater_or_less_is_a_reduction(legal, update, clause, proved):
+    loop = f"{EACH} s = {update};"
+    verdict = legal(loop, f"{OMP} reduction({clause}: s)\n{loop}", reductions=True, certify=False)
+    assert (verdict.status == "proved") == proved, verdict
+
+
 def test_a_loop_in_main_is_compared_beside_the_other_functions(tmp_path):
     text = "double a[9];\nvoid fill() {{ for (int i = 0; i < 9; i++) a[i] = i; }}\nint main() {{ fill(); for ({}) a[i] = a[i + 1]; }}"
     (tmp_path / "before.c").write_text(text.format("int i = 0; i < 8; i++"))

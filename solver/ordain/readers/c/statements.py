@@ -247,6 +247,11 @@ def _reduction(node: Node, draft: Draft, value: Value) -> str:
     own, right = show(node.lvalue), node.rvalue
     if isinstance(right, c_ast.FuncCall) and right.args and own in map(show, right.args.exprs):
         return _FOLDS.get(show(right.name), "")
+    match right:
+        case c_ast.TernaryOp(cond=c_ast.BinaryOp(op="<" | "<=" | ">" | ">=" as op, left=a, right=b)):
+            sides, picks = [show(a), show(b)], [show(right.iftrue), show(right.iffalse)]
+            if own in sides and sorted(sides) == sorted(picks):
+                return "max" if (">" in op) == (sides == picks) else "min"
     return next((op for op in "+*" if isinstance(right, c_ast.BinaryOp) and _is_operand(own, right, op)), "")
 
 
