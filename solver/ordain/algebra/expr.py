@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -49,7 +48,7 @@ class Expr:
 
 _NO_LEAF = Leaf("")
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def _intern(op: Operator, args: tuple[Expr, ...], leaf: Leaf, source: Sort | None, target: Sort) -> Expr:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.terms import Term
+from ordain.model.threads import parse_python
 
 MAX_STEPS = 1000
 _MAX_AMOUNT_LENGTH = 200
@@ -80,7 +81,7 @@ def read_amount(text: str, params: Mapping[str, Term]) -> Term:
 
     try:
         if len(text) <= _MAX_AMOUNT_LENGTH and re.fullmatch(r"[\w\s()+*-]+", text):
-            amount = value(ast.parse(text, mode="eval").body)
+            amount = value(parse_python(text, mode="eval").body)
             if not any(terms.non_affine(amount)):
                 return amount
     except SyntaxError:

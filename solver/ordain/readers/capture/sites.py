@@ -83,7 +83,7 @@ def _nodes(file: str) -> Iterable[ast.AST]:
     """Outer nodes come before those within them."""
     linecache.checkcache(file)
     try:
-        return ast.walk(ast.parse("".join(linecache.getlines(file))))
+        return ast.walk(parse_python("".join(linecache.getlines(file))))
     except (SyntaxError, ValueError, RecursionError):
         return ()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -13,6 +12,7 @@ from ordain.model import terms
 from ordain.model.errors import InputError, Position
 from ordain.model.program import Origin, Program
 from ordain.model.terms import Var
+from ordain.model.threads import parse_python
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.statements import Body
 from ordain.readers.python.values import Data, Items, Truth, Unusable
@@ -124,8 +124,7 @@ def constant(value: object) -> object:
 
 def _parse(text: str, file: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text, file)
+        return parse_python(text, file)
     except SyntaxError as error:
         line = error.lineno or text.count("\n", 0, text.find("\0")) + 1
         raise InputError(error.msg, Position(file, line, error.offset or 1)) from None
