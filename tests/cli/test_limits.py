@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import ordain
-from oracles.sources import STREAM_CASES, program_text
+from oracles.sources import STREAM_CASES, parsed, program_text
 from ordain.api.limits import limited, limited_verdict
 from ordain.model import progress
 from ordain.model.files import MAX_TEXT_BYTES, replacing
@@ -101,6 +101,25 @@ def test_calls_from_several_threads_agree_with_one():
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda path: ordain.check(path).to_json(), paths)) == alone
         assert list(pool.map(lambda path: ordain.check(path, timeout=120).to_json(), paths)) == alone
+
+
+def test_threads_that_switch_while_parsing_do_not_disturb_each_other():
+    class Yielding:
+        """Garbage whose collection, in the middle of a parse, hands over to another thread."""
+
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0.001)
+
+    def read(depth):
+        Yielding()
+        return read(depth - 1) if depth else len(parsed(text).statements)
+
+    text = program_text("x = buffer(N)\n" + "x[0] = x[1] + 1\n" * 200)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(read, [1, 5, 9, 13] * 3)) == {200}
 
 
 def test_an_oversized_file_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from ordain.model.facts import Leaf, Sort
+from ordain.model.threads import fork_safe_lock
 
 Operator = Literal[
     "base",  # the relation or set `leaf`

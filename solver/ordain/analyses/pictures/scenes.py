@@ -104,9 +104,6 @@ class Footprint:
     cell: tuple[int, int] | None = None
 
 
-Scene = Timeline | Iterations | Footprint
-
-
 def members(mask: int) -> Iterator[int]:
     return (k for k in range(mask.bit_length()) if mask >> k & 1)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import torch
 
 import ordain
+from ordain.model.threads import parse_python
 
 _LONGEST_NAME = 40
 _MACHINERY = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (torch, ordain))
