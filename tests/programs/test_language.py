@@ -53,6 +53,7 @@ def found(verdict):
         ("x = buffer(N)\nif x[0] > 0:\n    t = 1\nelse:\n    t = 0\nx[t] = 1", 9, 7, "condition on data"),
         ("x = buffer(2 ** 500 * 2 ** 500)", 4, 16, "limit"),
         ("t = N\n" + "t = t + t\n" * 40, 16, 9, "limit"),
+        ("größe = buffer(N)\ngröße[M] = 1", 5, 11, "`M` is not defined"),
         ("x = buffer(N", 4, 15, "never closed"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
-from ordain.cli.output import EXIT, show, show_json
+from ordain.cli.output import EXIT, progress_bar, show, show_json
 from ordain.model.errors import UndecidedError
 from ordain.reports.terminal import line
 
@@ -25,9 +25,10 @@ def query(
     import ordain
 
     start, defines = time.monotonic(), options.definitions(define)
-    relation = ordain.query(
-        file, expression, defines=defines, include_dirs=include, rules=rules, timeout=timeout
-    )
+    with progress_bar():
+        relation = ordain.query(
+            file, expression, defines=defines, include_dirs=include, rules=rules, timeout=timeout
+        )
     result = relation.to_json()
     if count:
         try:

@@ -62,6 +62,14 @@ class Module:
         return programs
 
     def program(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
+        try:
+            return self._read(function, constants)
+        except InputError as error:  # ast counts a line's bytes, and an editor its characters
+            file, line, column = error.position or Position(self.file, function.lineno, 1)
+            before = self.text.split("\n")[line - 1].encode()[: column - 1].decode(errors="ignore")
+            raise InputError(error.message, Position(file, line, len(before) + 1)) from None
+
+    def _read(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
         _check_depth(function, self.file)
         local = {node.id for node in ast.walk(function) if _is_store(node) and isinstance(node, ast.Name)}
         scope = Expressions(self.file, {k: v for k, v in constants.items() if k not in local}, self._aliases)
