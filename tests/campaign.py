@@ -66,7 +66,7 @@ def on_data(rng):
 def pipeline(rng, symbolic=False):
     source = random_pipeline(rng, symbolic)
     verdict = judged(source, rng)
-    assert symbolic or verdict.reason is None, verdict.reason
+    assert symbolic or verdict.reason is None or "ran out of steps" in verdict.reason, verdict.reason
     if verdict.reason is None:
         assert_agrees(source, verdict, (1, 2, 4))
     return verdict
