@@ -11,14 +11,13 @@ from ordain.algebra.expr import Expr, apply, base, identity
 from ordain.algebra.syntax import position_of, unquote
 from ordain.algebra.vocabulary import Vocabulary
 from ordain.model.errors import InputError, nearest
-from ordain.model.facts import Sort
+from ordain.model.facts import SORTS
 from ordain.model.files import MAX_NESTING
 
 # An expression has one reading, except that `id` and what is made from it alone has one for each sort.
 Readings = tuple[Expr, ...]
 
 _MAX_TERMS = 20_000
-_SORTS: tuple[Sort, Sort] = ("instance", "cell")
 
 
 def _alike(a: Expr, b: Expr) -> bool:
@@ -66,8 +65,8 @@ def describe(expr: Expr) -> str:
 def primitives(vocabulary: Vocabulary) -> dict[str, Readings]:
     """The names that exist before any `let`."""
     names: dict[str, Readings] = {expr.leaf.name: (expr,) for expr in vocabulary.relations}
-    names["id"] = tuple(identity(sort) for sort in _SORTS)
-    for sort in _SORTS:
+    names["id"] = tuple(identity(sort) for sort in SORTS)
+    for sort in SORTS:
         names[f"{sort}s"] = (base("all", None, sort, sort),)
     return names
 

@@ -9,11 +9,9 @@ import islpy as isl
 from ordain.algebra.expr import Expr, base
 from ordain.algebra.vocabulary import Vocabulary
 from ordain.model.errors import InputError, Position, nearest
-from ordain.model.facts import Piece, Sort
+from ordain.model.facts import SORTS, Piece
 from ordain.model.isl_terms import bind_params, formula_of, parse_isl
 from ordain.model.terms import xs, ys
-
-_SORTS: tuple[Sort, Sort] = ("instance", "cell")
 
 
 def read_literal(text: str, vocabulary: Vocabulary, position: Position) -> tuple[Expr, ...]:
@@ -34,7 +32,7 @@ def read_literal(text: str, vocabulary: Vocabulary, position: Position) -> tuple
     if len(types) > 1:
         raise InputError("type error: this mixes instances with cells", position)
     pieces.sort(key=lambda piece: piece[:2])
-    every = [(source, target) for source in (*_SORTS, None) for target in _SORTS]
+    every = [(source, target) for source in (*SORTS, None) for target in SORTS]
     return tuple(base("literal", source, target, *pieces) for source, target in types or every)
 
 

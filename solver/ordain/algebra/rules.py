@@ -30,6 +30,13 @@ class Rule:
     message: str | None = None
     optional: bool = False
 
+    def order_wanted(self) -> tuple[Expr, Expr] | None:
+        """R and C where this forbids `R \\ C` for a closure C between steps, which waits can mend."""
+        expr = self.expr
+        if self.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure":
+            return (expr.args[0], expr.args[1]) if expr.target == "instance" else None
+        return None
+
     def forbidden(self) -> Expr:
         """The set or relation that is empty exactly when the rule holds."""
         if self.form == "forbid":

@@ -22,6 +22,7 @@ from ordain.model.terms import Formula, xs, ys
 from ordain.model.verdict import Instance
 
 Sort = Literal["instance", "cell"]
+SORTS: tuple[Sort, Sort] = ("instance", "cell")
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import islpy as isl
 
 from ordain.algebra.expr import Expr
-from ordain.algebra.rules import Rule, RuleOptions
+from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
 from ordain.analyses.fix.draft import Draft
 from ordain.engines.symbolic.evaluator import EFFORT, Evaluator
@@ -21,13 +21,6 @@ class Race(NamedTuple):
     first: int
     second: int
     pairs: Any
-
-
-def asks_for_order(rule: Rule) -> bool:
-    """Whether a rule has the shape `pairs \\ R+`, which more synchronisation can satisfy."""
-    expr = rule.expr
-    shaped = rule.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure"
-    return shaped and expr.source == "instance"
 
 
 def allowance(effort: int) -> Any:
@@ -45,7 +38,7 @@ class Survey:
         self.facts = ProgramFacts(self.program)
         self.rules = stream_rules(self.facts, options)
         self.evaluator = Evaluator(self.facts, draft.allowance or allowance(EFFORT))
-        self._wanted = [rule.expr for rule in self.rules.rules if asks_for_order(rule)]
+        self._wanted = [rule.expr for rule in self.rules.rules if rule.order_wanted()]
 
     def block(self, expr: Expr | str, first: int, second: int) -> Any:
         """The upper bound between two statements, or None where it is empty."""

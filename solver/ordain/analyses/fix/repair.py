@@ -14,7 +14,7 @@ from ordain.analyses.check import check_program
 from ordain.analyses.fix.draft import Draft
 from ordain.analyses.fix.general import mend_in_general, troublesome
 from ordain.analyses.fix.mend import Hopeless, mend_all, without_idle_waits, without_spare_mends
-from ordain.analyses.fix.races import Survey, asks_for_order
+from ordain.analyses.fix.races import Survey
 from ordain.model import progress
 from ordain.model.errors import InputError, OrdainError, Position
 from ordain.model.program import Program, Statement
@@ -47,7 +47,7 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
 
 def _mended(program: Program, options: RuleOptions) -> Draft:
     rules = Survey(Draft.of(program), options).rules.rules
-    mendable = {rule.name for rule in rules if asks_for_order(rule) or rule.name == "unrecorded_wait"}
+    mendable = {rule.name for rule in rules if rule.order_wanted() or rule.name == "unrecorded_wait"}
     others = {rule.name for rule in rules} - mendable
     only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
     if check_program(program, only):

@@ -11,7 +11,7 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.fix.draft import Draft
 from ordain.analyses.fix.general import troublesome
 from ordain.analyses.fix.mend import narrowly
-from ordain.analyses.fix.races import Survey, allowance, asks_for_order
+from ordain.analyses.fix.races import Survey, allowance
 from ordain.model.program import Program
 from ordain.model.verdict import Finding, Verdict
 
@@ -25,7 +25,7 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
         return verdict
     draft = replace(Draft.of(program), allowance=allowance(_EFFORT))
     survey = Survey(draft, options)
-    ordering = {rule.name for rule in survey.rules.rules if asks_for_order(rule)}
+    ordering = {rule.name for rule in survey.rules.rules if rule.order_wanted()}
     found: dict[tuple[int, ...], str | None] = {}
 
     def suggested(finding: Finding) -> Finding:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ordain.algebra.rules import Rule, RuleOptions
-from ordain.analyses.traces.rules import engine_for, order_wanted, rules_for
+from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.sources import instances, site_of
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.engine import Breach, Engine
@@ -83,7 +83,7 @@ def _finding(engine: Engine, rule: Rule, breach: Breach, named: Mapping[int, Ins
 
 def _order_missed(engine: Engine, rule: Rule, steps: Sequence[int]) -> Clocks | None:
     """The order that a pair is missing from, where that is what is wrong with it."""
-    if (wanted := order_wanted(rule)) and steps[0] < steps[1]:
+    if (wanted := rule.order_wanted()) and steps[0] < steps[1]:
         with suppress(UnshapedError):
             return engine.shapes.clocks(wanted[1])
     return None

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ordain.algebra.expr import Expr
-from ordain.algebra.rules import Rule, RuleOptions, RuleSet, load_rules
+from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.steps import Steps
@@ -67,11 +66,3 @@ def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:
     return load_rules(
         ["streams.rules"], replace(STEPS, stages=_Stages(steps, tuples), tuples=tuples), options
     )
-
-
-def order_wanted(rule: Rule) -> tuple[Expr, Expr] | None:
-    """R and C of a rule that forbids `R \\ C` for a closure C between steps: one that waits can mend."""
-    expr = rule.expr
-    if rule.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure":
-        return (expr.args[0], expr.args[1]) if expr.target == "instance" else None
-    return None

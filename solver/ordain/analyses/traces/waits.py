@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ordain.algebra.rules import Rule
-from ordain.analyses.traces.rules import order_wanted
 from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.engine import Engine
@@ -28,7 +27,7 @@ class Demands:
 
     def __init__(self, engine: Engine, rules: Sequence[Rule]) -> None:
         self.steps, shapes = engine.steps, engine.shapes
-        wanted = [each for rule in rules if (each := order_wanted(rule))]
+        wanted = [each for rule in rules if (each := rule.order_wanted())]
         self._queues = shapes.orders.queues
         self.clocks = shapes.clocks(wanted[0][1]) if wanted and self.steps.size else shapes.orders.queues
         self._terms = [
