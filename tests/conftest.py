@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,18 @@ def outside_cases():
     if not folder.is_dir():
         pytest.skip("other projects' test data is absent; ORDAIN_CASES names its folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """The path of the first of some programs that is installed. CI lets no test skip for want of one."""
+
+    def find(*names):
+        if path := next(filter(None, map(shutil.which, names)), None):
+            return path
+        (pytest.fail if os.environ.get("ORDAIN_REQUIRE_TOOLS") else pytest.skip)(f"{names[0]} is not on PATH")
+
+    return find
 
 
 @pytest.fixture

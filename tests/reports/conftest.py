@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import pytest
@@ -17,10 +16,9 @@ def cases():
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tool):
     playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
+    chromium = tool("chromium", "chromium-browser")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium, args=QUIET.split())
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from ordain.api.inputs import Names, Paths, is_path, model_of, rule_options
 from ordain.api.limits import limited, timed_out
-from ordain.model.files import PathLike, encoding_of, opened, replacing
+from ordain.model.files import PathLike, encoding_of, job, opened, replacing
 from ordain.model.program import Program
 from ordain.model.repair import Repair
 from ordain.readers.load import Defines
 
 
+@job()
 def fix(
     source: Any,
     *,
@@ -45,7 +46,7 @@ def fix(
 
     repair = limited(work, timeout, cut_short)
     if output is not None and (repair or repair.text != repair.original):
-        with replacing(output) as file:
+        with replacing(output, rewriting=repair.file) as file:
             file.write(repair.text.encode())
     return repair
 

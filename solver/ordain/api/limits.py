@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, TypeVar
 
-from ordain.model import progress
+from ordain.model import files, progress
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.verdict import Verdict
 
@@ -101,6 +101,8 @@ def limited_each(
                     kind, value = _receive(pipe)
                     if kind == "advance":
                         progress.advance(*value)
+                    elif kind == "input":
+                        files.depends_on(value)
                     elif kind == "partial":
                         partials[number] = value
                     elif kind == "error":
@@ -147,10 +149,13 @@ def _start(work: Callable[[], Any], deadline: float, seconds: float) -> tuple[An
 def _serve(work: Callable[[], Any], pipe: Connection, deadline: float, seconds: float) -> NoReturn:
     try:
         _never_outlive(seconds)
-        with progress.watching(
-            deadline=deadline,
-            on_partial=lambda partial: pipe.send(("partial", partial)),
-            on_advance=lambda *step: pipe.send(("advance", step)),
+        with (
+            files.job(lambda path: pipe.send(("input", path))),
+            progress.watching(
+                deadline=deadline,
+                on_partial=lambda partial: pipe.send(("partial", partial)),
+                on_advance=lambda *step: pipe.send(("advance", step)),
+            ),
         ):
             message = ("result", work())
         for stream in (sys.stdout, sys.stderr):

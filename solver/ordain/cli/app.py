@@ -15,6 +15,7 @@ from ordain import __version__
 from ordain.cli import commands
 from ordain.cli.output import EXIT, show, show_json
 from ordain.model.errors import OrdainError, UndecidedError
+from ordain.model.files import job
 from ordain.model.verdict import Verdict
 from ordain.reports.terminal import line
 
@@ -48,7 +49,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="ordain")
+        with job():
+            app(prog_name="ordain")
     except UndecidedError as error:
         if "--json" in sys.argv:
             show_json(Verdict("unknown", reason=str(error)).to_json())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from ordain.cli.output import show
 from ordain.model.errors import InputError, Position, UndecidedError
-from ordain.model.files import PathLike, write_text
+from ordain.model.files import PathLike, check_outputs, depends_on, write_text
 from ordain.reports.terminal import line
 
 _SOURCES = (".py", ".c", ".h", ".cu", ".cpp", ".jsonl", ".onnx", ".rules", ".jscop", ".scop", ".sqlite")
@@ -33,19 +32,16 @@ class Exports:
         """The command itself writes `trace`, which may replace an earlier trace but no other input."""
         self._html, self._sarif, self._chrome = html, sarif, chrome
         self._deadline = timeout and time.monotonic() + timeout
-        taken = {os.path.realpath(path) for path in inputs if path}
+        depends_on(*inputs)
+        check_outputs(trace, html, sarif, chrome)
         for path in filter(None, (trace, html, sarif, chrome)):
-            real = os.path.realpath(path)
             # `check --html a.py b.py` is a slip that would cost a.py.
-            source = path.suffix in _SOURCES and not (path is trace and path.suffix == ".jsonl")
-            if real in taken or (source and os.path.isfile(path)):
+            if path.suffix in _SOURCES and path.is_file() and not (path is trace and path.suffix == ".jsonl"):
                 what = "the trace" if path is trace else "a report"
                 raise InputError(f"{what} would overwrite this file; name another", Position(str(path)))
-            if not os.path.isdir(os.path.dirname(real)):
-                raise InputError("cannot write it: its folder does not exist", Position(str(path)))
-            taken.add(real)
 
     def write(self, result: Any) -> None:
+        check_outputs(self._html, self._sarif, self._chrome)  # the work may have found more inputs
         if self._sarif:
             from ordain.reports.sarif import sarif
 

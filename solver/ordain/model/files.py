@@ -6,8 +6,9 @@ import codecs
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,11 +24,76 @@ MAX_RANK = 64
 _MARKS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 
 
+class _Job:
+    """The files that one command or call has read."""
+
+    def __init__(self) -> None:
+        self.inputs: set[str] = set()
+        self.listener: Callable[[str], None] | None = None
+
+
+_job: ContextVar[_Job | None] = ContextVar("job", default=None)
+
+
+@contextmanager
+def job(listener: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Keeps what the enclosed work writes from replacing what it has read. Inside a job it joins that job.
+
+    A child process passes a `listener`, to tell its parent of each input.
+    """
+    current = _job.get() or _Job()
+    current.listener = listener or current.listener
+    token = _job.set(current)
+    try:
+        yield
+    finally:
+        _job.reset(token)
+
+
+def depends_on(*paths: PathLike | None) -> None:
+    """Counts files among the job's inputs. `opened` does so itself."""
+    if current := _job.get():
+        for path in {os.path.realpath(path) for path in paths if path} - current.inputs:
+            current.inputs.add(path)
+            if current.listener:
+                current.listener(path)
+
+
+def check_outputs(*paths: PathLike | None, rewriting: PathLike | None = None) -> None:
+    """Refuses outputs that are the job's inputs so far, or each other. `rewriting` may be edited in place."""
+    current = _job.get()
+    inputs = set(map(_identity, current.inputs if current else ())) - {rewriting and _identity(rewriting)}
+    outputs = set()
+    for path in (os.fspath(path) for path in paths if path and not _is_stream(path)):
+        if (identity := _identity(path)) in inputs:
+            raise InputError("this is an input, and writing would overwrite it; name another", Position(path))
+        if identity in outputs:
+            raise InputError("one output would overwrite another; name each its own file", Position(path))
+        if not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+            raise InputError("cannot write it: its folder does not exist", Position(path))
+        outputs.add(identity)
+
+
+def _identity(path: PathLike) -> object:
+    """The same for all names of one file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _is_stream(path: PathLike) -> bool:
+    """A pipe or a device, which cannot be replaced."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 @contextmanager
 def opened(path: PathLike) -> Iterator[BinaryIO]:
     """A file open for reading bytes; a failure to open or read it is an InputError."""
     try:
         with open(path, "rb") as file:
+            depends_on(path)
             yield file
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}", Position(os.fspath(path))) from None
@@ -58,12 +124,13 @@ def read_text(path: PathLike) -> str:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file to write that takes the place of `path` whole, or not at all."""
+def replacing(path: PathLike, rewriting: PathLike | None = None) -> Iterator[BinaryIO]:
+    """A file to write that takes the place of `path` whole, or not at all; never of the job's inputs."""
+    check_outputs(path, rewriting=rewriting)
     target = Path(os.path.realpath(path))
     draft = target.parent / f".ordain-{secrets.token_hex(6)}.tmp"
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
+        if _is_stream(path):
             with open(path, "wb") as file:
                 yield file
             return

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ordain.model.errors import InputError, Position
-from ordain.model.files import PathLike
+from ordain.model.files import PathLike, depends_on
 
 SCHEMA_VERSION = 1
 FILE_NAME = "plans.sqlite"
@@ -138,6 +138,7 @@ class Database:
     @contextmanager
     def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection | None]:
         """A connection to a file of our schema; None for a reader where nothing is stored yet."""
+        depends_on(self.path)
         if not write and not os.path.exists(self.path):
             yield None
             return

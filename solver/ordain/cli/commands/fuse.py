@@ -12,6 +12,7 @@ import typer
 from ordain.cli import options
 from ordain.cli.exports import Exports
 from ordain.cli.output import EXIT, show, show_json
+from ordain.model.files import check_outputs
 from ordain.model.verdict import Verdict
 from ordain.reports import fusion as report
 from ordain.reports.terminal import line
@@ -69,7 +70,8 @@ def fuse(
     from ordain.api import fuse as api
     from ordain.api.graphs import FusionWarning
 
-    exports = Exports([model, verify, output, dot], timeout, html=html)
+    exports = Exports([model, verify], timeout, html=html)
+    check_outputs(output, dot, html)
     result: Any
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FusionWarning)

@@ -1,6 +1,5 @@
 """`ordain groups`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from ordain.cli import options
 from ordain.cli.output import EXIT, show, show_json
-from ordain.model.errors import InputError, Position
 from ordain.model.files import write_text
 
 
@@ -32,8 +30,6 @@ def groups(
     import ordain
     from ordain.reports.groups import as_dot, group_lines
 
-    if dot and dot.exists() and any(os.path.exists(p) and dot.samefile(p) for p in (file, *(rules or ()))):
-        raise InputError("this is an input; --dot would overwrite it", Position(str(dot)))
     graph = ordain.groups(
         file,
         apply="; ".join(apply or ()),
