@@ -160,6 +160,10 @@ class Program:
     """Set for the program language, whose text `fix` can edit and read again."""
     gaps: tuple[str, ...] = ()
     """What the reader could not model, each with its line. With any, no verdict is `proved`."""
+    order_gaps: tuple[str, ...] = ()
+    """What a new order may change though no access shows it. With any, no new order is `proved`."""
+    order_assumptions: tuple[str, ...] = ()
+    """Sentences that only a verdict on a new order must repeat."""
 
     @cached_property
     def tuple_names(self) -> tuple[str, ...]:

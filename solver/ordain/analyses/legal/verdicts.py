@@ -112,12 +112,13 @@ def _judged(
 
 def framed(program: Program, schedule: NewSchedule, verdict: Verdict, relied: bool = False) -> Verdict:
     """A verdict with all that it assumes. `relied` says that it holds only with reductions reordered."""
-    notes = [*verdict.assumptions, *schedule.assumptions, *[REDUCTIONS] * relied]
+    notes = [*verdict.assumptions, *schedule.assumptions, *program.order_assumptions, *[REDUCTIONS] * relied]
     if any(statement.kind == "test" for statement in program.statements):
         notes.append(_TESTS)
     if any(statement.stream for statement in program.statements):
         notes.append(_STREAMS)
-    return about(program, replace(verdict, assumptions=tuple(notes), subject=Rescheduled(program, schedule)))
+    verdict = replace(verdict, assumptions=tuple(notes), subject=Rescheduled(program, schedule))
+    return about(program, doubted(verdict, program.order_gaps))
 
 
 def doubted(verdict: Verdict, doubts: Sequence[str]) -> Verdict:

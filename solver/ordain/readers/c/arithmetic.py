@@ -16,6 +16,7 @@ from ordain.readers.c.datatypes import (
     DOUBLE,
     INT,
     LONG,
+    STRING,
     Integer,
     Plain,
     PointerTo,
@@ -67,7 +68,7 @@ class Arithmetic(Places):
         span = 2**type.bits
         if isinstance(term, int):
             return (term - type.least) % span + type.least
-        if type.bits < 32 or self._may_be_huge(term, span):
+        if type.bits < 32 or self.may_be_huge(term, span):
             fits = self.sure(terms.conj(terms.le(type.least, term), terms.lt(term, type.least + span)))
             return term if fits else terms.add(terms.mod(terms.sub(term, type.least), span), type.least)
         if type.signed:
@@ -78,7 +79,7 @@ class Arithmetic(Places):
             self.assumptions.append(SMALL_SIZES)
         return term
 
-    def _may_be_huge(self, term: Term, span: int) -> bool:
+    def may_be_huge(self, term: Term, span: int) -> bool:
         """Whether a term may pass half of a range even where the sizes are modest, as a hash does."""
         if terms.is_opaque(term) or any(terms.non_affine(term)):
             return any(isinstance(part, int) and abs(part) >= _MODEST for part in terms.subterms(term))
@@ -95,7 +96,8 @@ class Arithmetic(Places):
     def convert(self, value: Value, type: Type, wrap: bool = True) -> Value:
         """The value in another type. Its form stays, as the conversion is not written in the source."""
         if isinstance(type, PointerTo):
-            address = value.address or (NULL if value.term == 0 else ANYWHERE)
+            # Like a null pointer, a string constant is never written through.
+            address = value.address or (NULL if value.term == 0 or value.type == STRING else ANYWHERE)
             return Value(type, address=address, form=value.form, operands=value.operands, fresh=value.fresh)
         if isinstance(type, Record):
             return replace(value, address=value.address or ANYWHERE)
@@ -112,8 +114,12 @@ class Arithmetic(Places):
         if isinstance(source, Integer) and source.signed and type.signed and source.bits <= type.bits:
             return self.result(type, term, "{}", value, truth=value.truth)
         loose = value.unwrapped or not isinstance(source, Integer) or source.signed or source.bits > type.bits
-        if loose and (wrap or type.signed):
-            term, loose = self._wrapped(term, type), False
+        narrows = isinstance(source, Integer) and type.signed and source.bits >= type.bits
+        if (loose or narrows) and (wrap or type.signed):
+            wrapped, loose = self._wrapped(term, type), False
+            if narrows and wrapped is term and not self.sure(terms.lt(term, -type.least)):
+                self.rely(term, f"sizes are assumed to fit {spelling(type)} where they are converted to it")
+            term = wrapped
         return self.result(type, term, "{}", value, unwrapped=loose, truth=value.truth)
 
     def binary(self, op: str, a: Value, b: Value) -> Value:

@@ -46,6 +46,7 @@ class Assembly:
         self.run = run
         self.rows = Rows(run.prover, passed)
         self.gaps, self.assumptions = list(run.gaps), list(run.assumptions)
+        self.touched = list(dict.fromkeys(touch.storage for draft in run.drafts for touch in draft.touches))
         self.drafts = self._kept()
         self.gaps += unordered_tasks(self.drafts, run.overlaps)
         self.accesses: dict[Draft, list[_Access]] = defaultdict(list)
@@ -166,9 +167,17 @@ class Assembly:
                 if all(_may_share(array, other) for other in holders[array.name]):
                     break
             holders[array.name].append(array)
-        foreign = list(dict.fromkeys(a.storage.name for a in self.arrays if a.storage.origin == "foreign"))
+        # A scalar that is only read is no array, but a write through a pointer must still not reach it.
+        storages = [array.storage for array in self.arrays]
+        cells = {storage.cell for storage in storages if storage.origin == "foreign"}
+        storages += [
+            s
+            for s in self.touched
+            if s not in storages and (s.origin == "foreign" or (s.origin == "global" and s.cell in cells))
+        ]
+        foreign = list(dict.fromkeys(s.name for s in storages if s.origin == "foreign"))
         rows = [name for name in foreign if name.endswith("[]")]
-        if foreign and len(self.arrays) > 1:
+        if foreign and len(storages) > 1:
             self.assumptions.append(
                 f"distinct pointers are assumed not to alias: what {', '.join(foreign)} "
                 f"point{'s' * (len(foreign) == 1)} to overlaps no other array"
@@ -189,6 +198,7 @@ class Assembly:
             counts[draft.kind] += 1
         used = {name for part in _terms(statements, arrays) for name in terms.variables(part)} - counters
         used |= {name for part in bearing_on(facts, used) for name in terms.variables(part)}
+        self.assumptions += [text for names, text in self.run.reliances if names & (used | counters)]
         params = _distinct(
             sorted((name for name in used if "#" in name), key=lambda n: (self.run.order.get(n, math.inf), n))
         )

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pycparser import c_ast
 
 from ordain.model import terms
+from ordain.model.terms import Formula
 from ordain.readers.c import library
+from ordain.readers.c.aliases import shared_memory
 from ordain.readers.c.datatypes import (
     DOUBLE,
     FUNCTION,
     INT,
+    LONG,
+    STRING,
     UNKNOWN,
     VOID,
     ArrayOf,
@@ -26,13 +31,14 @@ from ordain.readers.c.datatypes import (
     common,
 )
 from ordain.readers.c.expressions import Expressions
-from ordain.readers.c.memory import ANYWHERE, Address, Region, State, Storage, Value
-from ordain.readers.c.outline import Outline, parameters
+from ordain.readers.c.memory import ANYWHERE, NULL, Address, Region, State, Storage, Value
+from ordain.readers.c.outline import Outline, has_effect, parameters
 from ordain.readers.c.parse import Node, show
 
 MAX_CALLS = 2000
 """How many calls one pass follows."""
 MAX_CALL_DEPTH = 12
+_STREAM = Record("struct FILE")
 
 
 @dataclass
@@ -76,20 +82,43 @@ class Calls(Expressions):
         if name in self.outline.functions:
             return self._local(node, self.outline.functions[name], arguments)
         values = [self.evaluate(a) for a in arguments if not isinstance(a, c_ast.Typename)]
+        if name in library.FORMATS and _may_count(values[library.FORMATS[name] :]):
+            return self._foreign(node, name, values, anything=False)
         if name in library.PURE_REAL | library.PURE_INTEGER | library.OUTPUT | library.FILLERS:
             return self._library(name, values)
+        if name in library.SECOND_RESULTS:
+            return self._with_second_results(name, values)
+        if name == "realloc" and values and values[0].address != NULL:
+            self._library("free", values[:1])
+            self.mark("entangled", self.storage(self.key(node), "", VOID, "heap"))
         if name in library.ALLOCATORS:
             return self._allocate(node)
         if name == "posix_memalign" and values:
             self.store(self.target(replace(values[0], type=self._slot(values[0]))), self._allocate(node))
         elif name == "assert" and values:
-            if not self.region:
-                self.assume(self.truth(values[0]))
+            self._assert(arguments[0], self.truth(values[0]))
         elif name in library.EXITS:
             self.leave_program()
         else:
             return self._foreign(node, name, values, anything=bool(self.outline.callbacks))
         return self.unknown(INT, name)
+
+    def not_followed(self, names: Iterable[str]) -> None:
+        for name in self.outline.functions.keys() & names:
+            self.skipped |= self.outline.reached_from(name)
+
+    def _assert(self, node: Node, truth: Formula) -> None:
+        assumption = f"the assert at line {self.line} is assumed to be checked: NDEBUG is not defined"
+        if has_effect(node, self.outline.functions) or (truth is False and not self.region):
+            self.assumptions.append(assumption)
+        if not self.region:
+            self.rely(truth, assumption)
+            self.assume(truth)
+
+    def _with_second_results(self, name: str, values: Sequence[Value]) -> Value:
+        for place in (self.target(v) for k, v in enumerate(values) if k in library.SECOND_RESULTS[name]):
+            self.store(place, self.unknown(place.type, name))
+        return self.unknown(DOUBLE, f"{name}({', '.join(['{}'] * len(values))})", *values)
 
     def _slot(self, pointer: Value) -> Type:
         """The type of `&p` before it was cast to `void **`."""
@@ -104,14 +133,18 @@ class Calls(Expressions):
         return Value(PointerTo(VOID), address=Address(storage), fresh=True)
 
     def _library(self, name: str, values: Sequence[Value]) -> Value:
-        if name in library.OUTPUT and self.region and self.region.scop:
+        if name in library.OUTPUT | library.CLOCKS and self.region and self.region.scop:
             self.gap(f"the order of calls to {name} is not modelled")
         for number, value in enumerate(values):
             fills = name in library.FILLERS and number == 0
+            if fills and not isinstance(value.type, PointerTo):
+                value = self.convert(value, PointerTo(VOID))
             if not value.address or not isinstance(value.type, PointerTo):
                 continue
-            if not value.address.storage and not fills and name in library.OUTPUT:
-                continue  # a stream
+            if name in library.OUTPUT and (value.type.target == _STREAM or value.address == NULL):
+                continue
+            if fills and name in ("memcpy", "memmove") and value.address.storage:
+                self.mark("entangled", value.address.storage.root)  # it may be given another's pointers
             for leaf in self._reached(value):
                 if not fills:
                     self.touch(leaf, writes=False)
@@ -132,6 +165,10 @@ class Calls(Expressions):
         """The places that a function may reach by counting on from a pointer."""
         assert pointer.address
         storage = pointer.address.storage
+        if storage and not storage.cell and pointer.type != PointerTo(VOID):
+            self.target(pointer)
+        if storage and not storage.cell and storage.children:  # it is a struct, of a type not yet seen
+            return [Value(UNKNOWN, address=ANYWHERE)]
         cell = storage.cell or VOID if storage else Integer(8)
         return list(self.leaves(Value(cell, address=self.anywhere_in(pointer.address))))
 
@@ -139,6 +176,8 @@ class Calls(Expressions):
         if name in ("floor", "ceil") and len(values) == 1 and values[0].ratio:
             name, given = f"{name}d", list(values[0].ratio)
         elif all(value.term is not None for value in values):
+            if name in ("abs", "labs", "llabs"):
+                values = [self.convert(value, INT if name == "abs" else LONG) for value in values]
             given = [self.integer(value) for value in values]
         else:
             return None
@@ -162,6 +201,11 @@ class Calls(Expressions):
             self.region.synchronises |= not tame
             # Called for its effect alone, it may well take a lock.
             self.gap(f"what {name} does is not known", doubtful=not tame and node in self.outline.procedures)
+        for callback in (v.form for v in values if v.type == FUNCTION and v.form in self.outline.functions):
+            if name not in library.CALLS_BACK_IN_TURN and name not in self.outline.functions:
+                self.assumptions.append(
+                    f"{name} is assumed not to run {callback} beside this file's other code"
+                )
         pointers = [v.address for v in values if v.address and isinstance(v.type, PointerTo | Record)]
         for storage in (address.storage for address in pointers if address.storage):
             self.clobber(storage.family())
@@ -171,6 +215,11 @@ class Calls(Expressions):
             ] + self.exposed()
             reached = (s for s in everywhere if anything or not isinstance(s.cell, PointerTo))
             self.clobber(s for s in reached if not self._out_of_reach(s, anything))
+            for kept in everywhere if name not in self.outline.functions else ():
+                held = self.state.values.get(kept, ANYWHERE)
+                known = kept.table or (isinstance(held, Address) and held.storage)
+                if known and not self._out_of_reach(kept, anything):
+                    self.trusted[kept] = name
         elif ANYWHERE in pointers:
             self.clobber(s for s in self.exposed() if not isinstance(s.cell, PointerTo))
         type = self._result_type(self.prototypes[name]) if name in self.prototypes else UNKNOWN
@@ -204,11 +253,8 @@ class Calls(Expressions):
         endless = (
             any(frame.function is function for frame in self.frames) or len(self.frames) > MAX_CALL_DEPTH
         )
-        if apart or endless or self._followed_calls >= MAX_CALLS:
-            values = list(map(self.evaluate, arguments))
-            self.skipped |= self.outline.reached_from(name)
-            self.arguments.append((name, self.line, values))
-            return self._foreign(node, name, values, anything=True)
+        if apart or endless or function in self.outline.unstructured or self._followed_calls >= MAX_CALLS:
+            return self._apart(node, name, list(map(self.evaluate, arguments)))
         self._followed_calls += 1
         caller, line = self.scope, self.line
 
@@ -229,6 +275,26 @@ class Calls(Expressions):
             target.name = ""  # the caller's name for it is the one to show
             return replace(value, fresh=True)
         return value
+
+    def _apart(self, node: Node, name: str, values: list[Value]) -> Value:
+        """A call to a function of the file that is run on its own, with its pointers taken as distinct."""
+        self.not_followed([name])
+        self.arguments.append((name, self.line, values))
+        if self.outline.reached_from(name) & self.outline.marked:
+            used = [self.scope.maps[-1].get(n) for n in sorted(self.outline.globals_of(name))]
+            variables = [storage for storage in used if isinstance(storage, Storage)]
+            targets = [v.address.storage for v in values if v.address and v.address.storage]
+
+            def is_tangled(storage: Storage) -> bool:
+                return (
+                    self.marked("tangled", storage) and self.state.values.get(storage, ANYWHERE) == ANYWHERE
+                )
+
+            for what in shared_memory(targets, variables, self.initial | self.state.values, is_tangled):
+                self.gaps.append(f"line {self.line}: {name} is passed {what}")
+            counters = [s for s in variables if self.marked("counts in a region", s)]
+            self.state = replace(self.state, left=self.state.left.union(counters))
+        return self._foreign(node, name, values, anything=True)
 
     def enter(self, function: Node, argument: Callable[[int], Value | None] | None = None) -> Storage | None:
         """Runs a function's body, and gives where its result is. Without arguments, any are possible."""
@@ -254,3 +320,11 @@ class Calls(Expressions):
             with self.changed(frames=[*self.frames, frame]):
                 self.run_function(frame)
         return frame.result
+
+
+def _may_count(values: Sequence[Value]) -> bool:
+    """Whether a format, given with its arguments, may have a `%n`."""
+    if values and values[0].type == STRING:
+        return bool(re.search(r"%[^a-zA-Z%]*[hljzt]*n", values[0].form.replace("%%", "")))
+    targets = [value.type.target for value in values[1:] if isinstance(value.type, PointerTo)]
+    return any(isinstance(target, Integer) and target.bits > 8 for target in targets)

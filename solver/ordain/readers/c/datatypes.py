@@ -52,7 +52,7 @@ INT, LONG, SIZE, BOOL = Integer(), Integer(64), Integer(64, False), Integer(1, F
 DOUBLE, VOID, FUNCTION, UNKNOWN = Plain("double"), Plain("void"), Plain("function"), Plain("unknown")
 
 
-ATOMIC = Plain("_Atomic")
+ATOMIC, STRING = Plain("_Atomic"), Plain("string")
 
 
 def named(words: Sequence[str]) -> Type:
@@ -62,7 +62,7 @@ def named(words: Sequence[str]) -> Type:
     if "_Bool" in words:
         return BOOL
     bits = 8 if "char" in words else 16 if "short" in words else 64 if "long" in words else 32
-    return Integer(bits, "unsigned" not in words)
+    return Integer(128 if "__int128" in words else bits, "unsigned" not in words)
 
 
 def common(a: Integer, b: Integer = INT) -> Integer:
@@ -101,4 +101,6 @@ def size_of(whole: Type) -> Term | None:
 
 def interchangeable(a: Type, b: Type) -> bool:
     """Whether a subscript counts the same cells in either type."""
+    if isinstance(a, PointerTo) != isinstance(b, PointerTo):
+        return False  # an address that passes through a number is lost
     return a == b or (size_of(a) is not None and size_of(a) == size_of(b))

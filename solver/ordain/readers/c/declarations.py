@@ -7,6 +7,7 @@ from typing import Literal
 
 from pycparser import c_ast
 
+from ordain.readers.c.aliases import names_memory, routes_to_pointers
 from ordain.readers.c.calls import Calls
 from ordain.readers.c.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
 from ordain.readers.c.memory import ANYWHERE, NULL, Draft, Storage, Value
@@ -59,10 +60,23 @@ class Declarations(Calls):
         if node.init and (constant or (unchanged and static and isinstance(type, Integer))):
             self.mark("constant", storage)
         at_start = self.starts_program and not in_function
-        if node.init and (at_start or constant or (unchanged and (static or not isinstance(type, Integer)))):
+        known = at_start or constant or (unchanged and (static or not isinstance(type, Integer)))
+        if node.init and known:
             self._initialise(storage, node.init, is_table=at_start or constant or static)
-        elif not at_start and isinstance(type, PointerTo) and (node.init or name in self.outline.redirected):
+            if not (at_start or constant or static):  # another file may have changed it
+                self.forget(s for s in storage.family() if isinstance(s.cell, Integer))
+                self.trusted |= {s: "other code" for s in storage.family() if isinstance(s.cell, PointerTo)}
+        if at_start or constant:
+            return
+        routes = set(routes_to_pointers(name, type))
+        redirected = routes & self.outline.redirected
+        variables = [n for n, meaning in self.scope.items() if isinstance(meaning, Storage)]
+        if routes and node.init and not known and names_memory(node.init, variables):
+            redirected = routes
+        if isinstance(type, PointerTo) and (name in redirected or (node.init and not known)):
             self.state.values[storage] = ANYWHERE
+        elif redirected:
+            self.mark("entangled", storage)
 
     def _initialise(self, storage: Storage, node: Node, is_table: bool = True) -> Value:
         place = self.place_of(storage)

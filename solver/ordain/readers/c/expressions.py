@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pycparser import c_ast
@@ -20,29 +22,36 @@ from ordain.readers.c.datatypes import (
     INT,
     LONG,
     SIZE,
+    STRING,
     UNKNOWN,
     VOID,
     ArrayOf,
     Integer,
-    Plain,
     PointerTo,
     Record,
     Type,
+    common,
     named,
     size_of,
     spelling,
+    split,
 )
 from ordain.readers.c.directives import has_pragmas
 from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
-from ordain.readers.c.parse import Node, show
+from ordain.readers.c.parse import Node, assigns, is_volatile, names_in, show, walk
 
 _INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})([ul]*)")
+_CHARACTER = re.compile(r"""'([ -\[\]-~]|\\([abfnrtv'"\\]|1?[0-7]{1,2}|x[0-7]?[0-9a-fA-F]))'""")
+"""Those below 128, which are the same whether or not `char` is signed."""
 _REAL_CONSTANTS = re.compile(r"M_[A-Z0-9_]+|(L?DBL|FLT)_[A-Z]+|HUGE_VALF?|INFINITY|NAN|I")
 
 
 class Expressions(Arithmetic, ABC):
     @abstractmethod
     def call(self, node: Node) -> Value: ...
+
+    @abstractmethod
+    def not_followed(self, names: Iterable[str]) -> None: ...
 
     def evaluate(self, node: Node) -> Value:
         match node:
@@ -62,7 +71,9 @@ class Expressions(Arithmetic, ABC):
                 test = self.evaluate(node.cond)
                 sides = (lambda: self.evaluate(node.iftrue), lambda: self.evaluate(node.iffalse))
                 a, b = self.branch(self.truth(test), *sides)
-                return self.select(test, a, b) if a and b else a or b or test
+                if a and b:
+                    return self.select(test, a, b)
+                return self._as_if_beside(a or b or test, node.iffalse if a else node.iftrue)
             case c_ast.Assignment():
                 place = self.locate(node.lvalue)
                 if node.op == "=":
@@ -71,6 +82,8 @@ class Expressions(Arithmetic, ABC):
                     place, self.binary(node.op[:-1], self.load(place), self.evaluate(node.rvalue))
                 )
             case c_ast.Cast():
+                if is_volatile(node.to_type, self.unit.volatile):
+                    self._volatile(show(node.expr)[:40])
                 value = self.convert(self.evaluate(node.expr), type := self.resolve(node.to_type))
                 exact = isinstance(type, Integer) and not terms.is_opaque(self.integer(value))
                 return (
@@ -86,6 +99,22 @@ class Expressions(Arithmetic, ABC):
                 return last if last.address else replace(last, form=whole.form, operands=whole.operands)
         return self._unmodelled(node)
 
+    def _as_if_beside(self, value: Value, other: Node) -> Value:
+        """The side of `?:` that a constant picks, in the type that it shares with the other side."""
+        if not isinstance(value.type, Integer):
+            return value
+        if assigns(other) or any(isinstance(part, c_ast.FuncCall | c_ast.Compound) for part in walk(other)):
+            natural = self.sure(terms.le(0, self.integer(value)))  # then it is the same in any type
+            return value if natural else self.unknown(value.type, "{}", value)
+        with self.changed(state=self.state.given(False), draft=None, consulted=set(), in_memory=set()):
+            type = self.evaluate(other).type
+        return self.convert(value, common(value.type, type) if isinstance(type, Integer) else type)
+
+    def _volatile(self, name: str) -> None:
+        if self.region and self.region.scop:
+            self.gap(f"the order of accesses to the volatile {name} is not modelled")
+        self.assumptions.append(f"only this file's code is assumed to change the volatile {name}")
+
     def _unmodelled(self, node: Node) -> Value:
         """Anything else, such as a compound literal: it may write whatever it can name."""
         self.gap(f"`{show(node)[:40]}` is an expression of a kind that is not modelled")
@@ -93,6 +122,8 @@ class Expressions(Arithmetic, ABC):
             self.gaps.append(f"line {self.line}: a pragma inside an expression is not modelled")
         if not isinstance(node, c_ast.CompoundLiteral | c_ast.InitList):
             self.clobber(self.knowledge.storages.values())
+            self.mark("tangled", None)
+            self.not_followed(names_in(node))
         else:
             for part in (node.init if isinstance(node, c_ast.CompoundLiteral) else node).exprs:
                 self.evaluate(part.expr if isinstance(part, c_ast.NamedInitializer) else part)
@@ -107,12 +138,18 @@ class Expressions(Arithmetic, ABC):
             return self.number(int(name == "true"))
         if name == "NULL":
             return Value(PointerTo(VOID), address=NULL)
+        if name == "errno":
+            self.gap("errno is not modelled")
+            return self.unknown(INT, name)
         if _REAL_CONSTANTS.fullmatch(name):
             return Value(DOUBLE, form=name)
         return self.storage(("global", name), name, INT, "global")
 
     def locate(self, node: Node) -> Value:
         """The place that an expression names."""
+        name = node.field if isinstance(node, c_ast.StructRef) else node
+        if isinstance(name, c_ast.ID) and name.name in self.unit.volatile:
+            self._volatile(name.name)
         return replace(self._place(node), atomic=bool(self.atomic) and show(node) == self.atomic)
 
     def _place(self, node: Node) -> Value:
@@ -149,18 +186,16 @@ class Expressions(Arithmetic, ABC):
         if found := _INTEGER.fullmatch(text):
             digits, suffix = found.groups()
             value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
-            unsigned = "u" in suffix or (digits[0] == "0" and value.bit_length() in (32, 64))
+            fills = value.bit_length() in ((64,) if "l" in suffix else (32, 64))
+            unsigned = "u" in suffix or (digits[0] == "0" and fills)
             bits = 64 if "l" in suffix or value.bit_length() > (32 if unsigned else 31) else 32
             return self.number(value, Integer(bits, not unsigned))
         if node.type == "string":
-            return Value(Plain("string"), form=node.value)
+            return Value(STRING, form=node.value)
         if "'" in text:
-            simple = len(text) == 3 and text.isascii()
-            return (
-                self.number(ord(node.value[1]))
-                if simple
-                else self.unknown(INT, "{}", Value(VOID, form=node.value))
-            )
+            if _CHARACTER.fullmatch(node.value):
+                return self.number(ord(codecs.decode(node.value[1:-1], "unicode_escape")))
+            return self.unknown(INT, "{}", Value(VOID, form=node.value))
         try:
             whole = float(text).is_integer() and float(text) < 2**53
         except ValueError:
@@ -179,7 +214,10 @@ class Expressions(Arithmetic, ABC):
             new = self.assign(place, self.binary(op[-1], old, self.number(1)))
             return replace(old, form=f"({new.form})'", operands=new.operands) if op[0] == "p" else new
         if op not in ("+", "-", "!", "~"):
-            size = size_of(self._type_of(node.expr)) if op == "sizeof" else None
+            type = self._type_of(node.expr) if op == "sizeof" else UNKNOWN
+            size, varies = size_of(type), not all(isinstance(n, int) for n in split(type)[0])
+            if varies and not isinstance(node.expr, c_ast.Typename):
+                self.locate(node.expr)  # an array of variable length is evaluated
             return self.result(SIZE, size, "{}", Value(VOID, form=show(node)))
         value = self.evaluate(node.expr)
         if op == "!":
@@ -232,12 +270,24 @@ class Expressions(Arithmetic, ABC):
             case c_ast.Struct() | c_ast.Union():
                 return self._record(node)
             case c_ast.Enum():
-                following: Term = 0
-                for member in node.values.enumerators if node.values else ():
-                    value = self.integer(self.evaluate(member.value)) if member.value else following
-                    self.scope[member.name], following = self.number(value), terms.add(value, 1)
-                return INT
+                return self._enumeration(node)
         return UNKNOWN
+
+    def _enumeration(self, node: Node) -> Type:
+        """As in GCC and Clang, one with no negative member is unsigned, though its members are `int`."""
+        if not node.values:
+            known = self.scope.get(f"enum {node.name}")
+            return known if isinstance(known, Integer) else UNKNOWN
+        values: list[Term] = [-1]
+        for member in node.values.enumerators:
+            value = self.integer(self.evaluate(member.value)) if member.value else terms.add(values[-1], 1)
+            fits = not isinstance(value, int) or INT.least <= value < -INT.least
+            self.scope[member.name] = self.number(value) if fits else self.unknown(LONG, member.name)
+            values.append(value if fits else self.opaque(member.name))
+        numbers = [value for value in values[1:] if isinstance(value, int)]
+        type = Integer(32, min(numbers) < 0) if len(numbers) == len(values) - 1 else UNKNOWN
+        self.scope[f"enum {node.name}"] = type
+        return type
 
     def _extent(self, node: Node) -> Term | None:
         if node is None or (isinstance(node, c_ast.ID) and node.name == "*"):

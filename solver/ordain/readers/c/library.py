@@ -24,6 +24,16 @@ PURE_INTEGER = _set(
 )
 """These read their arguments, and what those point to, and change nothing."""
 
+CLOCKS = _set("clock omp_get_wtime")
+"""What these give depends on when they are called."""
+
+SECOND_RESULTS = {
+    name + suffix: places
+    for name, places in {"frexp": (1,), "modf": (1,), "remquo": (2,), "sincos": (1, 2)}.items()
+    for suffix in ("", "f", "l")
+}
+"""These are pure, but for writing the one cell that each of these arguments points to."""
+
 OUTPUT = _set("printf fprintf puts fputs putchar putc fputc fflush perror fwrite")
 """These lock their stream, so threads may call them at once."""
 
@@ -31,10 +41,23 @@ ALLOCATORS = _set("malloc calloc realloc alloca aligned_alloc memalign valloc _m
 FILLERS = _set("memset memcpy memmove bzero strcpy strncpy strcat sprintf snprintf free _mm_free")
 """These write what their first argument points to, and read what the others do."""
 
+FORMATS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 2}
+"""Which argument is the format, in which a `%n` writes an integer."""
+
+UNCONTROLLED = _set(
+    """pthread_create thrd_create clone vfork signal sigaction setjmp _setjmp sigsetjmp __builtin_setjmp
+    getcontext swapcontext"""
+)
+"""These start a thread or a handler, or return twice."""
+RETURNS_ARGUMENT = FILLERS | _set(
+    "memchr strchr strrchr strstr strpbrk strtok fgets bsearch __builtin_assume_aligned"
+)
+CALLS_BACK_IN_TURN = _set("qsort bsearch atexit")
+
 EXITS = _set("exit _exit _Exit abort")
 STATEFUL = _set(
     """rand srand random srandom drand48 srand48 lrand48 time gettimeofday clock_gettime scanf fscanf sscanf
-    fread fgets fopen fclose strtol strtoul strtod getenv frexp modf rand_r sleep usleep omp_set_num_threads
+    fread fgets fopen fclose strtol strtoul strtod getenv rand_r sleep usleep omp_set_num_threads
     omp_set_dynamic omp_set_nested omp_init_lock omp_destroy_lock"""
 )
 """These change the library's own state and what their arguments point to, but no other variable."""

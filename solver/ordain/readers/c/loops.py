@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from pycparser import c_ast
 
 from ordain.model import terms
-from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj
+from ordain.model.terms import Op, Opaque, Term, Var, conj
+from ordain.readers.c.bounds import Bounds, bounds_of
 from ordain.readers.c.datatypes import INT, Integer
 from ordain.readers.c.directives import Item
 from ordain.readers.c.memory import Level, Storage
-from ordain.readers.c.parse import Node, names_in, show, walk
-from ordain.readers.c.prover import at_most, conjuncts, slope
+from ordain.readers.c.parse import Node, assigns, names_in, show, walk
+from ordain.readers.c.prover import at_most
 from ordain.readers.c.statements import Statements, Target
 
 
 @dataclass(frozen=True)
 class Header:
-    """`for (...; ...; name += step, others)`. A step of None is 1."""
+    """`for (...; ...; before, name += step, after)`. A step of None is 1."""
 
     name: str
     sign: int
     step: Node | None
-    others: tuple[Node, ...]
+    before: tuple[Node, ...]
+    after: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ def header_of(node: Item | None) -> Header | None:
         return None
     tested = names_in(node.cond)
     parts = node.next.exprs if isinstance(node.next, c_ast.ExprList) else [node.next]
-    for part in parts:
-        if (found := _increment(part)) and found[0] in tested:
-            return Header(*found, tuple(other for other in parts if other is not part))
+    for number, part in enumerate(parts):
+        if (found := _increment(part)) and found[0] in tested and not (found[2] and assigns(found[2])):
+            return Header(*found, tuple(parts[:number]), tuple(parts[number + 1 :]))
     return None
 
 
@@ -86,6 +87,7 @@ class Loops(Statements):
                 and isinstance(counter, Storage)
                 and isinstance(counter.type, Integer)
                 and counter not in self.written(key)
+                and not self.marked("erratic", key)
             ):
                 target = self._counted(node, header, counter, sharing, first)
             else:
@@ -123,7 +125,7 @@ class Loops(Statements):
             stack.enter_context(self.watching(key))
             self.resume(target)
             self.forget([counter])
-            step = self._step(header, sharing)
+            step = self._step(header, sharing, key)
             rising = step > 0 if isinstance(step, int) else header.sign > 0
             stride = step if rising else terms.sub(0, step)
             window = sharing and sharing.safelen and terms.mul(sharing.safelen, stride)
@@ -154,19 +156,26 @@ class Loops(Statements):
                 end = None
             for storage, value, rise in sharing.linear if sharing else ():
                 self.state.values[storage] = terms.add(value, terms.mul(rise, terms.div(travelled, stride)))
-            self._iterate(node, header.others, target, sharing)
+            self._iterate(node, target, sharing, bool(header.before or header.after))
+            self.run_all(header.before)
+            current = self.state.values[counter]
+            self.state.values[counter] = terms.add(index, step) if current == index else current
+            self.run_all(header.after)
             if counts:
                 self.note_outside()
         self.resume(target)
         self.state.values[counter] = self.opaque(counter.name) if end is None else self.bounded(end)
         return target
 
-    def _step(self, header: Header, sharing: Sharing | None) -> Term:
+    def _step(self, header: Header, sharing: Sharing | None, key: Hashable) -> Term:
+        """The step, worked out once ahead of the loop. One that does more than give a number cannot be."""
         if header.step is None:
             return header.sign
-        with self.statement(header.step, "test") as draft:
+        with self.watching(effects := (key, "step")), self.statement(header.step, "test") as draft:
             value = self.evaluate(header.step)
             self.describe(draft, show(header.step), value)
+        if any(s.origin != "local" or self.marked("exposed", s.root) for s in self.written(effects)):
+            self.mark("erratic", key)
         return terms.mul(header.sign, self._settled(self.integer(value), sharing))
 
     def _bound(
@@ -179,51 +188,89 @@ class Loops(Statements):
         rising: bool,
         sharing: Sharing | None,
     ) -> Term | None:
-        """Narrows the state to the iterations that run, and gives the counter's last value where it is known.
-
-        Each bound is monotone in the counter, so one that holds now held in every earlier iteration.
-        """
+        """Narrows the state to the iterations that run, and gives the counter's last value if known."""
         key, before = self.key(node), self.state.guards[:-3]
+        first, named = len(self.drafts), self.names
         with self.statement(node.cond, "test") as draft:
             value = self.evaluate(node.cond)
             self.describe(draft, show(node.cond), replace(value, form=f"while {value.form}"))
             truth = self._settled(self.truth(value), sharing)
-        kept, limits, fixed, exact = _limits(truth, index, rising, step in (1, -1))
+        counters = {loop.variable for loop in self.loops} | {index.name}
+        assumed: list[str] = []
+
+        def granted(claim: Term, what: str, endless: bool) -> bool:
+            """Whether to rely on a claim: one on sizes alone is assumed if the loop would else not end."""
+            if self.prover.implies(True, claim) or sharing:
+                return True
+            with self.changed(state=replace(self.state, guards=before)):
+                if self.sure(claim):
+                    return True
+                on_sizes = not terms.is_opaque(claim) and not terms.variables(claim) & counters
+                if (
+                    not endless
+                    or not on_sizes
+                    or self.marked("broken", key)
+                    or self.sure(terms.negate(claim))
+                ):
+                    return False
+            assumed.append(f"the loop at line {self.unit.line(node)} is assumed {what}")
+            return True
+
+        bounds = bounds_of(
+            truth,
+            index,
+            start,
+            step,
+            rising,
+            lambda claim, alone: granted(claim, "not to start past the value that ends it", alone),
+        )
+        kept, exact, end = bounds.kept, bounds.exact, bounds.end
         unknown = self.opaque(show(node.cond)[:60])
         if draft and sharing and sharing.settled:
             draft.touches.clear()
         elif draft:  # it is tested once more than the body runs
             passed = terms.substitute(conj(*kept, exact or unknown), {index.name: terms.sub(index, step)})
-            draft.domain = conj(draft.domain, terms.disj(terms.eq(index, start), passed))
+            for made in self.drafts[first:]:
+                made.domain = conj(made.domain, terms.disj(terms.eq(index, start), passed))
+                if self.marked("broken", key):
+                    left = self.opaque("whether the loop was left")
+                    made.domain = conj(made.domain, terms.disj(terms.eq(index, start), left))
             if not exact:
                 self.decides(draft)
-        end = None
-        if limits:
-            last = reduce(terms.minimum if rising else terms.maximum, limits)
-            room, stride = (
-                (terms.sub(last, start), step) if rising else (terms.sub(start, last), terms.sub(0, step))
-            )
-            trips = terms.choose(conj(*fixed), terms.maximum(0, terms.add(terms.div(room, stride), 1)), 0)
-            end = terms.add(start, terms.mul(step, trips))
-        steady = step != 0 and (isinstance(step, int) or (self.region is not None and bool(limits)))
-        if not steady or terms.is_opaque(step) or not self._stays_in_type(counter, end, rising):
+        stride = step if rising else terms.sub(0, step)
+        steady = (
+            stride != 0
+            and not terms.is_opaque(step)
+            and (isinstance(step, int) or (self.region is not None and end is not None))
+            and granted(terms.lt(0, stride), "to step towards its bound", exact)
+        )
+        if not steady or not self._stays_in_type(counter, start, step, bounds, rising):
+            if self.region and not sharing:
+                self.mark("erratic", key)
             self.state = replace(self.state, guards=(*before, terms.le(0, index)))
             self.forget([counter])
-            kept, exact = [], False
+            kept, exact, assumed = (), False, []
         self.assume(*kept, exact or unknown)
+        self.assumptions += assumed
         if not exact and not sharing:
             self.mark("unbounded", key)
-        return end if exact else None
+        # Outside a region, a value that the loop changes is a parameter that stands for one iteration only.
+        given = {name for v in self.initial.values() if isinstance(v, Var) for name in v}
+        made_here = {n for n in terms.variables(truth) - given if int(n.rpartition("#")[2]) > named}
+        return end if exact and (sharing or not made_here) else None
 
-    def _stays_in_type(self, counter: Storage, end: Term | None, rising: bool) -> bool:
-        type = counter.type
+    def _stays_in_type(self, counter: Storage, start: Term, step: Term, bounds: Bounds, rising: bool) -> bool:
+        type, end = counter.type, bounds.end
         assert isinstance(type, Integer)
-        if type.bits >= 32 and (type.signed or rising):
+        span = 2**type.bits
+        if type.bits >= 32 and type.signed:
+            return not isinstance(step, int) or abs(step) < span // 2
+        if end is not None and self.sure(
+            terms.lt(end, type.least + span) if rising else terms.le(type.least, end)
+        ):
             return True
-        if end is None:
-            return False
-        inside = terms.lt(end, type.least + 2**type.bits) if rising else terms.le(type.least, end)
-        return self.sure(inside)
+        furthest = terms.add(start, step) if end is None else end
+        return type.bits >= 32 and rising and not self.may_be_huge(furthest, span)
 
     def _settled(self, term: Term, sharing: Sharing | None) -> Term:
         """The term with a parameter for each value that is read, if that is done before threads start."""
@@ -253,7 +300,8 @@ class Loops(Statements):
                 if node.cond and not afterwards:
                     self.assume(self.test(node.cond))
                 last = node.cond if afterwards else getattr(node, "next", None)
-                self._iterate(node, [last] if last else [], target, None)
+                self._iterate(node, target, None, bool(last))
+                self.run(last)
         self.resume(target)
         return target
 
@@ -266,8 +314,8 @@ class Loops(Statements):
         self.in_memory.add(chain)
         return chain
 
-    def _iterate(self, node: Node, last: Sequence[Node], target: Target, sharing: Sharing | None) -> None:
-        """Runs the body, and then what the header does after it, which `continue` also reaches."""
+    def _iterate(self, node: Node, target: Target, sharing: Sharing | None, has_more: bool) -> None:
+        """Runs the body, and goes on to any more that the header does, which `continue` also reaches."""
         start, jumps = self.state.given(), self.jumps
         if sharing and sharing.loops > 1:
             self.loop(self.only_item(node.stmt), replace(sharing, loops=sharing.loops - 1, settled=False))
@@ -275,8 +323,7 @@ class Loops(Statements):
             self.run(node.stmt)
         if self.jumps != jumps:
             self.resume(replace(target, start=start, left=False))
-            self.assume(not last or self.opaque("whether a jump was taken"))
-        self.run_all(last)
+            self.assume(not has_more or self.opaque("whether a jump was taken"))
         self.jumps = self.jumps if target.left else jumps
 
     def only_item(self, item: Item) -> Node:
@@ -287,48 +334,6 @@ class Loops(Statements):
                 return None
             item = inner[0]
         return item
-
-
-def _limits(
-    truth: Formula, index: Var, rising: bool, unit: bool
-) -> tuple[list[Formula], list[Term], list[Formula], bool]:
-    """A loop's condition as its usable parts, the last values that they allow, and the parts free of the
-    counter; and whether those say all of it.
-    """
-    kept, limits, fixed, exact = [], [], [], True
-    for part in conjuncts(truth):
-        margin = None if terms.is_opaque(part) else _margin(part, index, rising, unit)
-        rate = None if margin is None else slope(margin, index)
-        if index.name not in terms.variables(part) and not terms.is_opaque(part):
-            fixed.append(part)
-        elif margin is not None and rate and (rate < 0) == rising:
-            at_zero = terms.div(terms.substitute(margin, {index.name: 0}), abs(rate))
-            limits.append(at_zero if rising else terms.sub(0, at_zero))
-            kept.append(_as_bounds(part, margin))
-        else:
-            exact = False
-    return kept + fixed, limits, fixed, exact and bool(limits)
-
-
-def _as_bounds(part: Formula, margin: Term) -> Formula:
-    match part:
-        case Op("<=", (a, b)):
-            return at_most(a, b)
-        case Op("not", (Op("<=", (a, b)),)):
-            return at_most(terms.add(b, 1), a) if isinstance(a, Op) and a.op == "min" else part
-    return terms.le(0, margin)
-
-
-def _margin(part: Formula, index: Var, rising: bool, unit: bool) -> Term | None:
-    """A term that is at least 0 just where a comparison holds. Counting by 1 up to `!= n` stops at n."""
-    match part:
-        case Op("<=", (a, b)):
-            return terms.sub(b, a)
-        case Op("not", (Op("<=", (a, b)),)):
-            return terms.sub(terms.sub(a, b), 1)
-        case Op("not", (Op("==", (a, b)),)) if unit and (rate := slope(terms.sub(a, b), index)) in (1, -1):
-            return terms.sub(terms.sub(b, a) if (rate == 1) == rising else terms.sub(a, b), 1)
-    return None
 
 
 def _runs_once(node: Node) -> bool:

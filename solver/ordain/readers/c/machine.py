@@ -81,7 +81,10 @@ class Machine:
         self.regions = 0
         self.order: dict[str, int] = {}
         """For each parameter that a variable gives, how early the variable was declared."""
-        self._names = 0
+        self.names = 0
+        """How many variables have been made. Each has its number after a `#`."""
+        self.reliances: list[tuple[set[str], str]] = []
+        """Assumptions, each of which matters only if the program has one of these variables."""
 
     def key(self, node: Any, *more: Hashable) -> Hashable:
         """Names a node, as reached through the present calls, alike in every pass."""
@@ -95,8 +98,8 @@ class Machine:
 
     def variable(self, name: str, type: Type | None = None) -> Var:
         """A new variable. It is a parameter unless a loop counts with it."""
-        self._names += 1
-        fresh = Var(f"{name}#{self._names}")
+        self.names += 1
+        fresh = Var(f"{name}#{self.names}")
         if isinstance(type, Integer) and (type.bits < 32 or not type.signed):
             top = type.bits >= 32 or terms.lt(fresh, type.least + 2**type.bits)
             self.ranges[fresh.name] = conj(terms.le(type.least, fresh), top)
@@ -110,6 +113,10 @@ class Machine:
         if self.region and not self.state.dead:
             self.gaps.append(f"line {self.line}: {what}")
             self.region.doubtful |= doubtful
+
+    def rely(self, about: Term, assumption: str) -> None:
+        if not self.state.dead:
+            self.reliances.append((terms.variables(about), assumption))
 
     def sure(self, claim: Formula, sizes_below: int | None = None) -> bool:
         """Whether a claim holds here; if asked, only for parameters of less than some magnitude."""
@@ -159,9 +166,13 @@ class Machine:
     def _at_start(self, storage: Storage, type: Type) -> Term | Address:
         """What a variable that nothing has set holds: a parameter, or a pointer to memory of its own."""
         if storage not in self.initial:
+            if isinstance(type, PointerTo) and storage.parent and self.marked("entangled", storage.root):
+                return ANYWHERE
             if isinstance(type, PointerTo):
                 target = self.storage((storage.key, "*"), storage.name, type.target, "foreign")
                 target.cell = None
+                if self.marked("entangled", storage):
+                    self.mark("entangled", target)
                 self.initial[storage] = Address(target)
             else:
                 self.initial[storage] = self.parameter(storage, type)
@@ -175,6 +186,8 @@ class Machine:
     def wrote(self, storage: Storage) -> None:
         for key in self.watchers:
             self.knowledge.written[key].add(storage)
+            if self.region:
+                self.written((key, "in a region")).add(storage)
         self.disturbed |= self.region is None and not self.counting
 
     def forget(self, storages: Iterable[Storage]) -> None:
@@ -187,6 +200,12 @@ class Machine:
         for storage in list(storages):
             self.wrote(storage)
             self.forget([storage])
+
+    def forget_all_of(self, key: Hashable) -> None:
+        """Any amount of the code that this key watches may have run."""
+        self.forget(self.written(key))
+        if not self.region:
+            self.state = replace(self.state, left=self.state.left | self.written((key, "in a region")))
 
     def written(self, key: Hashable) -> set[Storage]:
         return self.knowledge.written.setdefault(key, set())
@@ -236,6 +255,7 @@ class Machine:
             start.guards if complete else (*start.guards, terms.disj(*paths)),
             start.tests if complete else tuple(dict.fromkeys(t for end in alive for t in end.tests)),
             frozenset().union(*(end.running for end in alive)),
+            frozenset().union(*(end.left for end in alive)),
         )
 
     def either(self, test: Formula, a: Any, b: Any) -> Any:
@@ -274,11 +294,13 @@ class Machine:
                 self.state.values[storage] = self.parameter(storage, storage.type)
         outer = self.state
         reach = tuple(part for part in conjuncts(*outer.guards) if not terms.is_opaque(part))
-        with self.changed(region=Region(scop, reach, self.root), draft=None):
-            self.state = State(outer.values)
+        key = self.key("region", self.line)
+        with self.changed(region=Region(scop, reach, self.root), draft=None), self.watching(key):
+            self.state = State(outer.values, left=outer.left)
             self.note_outside()
             yield
-        self.state = replace(outer, values=self.state.values)
+        inner, left = self.state, self.state.left | self.written(key)
+        self.state = replace(outer, values=inner.values, guards=(*outer.guards, *inner.guards), left=left)
 
     def note_outside(self) -> None:
         """Stands in for the code that ran between regions, so that no transformation moves work past it."""

@@ -158,6 +158,16 @@ class Touch:
     lock: str = ""
 
 
+@dataclass(frozen=True)
+class LaterRead:
+    """A read of what a region has left in a variable."""
+
+    storage: Storage
+    line: int
+    value: Term | Address | None
+    in_region: bool
+
+
 @dataclass(eq=False)
 class Draft:
     """A statement whose accesses have not yet been laid out in arrays."""
@@ -189,6 +199,8 @@ class State:
     tests: tuple[Draft, ...] = ()
     running: frozenset[Task] = frozenset()
     """The tasks begun since the last barrier."""
+    left: frozenset[Storage] = frozenset()
+    """What may still hold a value that a region which has ended gave it."""
 
     @property
     def dead(self) -> bool:

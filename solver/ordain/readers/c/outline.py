@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 
 from pycparser import c_ast
 
+from ordain.readers.c import library
 from ordain.readers.c.directives import has_pragmas, pragma_text
-from ordain.readers.c.parse import Node, names_in, walk
+from ordain.readers.c.parse import Node, assigns, names_in, walk
 
 _MAX_UNMARKED = 2000
 """A file with no pragma is taken for a kernel only up to so many nodes of syntax."""
@@ -26,6 +28,10 @@ class Outline:
         self._with_goto = {
             f for f in self.functions.values() if any(isinstance(n, c_ast.Goto) for n in walk(f))
         }
+        self.unstructured = {
+            f: jump for f in self.functions.values() if (jump := _into_a_block(f, f in self._with_goto))
+        }
+        """The functions in which control may arrive in the middle of a block, each with such a place."""
         self.kernels: set[str] = set()
         """The functions whose whole body is taken as a scop."""
         if not self.scops and (whole or not self.marked):
@@ -50,10 +56,48 @@ class Outline:
         changes = [n.expr for n in nodes if isinstance(n, c_ast.UnaryOp) and n.op[-2:] in ("++", "--", "&")]
         self.changed = {_base(node) for node in changes + [a.lvalue for a in assignments]}
         """The names of which some part is assigned, or has its address taken, anywhere."""
-        self.redirected = {_name(a.lvalue) for a in assignments if not _is_new(a.rvalue)}
-        """The names that are assigned anything but a constant or the result of a call."""
+        self.redirected = {_route(a.lvalue) for a in assignments if a.op != "=" or not self._is_new(a.rvalue)}
+        """The places, such as `v.p[]`, that are assigned anything but a constant or new memory."""
+        allocating = [
+            n.args
+            for n in nodes
+            if isinstance(n, c_ast.FuncCall) and n.args and _name(n.name) not in self.functions
+        ]
+        harmless = {part for arguments in allocating for part in walk(arguments)}
+        self.redirected |= {
+            _route(n.expr)
+            for n in nodes
+            if isinstance(n, c_ast.UnaryOp) and n.op == "&" and n not in harmless
+        }
         subscripted = Counter(_name(node.name) for node in nodes if isinstance(node, c_ast.ArrayRef))
         self.only_looked_up = {name for name in uses if uses[name] == subscripted[name]} - self.changed
+
+    def _is_new(self, node: Node, within: tuple[str, ...] = ()) -> bool:
+        """Whether a value is a constant, or comes from a call that the file does not show to be an alias."""
+        while isinstance(node, c_ast.Cast):
+            node = node.expr
+        if not isinstance(node, c_ast.FuncCall):
+            return isinstance(node, c_ast.Constant) or _name(node) == "NULL"
+        if (name := _name(node.name)) not in self.functions:
+            return name not in library.RETURNS_ARGUMENT
+        if name in within:
+            return False
+        nodes = list(walk(self.functions[name].body))
+        own = {n.name for n in nodes if isinstance(n, c_ast.Decl) and not n.storage}
+        results = [n.expr for n in nodes if isinstance(n, c_ast.Return) and n.expr]
+        held = own & set(map(_name, results))
+        sources = [result for result in results if _name(result) not in held]
+        sources += [n.init for n in nodes if isinstance(n, c_ast.Decl) and n.name in held and n.init]
+        sources += [n.rvalue for n in nodes if isinstance(n, c_ast.Assignment) and _name(n.lvalue) in held]
+        return all(self._is_new(source, (*within, name)) for source in sources)
+
+    def globals_of(self, name: str) -> set[str]:
+        """The names that a function, or one that it may call, uses and does not declare."""
+        names: set[str] = set()
+        for function in (self.functions[callee] for callee in self.reached_from(name)):
+            own = {n.name for n in walk(function) if isinstance(n, c_ast.Decl) and "extern" not in n.storage}
+            names |= names_in(function.body) - own
+        return names
 
     def has_goto(self, function: Node) -> bool:
         return function in self._with_goto
@@ -78,6 +122,34 @@ def has_loop(node: Node) -> bool:
     return any(isinstance(part, _LOOPS) for part in walk(node))
 
 
+def has_effect(node: Node, defined: Collection[str]) -> bool:
+    """Whether an expression may change anything, in a file that defines these functions."""
+    calls = {_name(part.name) for part in walk(node) if isinstance(part, c_ast.FuncCall)}
+    pure = library.PURE_REAL | library.PURE_INTEGER
+    return assigns(node) or any(name in defined or name not in pure for name in calls)
+
+
+def _into_a_block(function: Node, has_goto: bool) -> Node:
+    """A label or `case` below the top of its function or `switch`, or a jump out of an expression."""
+    nodes = list(walk(function.body))
+    plain = set(function.body.block_items or ())
+    for node in nodes:  # parents come first
+        if isinstance(node, c_ast.Switch):
+            items = list(node.stmt) if isinstance(node.stmt, c_ast.Compound) else [node.stmt]
+            plain.update(item for item in items if not isinstance(item, c_ast.Label))
+        elif isinstance(node, c_ast.Label) and node in plain:
+            plain.add(node.stmt)
+        elif isinstance(node, c_ast.Case | c_ast.Default) and node in plain:
+            plain.update(item for item in node.stmts if not isinstance(item, c_ast.Label))
+    entries = (c_ast.Case, c_ast.Default, *[c_ast.Label] * has_goto)
+    blocks = {function.body, *(item for node in nodes for item in _statements(node))}
+    expressions = [node for node in nodes if isinstance(node, c_ast.Compound) and node not in blocks]
+    jumps = (c_ast.Break, c_ast.Continue, c_ast.Return, c_ast.Goto)
+    found = [node for node in nodes if isinstance(node, entries) and node not in plain]
+    found += [part for node in expressions for part in walk(node) if isinstance(part, jumps)]
+    return found[0] if found else None
+
+
 def parameters(function: Node) -> list[Node]:
     """A definition's named parameters. In the old style, one that is not declared stays a bare name."""
     listed = getattr(function.decl.type, "args", None)
@@ -95,10 +167,16 @@ def _base(node: Node) -> str:
     return _name(node)
 
 
-def _is_new(node: Node) -> bool:
-    while isinstance(node, c_ast.Cast):
-        node = node.expr
-    return isinstance(node, c_ast.FuncCall | c_ast.Constant) or _name(node) == "NULL"
+def _route(node: Node) -> str:
+    """A place without its subscripts: `v->p[i]` is `v[].p[]`."""
+    match node:
+        case c_ast.ArrayRef(name=inner) | c_ast.UnaryOp(op="*", expr=inner):
+            return f"{_route(inner)}[]"
+        case c_ast.StructRef():
+            return f"{_route(node.name)}{'[]' * (node.type == '->')}.{node.field.name}"
+        case c_ast.BinaryOp(op="+" | "-", left=inner) | c_ast.Cast(expr=inner):
+            return _route(inner)
+    return _name(node)
 
 
 def _statements(node: Node) -> list[Node]:

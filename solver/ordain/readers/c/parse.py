@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -51,6 +52,15 @@ class Unit:
         coord = next((part.coord for part in walk(node) if part.coord), None)
         return _main_line(self.expanded, coord.file, coord.line) if coord else 0
 
+    @cached_property
+    def volatile(self) -> frozenset[str]:
+        """The variables, fields and types that have `volatile` anywhere in their type."""
+        names: set[str] = set()
+        for node in walk(self.tree) if "volatile" in self.expanded.text else ():
+            if isinstance(node, c_ast.Decl | c_ast.Typedef) and node.name and is_volatile(node.type, names):
+                names.add(node.name)
+        return frozenset(names)
+
     def position(self, node: Node) -> Position:
         return Position(self.path, self.line(node))
 
@@ -95,8 +105,25 @@ def walk(node: Node) -> Iterator[Node]:
         stack.extend(reversed(list(top)))
 
 
+def is_volatile(type: Node, names: Collection[str]) -> bool:
+    while not isinstance(type, c_ast.IdentifierType):
+        if "volatile" in (getattr(type, "quals", None) or ()):
+            return True
+        if (type := getattr(type, "type", None)) is None:
+            return False
+    return type.names[0] in names
+
+
 def names_in(node: Node) -> frozenset[str]:
     return frozenset(part.name for part in walk(node) if isinstance(part, c_ast.ID))
+
+
+def assigns(node: Node) -> bool:
+    """Whether an expression has an assignment, `++` or `--` in it."""
+    return any(
+        isinstance(part, c_ast.Assignment) or getattr(part, "op", "")[-2:] in ("++", "--")
+        for part in walk(node)
+    )
 
 
 def show(node: Node) -> str:

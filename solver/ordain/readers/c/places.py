@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,7 @@ from ordain.readers.c.datatypes import (
     split,
 )
 from ordain.readers.c.machine import Machine
-from ordain.readers.c.memory import ANYWHERE, NULL, Address, Storage, Touch, Value
+from ordain.readers.c.memory import ANYWHERE, NULL, Address, LaterRead, Storage, Touch, Value
 
 MAX_RUNS = 64
 """A constant table is looked into if it is made of at most so many arithmetic progressions."""
@@ -41,14 +40,9 @@ class Places(Machine):
         self.counters: set[Storage] = set()
         """The variables that enclosing loops count with."""
         self._set_inside: set[Storage] = set()
-        self._left_by_regions: set[Storage] = set()
-        self.read_later: dict[str, str] = {}
-        """The variables that a region wrote and later code reads, each with its value where that is known."""
-
-    def wrote(self, storage: Storage) -> None:
-        super().wrote(storage)
-        if self.region:
-            self._left_by_regions.add(storage)
+        self.read_later: list[LaterRead] = []
+        self.trusted: dict[Storage, str] = {}
+        """Pointers and tables that are kept, though the named function, which is not known, may reach them."""
 
     def is_memory(self, storage: Storage) -> bool:
         return storage in self.in_memory or (storage in self.assigned and storage not in self.consulted)
@@ -141,17 +135,19 @@ class Places(Machine):
         if storage not in self.counters:
             for leaf in self.leaves(place):
                 self.touch(leaf, writes=False)
-        if storage and not self.region and storage in self._left_by_regions:
-            last = self.state.values.get(storage, ANYWHERE)
-            known = not isinstance(last, Address) and not terms.is_opaque(last)
-            self.read_later.setdefault(storage.name, re.sub(r"#\d+", "", repr(last)) if known else "")
+        if storage and storage in self.state.left and storage not in self.counters and not self.state.dead:
+            last = self.state.values.get(storage)
+            self.read_later.append(LaterRead(storage, self.line, last, self.region is not None))
+            if storage in self._set_inside:
+                self.in_memory.add(storage)
+        if storage in self.trusted:
+            assert storage
+            self.assumptions.append(f"{self.trusted[storage]} is assumed not to change {storage.name}")
         value = self.peek(place)
         if storage and self.region:
             self.consulted.add(storage)
             if value.address == ANYWHERE or (value.term is not None and terms.is_opaque(value.term)):
                 self.in_memory.add(storage)
-        elif storage in self._set_inside:
-            self.in_memory.add(storage)
         return value
 
     def peek(self, place: Value) -> Value:
@@ -192,7 +188,7 @@ class Places(Machine):
         if not storage or (locked and not any(address.path)):
             return ANYWHERE
         self.mark("has rows", storage)
-        if self.marked("tangled", storage) or self.marked("tangled", None):
+        if any(self.marked("tangled", s) for s in (storage, None)) or self.marked("entangled", storage.root):
             return ANYWHERE
         known = "*" in storage.children and storage.children["*"].cell
         rows = self._child(storage, "*", type.target)
@@ -235,8 +231,9 @@ class Places(Machine):
             self.clobber([leaf.address.storage])
             if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
                 self.mark("tangled", leaf.address.storage)
-        if not self.region and not any(place.address.path):
-            self._left_by_regions -= {storage}
+        if storage and not any(place.address.path):
+            self.state = replace(self.state, left=self.state.left - {storage})
+            self.trusted.pop(storage, None)
         if storage and self._followed(place):
             self._remember(storage, value)
 
@@ -248,9 +245,9 @@ class Places(Machine):
         self.state.values[storage] = value.address or (
             self.opaque(storage.name) if value.term is None else value.term
         )
-        if not self.region:
-            self._set_inside.discard(storage)
-        elif not self.counting:
+        if self.region and self.counting:
+            self.mark("counts in a region", storage)
+        elif self.region:
             self._set_inside.add(storage)
 
     def _write_anywhere(self, type: Type) -> None:

@@ -13,20 +13,36 @@ import pcpp
 
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_NESTING, MAX_TEXT_BYTES, opened, read_text
+from ordain.readers.c.hidden import ATTRIBUTE_WORDS, Guess, guessed, is_default, unmodelled_attributes
 
 MAX_TOKENS = 2_000_000
 """How many tokens macro expansion may look at, each counted once for every macro that it is within."""
 
 _PREDEFINED = (
-    "_OPENMP 201511", "__STDC__ 1", "__STDC_VERSION__ 201112L", "__attribute__(x)", "__declspec(x)",
+    "_OPENMP 201511", "__STDC__ 1", "__STDC_VERSION__ 201112L",
     "__extension__", "__restrict restrict", "__restrict__ restrict", "__inline inline", "__inline__ inline",
     "__const const", "__volatile__ volatile", "__thread _Thread_local", "__builtin_expect(x, y) (x)",
     "va_arg(list, type) (*(type *) va_next(list))", "INT_MAX 2147483647", "INT_MIN (-2147483647 - 1)",
-    "UINT_MAX 4294967295u", "RAND_MAX 2147483647", "EXIT_SUCCESS 0", "EXIT_FAILURE 1",
+    "UINT_MAX 4294967295u", "RAND_MAX 2147483647", "EXIT_SUCCESS 0", "EXIT_FAILURE 1", "CHAR_BIT 8",
+    "UCHAR_MAX 255", "SHRT_MAX 32767", "USHRT_MAX 65535", "LONG_MAX 9223372036854775807L",
+    "ULONG_MAX 18446744073709551615UL", "SIZE_MAX 18446744073709551615UL", "UINT8_MAX 255",
+    "UINT16_MAX 65535", "UINT32_MAX 4294967295u", "UINT64_MAX 18446744073709551615UL",
 )  # fmt: skip
 _SYSTEM_HEADERS = frozenset(
     f"{name}.h"
     for name in "assert complex ctype float limits malloc math omp stdbool stddef stdint stdio stdlib string time unistd".split()  # noqa: E501, SIM905
+)
+_OTHER_STANDARD = re.compile(
+    r"(errno|fcntl|fenv|getopt|inttypes|locale|memory|pthread|sched|setjmp|signal|stdalign|stdarg|stdatomic"
+    r"|strings|tgmath|threads|wchar|wctype|sys/(mman|resource|stat|time|times|types|wait))\.h"
+)
+_VERSIONS = {"_OPENMP": "201511", "__STDC_VERSION__": "201112"}
+_WITHOUT_EFFECT = re.compile(r"line|\d+|warning|ident|sccs")
+_RENAMING_PRAGMAS = ("push_macro", "pop_macro", "weak", "redefine_extname")
+_NO_ASSERT = "assert(...) ((void) 0)"
+_DIGRAPHS = {"<:": "[ ", ":>": " ]", "<%": "{ ", "%>": " }", "%:": " #", "%:%:": " ## "}
+_DIGRAPH = re.compile(
+    r"""/\*(?s:.*?)\*/|//.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|<<|%:%:|<:|:>|<%|%>|%:"""
 )
 _OPERATOR = re.compile(r"[-+*/%&|<>=!]+")  # pcpp gives `^=` as two tokens, which must stay together
 
@@ -40,6 +56,8 @@ class Expanded:
     """Each file's path, and the line of the main file that brought it in."""
     absent: tuple[tuple[str, int, bool], ...]
     """The headers that were not found: name, line, and whether they may be a system's."""
+    gaps: tuple[str, ...]
+    assumptions: tuple[str, ...]
 
 
 def source_text(path: str) -> str:
@@ -58,13 +76,18 @@ def preprocess(path: str, text: str, macros: Mapping[str, object], include_dirs:
     engine = _Preprocessor(path, macros, include_dirs)
     files, pieces = {engine.main: (0, 0)}, []
     place, previous, indent = (0, 0), "", 0
-    engine.parse(_one_kind_of_line(text), path)
+    engine.parse(engine.plain(text, engine.main), path)
+    declaration = 0
     try:
         while token := engine.token():
             if token.value.isspace() or not token.value:
                 indent = 0 if "\n" in token.value else indent + len(token.value)
                 pieces.append(previous := " " * max(1, len(token.value)))
                 continue
+            if token.value in ATTRIBUTE_WORDS:
+                engine.skip_attribute(token, "".join(pieces[declaration:]))
+                continue
+            declaration = len(pieces) if token.value == ";" else declaration
             source = token.source or engine.main
             number, _ = files.setdefault(source, (len(files), engine.included_at))
             if place != (number, token.lineno) or previous.endswith("\n"):
@@ -76,7 +99,24 @@ def preprocess(path: str, text: str, macros: Mapping[str, object], include_dirs:
     except (IndexError, AssertionError, AttributeError, TypeError):  # pcpp trusts directives to be complete
         raise InputError("this directive or macro is malformed", engine.position) from None
     table = tuple((path if number == 0 else name, line) for name, (number, line) in files.items())
-    return Expanded("".join(pieces), table, tuple(engine.absent))
+    assumptions = [
+        f"<{name}> (line {line}) was not found, and is taken to define no macro that this file uses"
+        for name, line, system in engine.absent
+        if system and not _OTHER_STANDARD.fullmatch(name)
+    ]
+    assumptions += guessed(engine.guesses)
+    return Expanded("".join(pieces), table, tuple(engine.absent), tuple(engine.gaps), tuple(assumptions))
+
+
+def _spliced(lines: re.Match[str]) -> str:
+    """Lines that backslashes join, as one where that may happen inside a word or a comment.
+
+    pcpp takes a splice for a space. Elsewhere that is right, and keeps each token on its own line.
+    """
+    text = lines[0]
+    if "//" not in text and not re.search(r"\S\\[ \t]*\n\S|\n\\", text):
+        return text
+    return re.sub(r"\\[ \t]*\n", "", text) + "\n" * text.count("\n")
 
 
 def _one_kind_of_line(text: str) -> str:
@@ -92,6 +132,14 @@ class _Preprocessor(pcpp.Preprocessor):
         self.position = Position(path)
         self.included_at = 0
         self.absent: list[tuple[str, int, bool]] = []
+        self.gaps: list[str] = []
+        self.guesses: list[Guess] = []
+        self.auto_pragma_once_enabled = False  # a guard may be undefined again
+        self._undefined = {"__cplusplus"}
+        self._directive: Any = None
+        self._just_guessed = 0
+        """Where the guesses begin that the last directive, other than a `#define`, made."""
+        self._has_assert_h = False
         self._tokens_seen = 0
         self._fixed = set(macros)
         self.path = list(include_dirs)
@@ -101,6 +149,80 @@ class _Preprocessor(pcpp.Preprocessor):
             if not re.fullmatch(r"[^\W\d]\w*(\([\w\s,.]*\))?", name) or "\n" in str(value):
                 raise InputError(f"-D {name}={value} does not define a macro")
             self.define(f"{name} {int(value) if isinstance(value, bool) else value}")
+        if "NDEBUG" in macros:
+            self.define(_NO_ASSERT)
+
+    def plain(self, text: str, file: str) -> str:
+        """The text without the spellings that pcpp does not know."""
+        text = _one_kind_of_line(text)
+        if found := re.search(r"(?m)\?\?/[ \t]*$", text):
+            line = text.count("\n", 0, found.start()) + 1
+            self._gap(file, line, "the trigraph ??/ joins two lines under some compilers and not others")
+        text = re.sub(r"(?m)^(?:.*\\[ \t]*\n)+.*", _spliced, text)
+        text = _DIGRAPH.sub(lambda found: _DIGRAPHS.get(found[0], found[0]), text)
+        return re.sub(
+            r"(?m)^([ \t]*#[ \t]*elif)(n?)def\b", lambda m: f"{m[1]} {'!' * len(m[2])}defined", text
+        )
+
+    def _gap(self, file: str, line: int, what: str) -> None:
+        self.gaps.append(f"line {line if file in (self.main, '', None) else self.included_at}: {what}")
+
+    def _guess(self, name: str, meaning: str = "undefined") -> None:
+        if name not in self._undefined:
+            source, line = self._directive.source, self._directive.lineno
+            where = ("", line) if source == self.main else (source, self.included_at)
+            self.guesses.append(Guess(name, meaning, *where))
+
+    def skip_attribute(self, word: Any, declaration: str) -> None:
+        text, depth = "", 0
+        while depth or not text.strip():
+            if not (token := self.token()):
+                raise InputError(f"{word.value} is not closed", self._at(word.source, word.lineno))
+            text += token.value
+            depth += (token.value == "(") - (token.value == ")")
+        for name in unmodelled_attributes(text, declaration):
+            self._gap(word.source, word.lineno, f"the attribute {name} is not modelled")
+
+    def evalexpr(self, tokens: list[Any]) -> Any:
+        words = [token.value for token in tokens if token.value.strip()]
+        for number, word in enumerate(words):
+            if word in _VERSIONS.keys() - self._fixed and "defined" not in words[max(0, number - 2) : number]:
+                self._guess(word, _VERSIONS[word])
+
+        def answered(question: re.Match[str]) -> str:
+            if question[1] in self.macros:
+                return question[0]
+            self._guess(question[0], "false")
+            return "0"
+
+        text = "".join(token.value for token in tokens)
+        if (plain := re.sub(r"\b(__has_\w+)\s*\([^()]*\)", answered, text)) != text:
+            tokens = self.tokenize(plain)
+            for token in tokens:
+                token.source, token.lineno = self._directive.source, self._directive.lineno
+        return super().evalexpr(tokens)
+
+    def on_unknown_macro_in_defined_expr(self, token: Any) -> bool:
+        self._guess(token.value)
+        return False
+
+    def on_unknown_macro_in_expr(self, name: str) -> int:
+        self._guess(name)
+        return 0
+
+    def on_unknown_macro_function_in_expr(self, name: str) -> Any:
+        self._guess(name)
+        return lambda _: 0
+
+    def define(self, tokens: Any) -> None:
+        super().define(tokens)
+        if not isinstance(tokens, str) and is_default(name := tokens[0].value, has_value=len(tokens) > 1):
+            last = self.guesses[self._just_guessed :]
+            self.guesses[self._just_guessed :] = [guess for guess in last if guess.name != name]
+
+    def undef(self, tokens: Any) -> None:
+        self._undefined.add(tokens if isinstance(tokens, str) else tokens[0].value)
+        super().undef(tokens)
 
     def _at(self, file: str, line: int) -> Position:
         return Position(self.given_path if file in (self.main, "") else file, line)
@@ -119,19 +241,28 @@ class _Preprocessor(pcpp.Preprocessor):
             raise FileNotFoundError(path)
         if self.include_depth > MAX_NESTING:
             raise InputError(f"includes nest more than {MAX_NESTING} deep", self.position)
-        return io.StringIO(_one_kind_of_line(source_text(path)))
+        return io.StringIO(self.plain(source_text(path), path))
 
     def on_include_not_found(self, is_malformed: bool, is_system: bool, folder: str, name: str) -> None:
         if is_malformed:
             raise InputError('#include takes <name> or "name"', self.position)
         if name not in _SYSTEM_HEADERS:
             self.absent.append((name, self.included_at, is_system))
+        # Any header may bring in assert.h. Each time that it is included, it looks at NDEBUG again.
+        if "NDEBUG" in self.macros and (name == "assert.h" or not self._has_assert_h):
+            self.define(_NO_ASSERT)
+        elif name == "assert.h":
+            self.macros.pop("assert", None)
+        self._has_assert_h |= name == "assert.h"
         if name == "complex.h":
             self.define("complex _Complex")
         raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
 
     def on_directive_handle(self, directive: Any, tokens: list[Any], passing: bool, before: Any) -> bool:
         self.position = self._at(directive.source, directive.lineno)
+        self._directive = directive
+        if directive.value != "define":
+            self._just_guessed = len(self.guesses)
         if directive.value == "include" and directive.source == self.main:
             self.included_at = directive.lineno
         if directive.value in ("define", "undef") and tokens and tokens[0].value in self._fixed:
@@ -142,7 +273,11 @@ class _Preprocessor(pcpp.Preprocessor):
         if directive.value == "error":
             raise InputError(f"#error {''.join(token.value for token in tokens)}", self.position)
         if directive.value != "pragma":
+            if not _WITHOUT_EFFECT.fullmatch(directive.value):
+                self._gap(directive.source, directive.lineno, f"#{directive.value} is not modelled")
             return True
+        if tokens[0].value in _RENAMING_PRAGMAS:
+            self._gap(directive.source, directive.lineno, f"#pragma {tokens[0].value} is not modelled")
         words = self.expand_macros(list(tokens)) if tokens[0].value == "omp" else tokens
         text = "".join(word.value if word.value.strip() else " " for word in words)
         for token in (directive, *tokens):

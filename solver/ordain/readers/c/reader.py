@@ -7,7 +7,6 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import combinations
 
 from pycparser import c_ast
 
@@ -15,14 +14,15 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_RANK, PathLike
 from ordain.model.program import Program
 from ordain.model.terms import Var
+from ordain.readers.c import leftovers, library
 from ordain.readers.c.assemble import Assembly, source_name
 from ordain.readers.c.changes import mark_changes
-from ordain.readers.c.datatypes import FUNCTION, PointerTo
+from ordain.readers.c.datatypes import FUNCTION
 from ordain.readers.c.directives import directive, is_openmp
 from ordain.readers.c.memory import Knowledge, State, Value
 from ordain.readers.c.openmp import OpenMP
 from ordain.readers.c.outline import Outline, parameters
-from ordain.readers.c.parse import Unit, parse_file
+from ordain.readers.c.parse import Unit, parse_file, walk
 from ordain.readers.c.prover import Prover
 from ordain.readers.c.setting import Version, setting_of
 
@@ -96,7 +96,7 @@ class _Reading:
         sizes = map(source_name, run.order)
         setting = setting_of(run, sizes) if self.whole else None
         program = Assembly(run, self._passed(run)).program()
-        gaps = [*program.gaps, *self._aliasing(run)]
+        gaps = [*self.unit.expanded.gaps, *program.gaps, *self._uncontrolled()]
         gaps += [
             f"line {line}: {header} was not found; name its folder with -I"
             for header, line, system in self.unit.expanded.absent
@@ -113,7 +113,20 @@ class _Reading:
         assumptions += ["other functions are not compared"] * (
             self.whole and len(self.outline.functions) > len(roots)
         )
-        program = replace(program, gaps=tuple(gaps), assumptions=(*program.assumptions, *assumptions))
+        order_gaps = list(leftovers.exposed_counters(knowledge))
+        order_assumptions = list(leftovers.lasting_counters(knowledge))
+        if self.whole:  # the settings tell whether two versions leave the same values
+            gaps, assumptions = gaps + order_gaps, assumptions + order_assumptions
+            order_gaps, order_assumptions = [], []
+        else:
+            order_gaps += leftovers.read_counters(knowledge, run.read_later)
+        program = replace(
+            program,
+            gaps=tuple(dict.fromkeys(gaps)),
+            assumptions=(*program.assumptions, *assumptions, *self.unit.expanded.assumptions),
+            order_gaps=tuple(order_gaps),
+            order_assumptions=tuple(order_assumptions),
+        )
         return Version(program, setting)
 
     def _run_all(self, run: OpenMP) -> set[str]:
@@ -140,7 +153,7 @@ class _Reading:
 
     def _run_from(self, run: OpenMP, name: str) -> None:
         run.root, run.starts_program, run.disturbed = name, name == "main", True
-        run.state, run.scope, run.initial = State(), ChainMap(), {}
+        run.state, run.scope, run.initial, run.trusted = State(), ChainMap(), {}, {}
         for node in self.unit.tree.ext:
             if isinstance(node, c_ast.FuncDef):
                 run.scope[node.decl.name] = Value(FUNCTION, form=node.decl.name)
@@ -163,11 +176,11 @@ class _Reading:
                     greatest[param] = max(value.term, greatest.get(param, value.term))
         return greatest
 
-    def _aliasing(self, run: OpenMP) -> Iterable[str]:
-        """The calls that break the assumption with which their function was run on its own."""
-        for name, line, values in run.arguments:
-            targets = [v.address.storage for v in values if v.address and isinstance(v.type, PointerTo)]
-            if self.outline.reached_from(name) & self.outline.marked:
-                for first, second in combinations(filter(None, targets), 2):
-                    if first is second:
-                        yield f"line {line}: {name} is passed two pointers into {first.name}"
+    def _uncontrolled(self) -> Iterator[str]:
+        """The uses of functions after which the file's code runs at times that its text does not show."""
+        for node in walk(self.unit.tree):
+            if (
+                isinstance(node, c_ast.ID)
+                and node.name in library.UNCONTROLLED - self.outline.functions.keys()
+            ):
+                yield f"line {self.unit.line(node)}: {node.name} is not modelled"

@@ -6,7 +6,7 @@ Two versions with the same statements compute the same only if this is the same 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -14,12 +14,12 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from ordain.model.program import Program
-from ordain.readers.c import library
 from ordain.readers.c.datatypes import spelling, split
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas
+from ordain.readers.c.leftovers import last_values
 from ordain.readers.c.memory import Touch
 from ordain.readers.c.openmp import OpenMP
-from ordain.readers.c.outline import parameters
+from ordain.readers.c.outline import has_effect, parameters
 from ordain.readers.c.parse import Node, names_in, show, walk
 
 _HOMES = {"local": "local", "global": "global", "heap": "allocated", "foreign": "passed in"}
@@ -41,7 +41,7 @@ class Setting:
     facts: Mapping[tuple[str, str], str]
     """For a variable and a property of it, such as its type: that property, as text."""
     arguments: tuple[str, ...]
-    results: Mapping[str, str]
+    results: Mapping[str, frozenset[str | None]]
     """The variables that regions write and later code reads, each with its value where that is known."""
     code: tuple[_Piece, ...]
 
@@ -53,8 +53,9 @@ class Setting:
             a for a in new.arguments if a in self.arguments
         ]:
             yield "the arguments come in another order"
-        for name in sorted({name for name, _ in self.results.items() ^ new.results.items()}):
-            yield f"{name} is read after the region, which may leave another value in it"
+        for name in sorted({*self.results, *new.results}):
+            if self.results.get(name) != new.results.get(name) or None in self.results[name]:
+                yield f"{name} is read after the region, which may leave another value in it"
         yield from filter(None, [self.changed_code(new)])
 
     def changed_code(self, new: Setting) -> str:
@@ -105,7 +106,7 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
         tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name]))),
-        run.read_later,
+        last_values(run.knowledge, run.read_later),
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
     )
 
@@ -149,17 +150,13 @@ def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
             yield from _pieces(run, part, own)
         yield _Piece(f"the end of {kind}", line)
     elif not isinstance(item, c_ast.EmptyStatement) and (not isinstance(item, c_ast.Decl) or item.init):
-        yield _Piece(show(item), run.unit.line(item), names_in(item), _only_set(item, own))
+        yield _Piece(
+            show(item), run.unit.line(item), names_in(item), _only_set(item, own, run.outline.functions)
+        )
 
 
-def _only_set(node: Node, own: set[str]) -> str:
+def _only_set(node: Node, own: set[str], defined: Collection[str]) -> str:
     match node:
         case c_ast.Decl(name=name, init=value) | c_ast.Assignment(lvalue=c_ast.ID(name=name), rvalue=value):
-            return name if name in own and not any(map(_has_effect, walk(value))) else ""
+            return name if name in own and not has_effect(value, defined) else ""
     return ""
-
-
-def _has_effect(node: Node) -> bool:
-    if isinstance(node, c_ast.FuncCall):
-        return show(node.name) not in library.PURE_REAL | library.PURE_INTEGER
-    return isinstance(node, c_ast.Assignment) or getattr(node, "op", "")[-2:] in ("++", "--")

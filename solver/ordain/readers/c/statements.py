@@ -16,7 +16,7 @@ from ordain.readers.c.calls import Frame
 from ordain.readers.c.declarations import Declarations
 from ordain.readers.c.directives import Directive, Item, Scop, structure
 from ordain.readers.c.memory import Draft, State, Value
-from ordain.readers.c.parse import Node, show, walk
+from ordain.readers.c.parse import Node, show
 
 _FOLDS = {"fmin": "min", "fminf": "min", "min": "min", "fmax": "max", "fmaxf": "max", "max": "max"}
 
@@ -120,9 +120,11 @@ class Statements(Declarations):
 
     def run_function(self, frame: Frame) -> None:
         body, exits, jumps = frame.function.body, self.exits, self.jumps
-        labels = {node for node in walk(body) if isinstance(node, c_ast.Label)}
-        if self.outline.has_goto(frame.function) and labels - set(body.block_items or ()):
+        if jump := self.outline.unstructured.get(frame.function):
             self.mark("after a label", frame.key)
+            self.gaps.append(
+                f"line {self.unit.line(jump)}: a goto or case that leads into a block is not modelled"
+            )
         outer = [*self._outer_targets, *self.targets]
         with self.watching(frame.key), self.changed(targets=[], _outer_targets=outer):
             if frame.function.decl.name in self.outline.kernels and not self.region:
@@ -135,7 +137,7 @@ class Statements(Declarations):
         ends = [*frame.returns, self.state]
         if frame.irregular:
             self.state = replace(frame.start.given(), running=frozenset().union(*(e.running for e in ends)))
-            self.forget(self.written(frame.key))
+            self.forget_all_of(frame.key)
         else:
             self.join(frame.start, ends, complete=self.exits == exits)
 
@@ -185,7 +187,7 @@ class Statements(Declarations):
             self.check_entry()
             if self.state.dead:
                 self.state = replace(self.state, guards=() if self.region else frame.start.guards)
-            self.forget(self.written(frame.key))
+            self.forget_all_of(frame.key)
         self.run(node.stmt)
 
     def check_entry(self) -> None:
@@ -202,6 +204,7 @@ class Statements(Declarations):
         self.test(node.cond)
         target = Target(self.key(node), self.state.given(), is_loop=False)
         with self.watching(target.key), self.changed(targets=[*self.targets, target]):
+            self.assume(self.opaque("a case of a switch"))
             self.run(node.stmt)
         self.resume(target)
         self.state = replace(self.state, tests=tests)
@@ -219,7 +222,7 @@ class Statements(Declarations):
         running = self.knowledge.running.setdefault(target.key, set())
         running |= self.state.running
         self.state = replace(target.start.given(), running=target.start.running | running)
-        self.forget(self.written(target.key))
+        self.forget_all_of(target.key)
         if target.left:
             self.assume(self.opaque("whether a jump was taken"))
 
