@@ -95,8 +95,8 @@ class Assembly:
         return list(arrays.values())
 
     def _reaches(self) -> dict[Region, list[Formula]]:
-        """What is known on the way to each region, as far as it bears on the region."""
-        used: dict[Region, set[str]] = defaultdict(set)
+        """What is known on the way to each region, as far as it bears on what the regions do."""
+        used: set[str] = set()
         for draft in self.drafts:
             parts = [draft.domain, *draft.operands, *(Var(loop.variable) for loop in draft.loops)]
             for touch in draft.touches:
@@ -104,8 +104,9 @@ class Assembly:
                     e for offsets in touch.path for shape, _ in offsets for e in shape if e is not None
                 ]
                 parts += [touch.when, *extents, *(steps for offsets in touch.path for _, steps in offsets)]
-            used[draft.region].update(*map(terms.variables, parts))
-        return {region: bearing_on(region.reach, names) for region, names in used.items()}
+            used.update(*map(terms.variables, parts))
+        regions = dict.fromkeys(draft.region for draft in self.drafts)
+        return {region: bearing_on(region.reach, used) for region in regions}
 
     def _known(self, access: _Access) -> Formula:
         known = conj(*self.reach[access.draft.region], access.draft.domain, access.when)

@@ -42,7 +42,7 @@ class Places(Machine):
         self._set_inside: set[Storage] = set()
         self.read_later: list[LaterRead] = []
         self.trusted: dict[Storage, str] = {}
-        """Pointers and tables that are kept, though the named function, which is not known, may reach them."""
+        """Pointers and tables whose values are kept, each with the unknown code that could change it."""
 
     def is_memory(self, storage: Storage) -> bool:
         return storage in self.in_memory or (storage in self.assigned and storage not in self.consulted)
