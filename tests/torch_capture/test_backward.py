@@ -1,6 +1,9 @@
 """The autograd engine's streams."""
 
 import pytest
+import torch
+
+import ordain
 
 START = """
 a, b = nn.Linear(4, 4).cuda(), nn.Linear(4, 4).cuda()
@@ -144,3 +147,102 @@ def test_pytorchs_own_offloading_is_proved(judge):
     assert judge(
         START, "with torch.autograd.graph.save_on_cpu(True): loss = b(a(x)).sum()", "loss.backward()"
     )
+
+
+def sums_in_place(first, device, **options):
+    """Whether the sum of two gradients takes the memory of the one that came first."""
+    seen, kept = [], []
+
+    class First(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            mine = first(grad, kept)
+            seen.append(mine.data_ptr())
+            return mine
+
+    leaf = torch.ones(4, 4, device=device, requires_grad=True)
+    h = leaf * 2
+    h.register_hook(lambda grad: seen.append(grad.data_ptr()))
+    second = h * 3
+    torch.autograd.grad(((second + First.apply(h)) * leaf).sum(), leaf, **options)
+    return seen[0] == seen[1]
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "expected"),
+    [
+        (lambda grad, kept: grad * 1, {}, True),
+        (lambda grad, kept: (grad * 1).detach(), {}, True),
+        (lambda grad, kept: grad.t().contiguous().t().clone(), {}, True),
+        (lambda grad, kept: grad * 1, {"create_graph": True}, False),
+        (lambda grad, kept: kept.append(grad * 1) or kept[0], {}, False),
+        (lambda grad, kept: kept.append(grad * 1) or kept[0].detach(), {}, False),
+        (lambda grad, kept: (grad * 1).view(4, 4), {}, False),
+        (lambda grad, kept: (grad * 1)[0].expand(4, 4).detach(), {}, False),
+    ],
+)
+def test_gradients_are_summed_in_place_just_where_the_real_engine_does(first, options, expected):
+    assert sums_in_place(first, "cpu", **options) == expected
+    with ordain.torch.capture():
+        assert sums_in_place(first, "cuda", **options) == expected
+
+
+def is_stolen(keep, device):
+    seen, leaf = [], torch.ones(4, device=device, requires_grad=True)
+    leaf.register_hook(lambda grad: seen.extend([grad.data_ptr(), keep(grad)]))
+    (leaf * 2).sum().backward()
+    return leaf.grad.data_ptr() == seen[0]
+
+
+@pytest.mark.parametrize(("keep", "expected"), [(id, True), (torch.detach, True), (lambda g: g, False)])
+def test_a_leaf_steals_its_gradient_just_where_the_real_engine_does(keep, expected):
+    assert is_stolen(keep, "cpu") == expected
+    with ordain.torch.capture():
+        assert is_stolen(keep, "cuda") == expected
+
+
+@pytest.mark.parametrize(("wait", "status"), [("pass", "violated"), ("main.wait_stream(side)", "proved")])
+def test_a_sum_in_place_races_with_a_reader_of_the_first_gradient(judge, wait, status):
+    verdict = judge(f"""
+        def watch(grads, _):
+            side.wait_stream(main)
+            grads[0].record_stream(side)
+            with side: grads[0].norm()
+            {wait}
+        h = torch.ones(4, device="cuda", requires_grad=True) * 2
+        second, first = h * 3, h * 4
+        first.grad_fn.register_hook(watch)
+        (first + second).sum().backward()
+    """)
+    assert verdict.status == status
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        "torch.autograd.backward([y], [g])",
+        "torch.autograd.grad(y, x, g)",
+        "torch.autograd.grad(torch.autograd.grad(y, x, g, create_graph=True), x, g)",
+        "torch.autograd.graph._engine_run_backward((y,), (g,), False, False, (), True, True)",
+        "torch.autograd.Variable._execution_engine.run_backward((y,), (g,), False, False, (), True, True)",
+        "pullback(g)",
+    ],
+)
+def test_every_way_into_backward_follows_the_forward_stream(judge, backward):
+    verdict = judge(
+        """
+        x, g, seen = torch.ones(4).cuda().requires_grad_(), torch.ones(4).cuda(), []
+        def forward(t):
+            h = t.sin()
+            h.register_hook(lambda _: seen.append(torch.cuda.current_stream()))
+            return h.sin()
+        with side: y, (_, pullback) = forward(x), torch.func.vjp(forward, x.detach())
+        """,
+        backward,
+        "assert set(seen) == {side}",
+    )
+    assert verdict.status == "proved", verdict

@@ -117,6 +117,24 @@ def test_a_freed_pinned_block_is_held_for_its_copies(judge):
 
 
 @pytest.mark.parametrize(
+    ("part", "before", "status"),
+    [
+        ("host[4:]", "pass", "proved"),
+        ("torch.from_numpy(host.numpy())", "pass", "proved"),
+        ("torch.from_numpy(host.numpy()[4:])", "pass", "unknown"),
+        ("torch.from_numpy(host.numpy())[4:]", "pass", "unknown"),
+        ("torch.from_dlpack(host[4:])", "pass", "unknown"),
+        ("torch.from_numpy(host.numpy()[4:])", "main.synchronize()", "proved"),
+    ],
+)
+def test_it_is_held_only_where_the_allocator_can_find_it(judge, part, before, status):
+    start = "host = torch.zeros(8).pin_memory()", f"x = {part}.cuda(non_blocking=True)"
+    verdict = judge(*start, before, "del host; main.synchronize()")
+    assert verdict.status == status
+    assert status == "proved" or "script.py:3: the reuse of pinned memory" in verdict.reason
+
+
+@pytest.mark.parametrize(
     "read", ["host.sum()", "host.tolist()", "host.numpy()", "repr(host)", "host[0].item()"]
 )
 @pytest.mark.parametrize(

@@ -46,6 +46,10 @@ ORDERS = [
     "torch.equal(y, y + 1)",
     "torch.allclose(y, y + 1)",
     "pinned.copy_(y)",
+    "pinned[0] = y[0]",
+    "pinned[:2] = y[0]",
+    "y.untyped_storage()[0]",
+    "pinned.untyped_storage().copy_(y.untyped_storage())",
     "y.copy_(pinned)",
     "pinned.cuda()",
     "torch.tensor([1.0], device='cuda')",
@@ -200,3 +204,28 @@ def test_autocast_shares_its_cast_weights_between_streams(judge):
         assert y.dtype == torch.bfloat16
     """)
     assert "RAW" in [finding.kind for finding in verdict.findings]
+
+
+@pytest.mark.parametrize(
+    ("between", "priority", "same"),
+    [(31, 0, True), (30, 0, False), (32, 0, False), (31, -1, False), (31, 1, True)],
+)
+def test_each_priority_has_a_pool_of_32_streams(judge, between, priority, same):
+    verdict = judge(
+        f"others = [torch.cuda.Stream(priority={priority}) for _ in range({between})]",
+        f"last = torch.cuda.Stream(); assert (last == side) == {same}",
+        "with side: x = torch.ones(8, device='cuda')",
+        "with last: x.zero_()",
+    )
+    assert verdict.status == ("proved" if same else "violated")
+
+
+@pytest.mark.parametrize(("steps", "status"), [(32, "proved"), (33, "violated")])
+def test_a_stream_that_comes_round_again_gets_its_freed_blocks(judge, steps, status):
+    verdict = judge(f"""
+        for _ in range({steps}):
+            with torch.cuda.Stream() as new: batch = torch.ones(4, device="cuda")
+            main.wait_stream(new)
+            batch.sum()
+    """)
+    assert verdict.status == status

@@ -36,6 +36,12 @@ def test_the_examples(name, tmp_path):
         ("raise SystemExit(0)", "proved", ""),
         ("raise SystemExit(5)", "unknown", "SystemExit: 5"),
         ("import os; os._exit(1)", "unknown", "SystemExit: 1"),
+        ("import os\ntry: os._exit(1)\nexcept BaseException: pass", "unknown", "SystemExit: 1"),
+        ("import os; os.execlp('false', 'false')", "unknown", "os.execv"),
+        ("import atexit, os; atexit.register(os._exit, 1)", "unknown", "SystemExit: 1"),
+        ("import atexit, os; atexit.unregister(atexit.register(os._exit, 1))", "proved", ""),
+        ("raise MemoryError", "unknown", "MemoryError"),
+        ("raise GeneratorExit", "unknown", "GeneratorExit"),
         ("1 / 0", "unknown", "script.py:3: the code stopped early with ZeroDivisionError"),
         ("x.numpy()", "unknown", "can't convert cuda:0"),
     ],
@@ -120,3 +126,31 @@ def test_the_fixture_fails_a_test_that_is_not_proved(tmp_path):
     assert "3 failed, 3 passed" in output, output
     assert "FAILED test_mine.py::test_racy" in output and "FAILED test_mine.py::test_idle" in output
     assert "with side: x.zero_()" in output
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("try: x.view(3)\nexcept RuntimeError: pass", "proved"),
+        ("try: x.numpy()\nexcept TypeError: pass", "proved"),
+        ("try: torch.fft.fft(x.half())\nexcept RuntimeError: pass", "unknown"),
+        ("try: side.wait_stream(7)\nexcept Exception: pass", "unknown"),
+    ],
+)
+def test_a_caught_error_that_a_gpu_may_not_raise_is_named(judge, line, status):
+    assert judge("x = torch.ones(2, device='cuda')", line).status == status
+
+
+@pytest.mark.parametrize("handler", ["pass", "raise", "raise ValueError", "raise SystemExit(1)"])
+@pytest.mark.parametrize(
+    ("method", "line"),
+    [("allocator.Allocator.first_write", "x + 1"), ("timeline.Timeline.clock", "e.record()")],
+)
+def test_an_internal_error_is_neither_swallowed_nor_the_scripts(tmp_path, monkeypatch, method, line, handler):
+    monkeypatch.setattr(f"ordain.readers.capture.{method}", None)
+    (tmp_path / "script.py").write_text(
+        "import torch\nx, e = torch.empty(2, device='cuda'), torch.cuda.Event()\n"
+        f"try: {line}\nexcept: {handler}\n"
+    )
+    with pytest.raises(RuntimeError, match="the capture failed with TypeError"):
+        ordain.torch.check_script(tmp_path / "script.py")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import posix
+import signal
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -17,6 +20,7 @@ from ordain.api.trace import Trace
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, opened
 from ordain.model.verdict import Verdict
+from ordain.readers.capture.faults import CaptureError
 from ordain.torch.capturing import capture
 
 
@@ -66,17 +70,18 @@ def _compiled(file: str) -> types.CodeType:
 def _run(code: types.CodeType, file: str, args: Sequence[str]) -> Trace:
     trace = None
     try:
-        with _as_main(file, args) as namespace, capture() as trace:
+        with _as_main(file, args) as namespace, capture() as trace, _staying():
             exec(code, namespace)
-    except (Exception, SystemExit) as error:
-        if trace is None:
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt) and callable(signal.getsignal(signal.SIGINT))
+        if trace is None or interrupted or isinstance(error, CaptureError):
             raise
         if not isinstance(error, SystemExit):
             _report(error, code)
     return trace
 
 
-def _report(error: Exception, code: types.CodeType) -> None:
+def _report(error: BaseException, code: types.CodeType) -> None:
     """Shows where the script stopped, from its own first frame on."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code is not code:
@@ -89,20 +94,57 @@ def _report(error: Exception, code: types.CodeType) -> None:
 def _as_main(file: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
     main = types.ModuleType("__main__")
     main.__file__ = os.path.abspath(file)
-    before = sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr, os._exit
-    folder, process, leave = os.getcwd(), os.getpid(), os._exit
-
-    def stop(status: int) -> NoReturn:
-        """`os._exit(0)` must not pass for the status of a proof."""
-        if os.getpid() == process:
-            raise SystemExit(status)
-        leave(status)
-
-    sys.modules["__main__"], sys.argv, os._exit = main, [file, *map(str, args)], stop
+    before, folder = (sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr), os.getcwd()
+    sys.modules["__main__"], sys.argv = main, [file, *map(str, args)]
     sys.path.insert(0, os.path.dirname(os.path.realpath(file)))
     try:
         yield vars(main)
     finally:
-        sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr, os._exit = before
+        sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr = before
         os.chdir(folder)
         sys.stdout.flush()
+
+
+@contextmanager
+def _staying() -> Iterator[None]:
+    """Keeps the script from ending this process, whose status is the verdict, and runs its exit handlers."""
+    from ordain.readers.capture.sites import is_users
+
+    process, endings, handlers = os.getpid(), list[SystemExit](), ExitStack()
+    register, unregister = atexit.register, atexit.unregister
+    withdrawn: list[Callable[..., Any]] = []
+
+    def instead(original: Callable[..., Any]) -> Callable[..., NoReturn]:
+        def stop(*args: Any) -> NoReturn:
+            if os.getpid() != process:
+                original(*args)
+            endings.append(SystemExit(args[0] if original.__name__ == "_exit" else f"os.{original.__name__}"))
+            raise endings[0]
+
+        return stop
+
+    def at_exit(handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not is_users(sys._getframe(1)):
+            return register(handler, *args, **kwargs)
+        since = len(withdrawn)
+        handlers.callback(lambda: endings or handler in withdrawn[since:] or handler(*args, **kwargs))
+        return handler
+
+    def not_at_exit(handler: Callable[..., Any]) -> None:
+        withdrawn.append(handler)
+        unregister(handler)
+
+    replacements = [
+        *((os, name, instead(getattr(os, name))) for name in ("_exit", "abort", "execv", "execve")),
+        (posix, "_exit", instead(posix._exit)),
+        (atexit, "register", at_exit),
+        (atexit, "unregister", not_at_exit),
+    ]
+    with ExitStack() as undo:
+        for owner, name, value in replacements:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        with handlers:
+            yield
+    if endings:  # the script caught it
+        raise endings[0]

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ordain.readers.capture.faults import guarded
 from ordain.readers.capture.memory import Memory, storage_of
 from ordain.readers.capture.steps import Block, Span, Step
 from ordain.readers.capture.timeline import Timeline
@@ -26,7 +27,7 @@ _SHAPE_FUNCTIONS = {"shape", "ndim", "size", "empty_like", "zeros_like", "ones_l
 
 @dataclass(eq=False)
 class _Upload:
-    """A copy to the device that may still be reading. It holds the storage, so the address stays valid."""
+    """A copy to the device that may still be reading. Like the copy, it holds the block if it can."""
 
     step: Step
     span: Span
@@ -44,6 +45,7 @@ class Arrays:
         self._roots: dict[Block, list[weakref.ref[Any]]] = defaultdict(list)
         self._unwatched: dict[Block, list[tuple[Step, Span]]] = defaultdict(list)
         self._uploads: list[_Upload] = []
+        self._unheld: list[tuple[Step, Block]] = []
         timeline.before_host_waits = self.compare
 
     def expose(self, tensor: torch.Tensor, array: Any) -> Any:
@@ -67,8 +69,12 @@ class Arrays:
 
     def uploading(self, step: Step, source: torch.Tensor) -> None:
         for span in self._memory.spans([source]):
+            # `record_event` in CachingHostAllocator.h finds a block by its own storage, or by its start.
+            held = not (span.offset and self._memory.is_alias(source))
+            if not held:
+                self._unheld.append((step, span.block))
             if span.block in self._roots:
-                self._watch(step, span, storage_of(source))
+                self._watch(step, span, storage_of(source) if held else None)
             else:
                 self._unwatched[span.block].append((step, span))
 
@@ -94,12 +100,21 @@ class Arrays:
 
     def compare(self) -> None:
         """Finds unseen writes. It runs before each wait of the host, so none is placed after its wait."""
-        self._uploads = [upload for upload in self._uploads if self._running(upload.step)]
+        self._unheld = [(step, block) for step, block in self._unheld if self._running(step)]
+        for step, block in self._unheld:
+            if block.freed:
+                self._timeline.doubt(
+                    "the reuse of pinned memory that is freed during this copy is not modelled"
+                    " (PyTorch does not hold it, as the source is a part taken through NumPy or DLPack)",
+                    step.site,
+                )
+        self._uploads = [up for up in self._uploads if self._running(up.step) and not up.span.block.freed]
         for upload in list(self._uploads):
-            if _bytes(upload.span) != upload.content:
+            if not upload.span.block.freed and _bytes(upload.span) != upload.content:
                 self._timeline.host_op("a write through NumPy before this line", writes=[upload.span])
                 self.written([upload.span])
 
+    @guarded
     def touch(self, name: str, reads: Any = (), writes: Any = ()) -> None:
         written = self._spans(writes)
         self._timeline.host_op(f"numpy.{name}", self._spans(reads), written)

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from ordain.readers.capture.memory import Memory, tensors
+from ordain.readers.capture.faults import guarded
+from ordain.readers.capture.memory import Memory, storage_of, tensors
 from ordain.readers.capture.steps import DEFAULT, Block, Marker, Queue
 from ordain.readers.capture.timeline import Timeline
 
@@ -29,6 +30,8 @@ class _Pass:
     caller: Queue
     outer: Any
     """The node whose backward started this pass, if any."""
+    task: int = -1
+    """The engine's number for it, once it has issued work."""
     node: Any = None
     queue: Queue = DEFAULT
     on_device: bool = False
@@ -111,6 +114,16 @@ class Backward:
         elif node is not None and node is not this.node and _KEY in node.metadata:
             self._enter(this, node)
 
+    def check_followed(self) -> None:
+        """Notices work of a pass that did not start in `run`, as one from C++ does not."""
+        task = torch._C._current_graph_task_id()
+        if task < 0 or not self._timeline.is_own_thread():
+            return
+        if self._passes and self._passes[-1].task < 0:
+            self._passes[-1].task = task
+        if not self._passes or self._passes[-1].task != task:
+            self._timeline.lose_track("a backward pass that starts outside torch.autograd is not modelled")
+
     def summing(self, operands: Sequence[Any]) -> Queue | None:
         """Where an addition is the engine's sum of two gradients, orders it and gives its stream."""
         self.catch_up()
@@ -140,6 +153,7 @@ class Backward:
         if this.on_device and not node.next_functions:
             this.leaves[this.queue] = None
 
+    @guarded
     def _returned(self, this: _Pass, grads: Sequence[Any], _: Any) -> None:
         self.catch_up()
         if isinstance(this.node, torch._C._functions.AccumulateGrad):
@@ -155,6 +169,10 @@ class Backward:
 
     def _send(self, this: _Pass, grad: Any, node: Any, slot: int) -> None:
         block = self._memory.block(grad) if isinstance(grad, torch.Tensor) else None
+        if grad is None and this.on_device and node.next_functions:
+            this.ready.setdefault(node, {})  # it runs on its own stream all the same, with no wait
+        elif grad is not None and storage_of(grad) is None and node.metadata[_KEY] is not this.queue:
+            self._timeline.lose_track("a batched, sparse or wrapper gradient between streams is not modelled")
         if block is None or block.kind != "device":
             return
         if (node, slot) in this.slots:

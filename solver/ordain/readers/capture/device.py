@@ -5,14 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 
 from ordain.readers.capture.arrays import Arrays
 from ordain.readers.capture.backward import Backward
-from ordain.readers.capture.memory import Memory, storage_of
+from ordain.readers.capture.faults import Faults
+from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of
+from ordain.readers.capture.pointers import Pointers
 from ordain.readers.capture.steps import DEFAULT, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 
@@ -41,6 +42,8 @@ class Device:
         self.timeline = Timeline()
         self.memory = Memory(self.timeline)
         self.arrays = Arrays(self.timeline, self.memory)
+        self.pointers = Pointers(self.timeline)
+        self.faults = Faults(self.timeline.doubt)
         self._local = _PerThread()
         self.backward = Backward(self.timeline, self.memory, self._local)
         self.assumptions: dict[str, None] = {}
@@ -67,6 +70,10 @@ class Device:
         self.backward.catch_up()
         return self._local.call or Call(on_device=self.backward.on_device)
 
+    @property
+    def in_call(self) -> bool:
+        return self._local.call is not None
+
     @contextmanager
     def calling(self, call: Call | None) -> Iterator[None]:
         outer, self._local.call = self._local.call, call
@@ -83,7 +90,7 @@ class Device:
     def allocate(self, tensor: torch.Tensor, kind: str) -> None:
         storage = storage_of(tensor)
         if storage is None:
-            self.timeline.doubt("a sparse, nested or wrapper tensor on the GPU is not modelled")
+            self.timeline.doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
         else:
             self.memory.adopt(
                 storage, kind, self.queue, tuple(tensor.shape) if tensor.is_contiguous() else ()
@@ -92,7 +99,7 @@ class Device:
     def resized(self, storage: torch.UntypedStorage) -> None:
         """Follows a storage that may have moved, which copies what it held on the current stream."""
         old = self.memory.block_of(storage)
-        if old is None or (old.address, old.size) == (storage.data_ptr(), storage.nbytes()):
+        if old is None or (old.address, old.size) == (address_of(storage), storage.nbytes()):
             return
         kept = min(old.size, storage.nbytes()) if old.kind == "device" else 0
         if kept:
@@ -127,7 +134,7 @@ class Device:
         if not non_blocking:
             # `x[0] = 1` may be a copy or a fill, and a copy within another function may be CPU code's own.
             if self.call.name in ("copy_", "to", "_foreach_copy_") or (
-                self.call.name == "__setitem__" and source.dim()
+                self.call.name == "__setitem__" and (source.dim() or not upload)
             ):
                 timeline.synchronize(self.queue)
             elif reads and upload:
@@ -144,11 +151,4 @@ def _goes_directly(target: torch.Tensor, source: torch.Tensor, non_blocking: boo
     same_type = target.dtype == source.dtype
     if source.numel() != target.numel() or not (same_type or non_blocking):
         return False
-    axes = _axes(source)
-    dense = all(outer == inner * extent for (inner, extent), (outer, _) in pairwise([(1, 1), *sorted(axes)]))
-    return source.is_contiguous() or (same_type and axes == _axes(target) and dense)
-
-
-def _axes(tensor: torch.Tensor) -> list[tuple[int, int]]:
-    """The stride and extent of each axis whose stride matters."""
-    return [(stride, extent) for stride, extent in zip(tensor.stride(), tensor.shape) if extent > 1]
+    return source.is_contiguous() or (same_type and axes(source) == axes(target) and is_dense(source))

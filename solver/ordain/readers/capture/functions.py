@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,20 +11,30 @@ import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
 from ordain.readers.capture.device import CUDA, Call, Device
-from ordain.readers.capture.memory import tensors
-from ordain.readers.capture.sites import is_machinery
+from ordain.readers.capture.effects import check_namespace
+from ordain.readers.capture.faults import forward, guarded, refuse
+from ordain.readers.capture.memory import tensors, without_functions
+from ordain.readers.capture.operators import is_watching
+from ordain.readers.capture.pointers import POINTERS
 
 _DEVICE_ANSWERS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _PASSED_ON = {"device", "_parse_to", "__set__", "__delete__", "untyped_storage", "_set_grad_enabled"}
-_POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface__"}
-_HANDING_OVER = {"handle_torch_function", "__torch_function__", *_POINTERS}
+_METADATA = {"size", "dim", "stride", "numel", "storage_offset", "element_size", "is_contiguous", "__len__"}
 _NAMES = {"device": "cuda", "host": "cpu"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
 # `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
 _SCALARS = {"item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 # The second result of these is a CPU tensor of lengths, wherever the data is.
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
+# These read an argument, given by its position and name, straight from host memory.
+_HOST_READS = {
+    "tensor_split": (1, "tensor_indices_or_sections"),
+    "_reshape_from_tensor": (1, "shape"),
+    **dict.fromkeys(("_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu"), (1, "batch_sizes")),
+}
+# A shorter list that holds a tensor is taken as a tuple of indices: `treatSequenceAsTuple`.
+_LONG_INDEX = 32
 
 
 class _Transfer(torch.autograd.Function):
@@ -46,22 +55,27 @@ class Functions(TorchFunctionMode):
         super().__init__()
         self._device, self._memory = device, device.memory
 
+    @guarded
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
         if self._device.closed:  # a thread may outlive the capture
-            return func(*args, **kwargs)
+            return forward(func, *args, **kwargs)
+        if any(map(_overrides, types)):
+            return NotImplemented  # a subclass goes first, so that this mode is on for all that it calls
+        if isinstance(func, torch._ops.OpOverload) and self._device.in_call:  # from another dispatch mode
+            return forward(func, *args, **kwargs)
         if name == "__get__":
             name = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
             if name in _DEVICE_ANSWERS and self._memory.on_device(args[0]):
                 return _DEVICE_ANSWERS[name]
-            if name not in _POINTERS:
-                return func(*args)
+            if name not in POINTERS:
+                return forward(func, *args)
         if name == "device" and args and isinstance(args[0], int):
-            return func("cuda", args[0])
+            return forward(func, "cuda", args[0])
         if name == "_parse_to" and any(map(self._memory.on_device, tensors(args))):
-            return func(CUDA, args[0].dtype, *args[1:], **kwargs)
+            return forward(func, CUDA, args[0].dtype, *args[1:], **kwargs)
         if name in _PASSED_ON:
-            return func(*args, **kwargs)
+            return forward(func, *args, **kwargs)
         if args and isinstance(args[0], torch.Tensor):
             answer = self._method(func, name, args[0], args[1:], kwargs)
             if answer is not NotImplemented:
@@ -85,7 +99,7 @@ class Functions(TorchFunctionMode):
             case "type":
                 return self._type(tensor, *args, **kwargs)
             case "pin_memory" if on_device:
-                raise RuntimeError("cannot pin a CUDA tensor: only dense CPU tensors can be pinned")
+                refuse(RuntimeError("cannot pin a CUDA tensor: only dense CPU tensors can be pinned"))
             case "pin_memory":
                 with device.calling(Call("to", "pinned")):
                     return tensor if self._memory.is_pinned(tensor) else tensor.to(tensor.dtype, copy=True)
@@ -97,12 +111,12 @@ class Functions(TorchFunctionMode):
                 return 0
             case "numpy" | "__array__" if on_device:
                 if not kwargs.get("force"):
-                    raise TypeError(
-                        "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first."
+                    refuse(
+                        TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
                     )
                 return self._move(tensor.detach(), "host").numpy(force=True)
             case "numpy" | "__array__":
-                array = func(tensor, *args, **kwargs)
+                array = forward(func, tensor, *args, **kwargs)
                 shares = isinstance(array.base, torch.Tensor) and self._memory.block(array.base)
                 if not shares:
                     device.fetch(name, [tensor])
@@ -116,14 +130,17 @@ class Functions(TorchFunctionMode):
                         "a gradient through copy_ between the CPU and the GPU is not modelled"
                     )
             case "apply_" | "map_" | "map2_":
-                device.timeline.host_op(name, writes=self._memory.spans([tensor]))
+                if on_device:
+                    refuse(TypeError(f"{name} is only implemented on CPU tensors"))
+                spans = self._memory.spans
+                device.timeline.host_op(name, spans(tensors([args, kwargs])), spans([tensor]))
             case _ if (name in _PRINTING or name in _SCALARS) and self._memory.block(tensor):
                 with torch._C._DisableTorchDispatch():
-                    value = func(tensor, *args, **kwargs)
+                    value = forward(func, tensor, *args, **kwargs)
                 device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
                 return value
-            case _ if name in _POINTERS and self._memory.block(tensor) and not _called_by_pytorch():
-                device.timeline.doubt(f"a raw pointer ({name}), as for a custom kernel, is not modelled")
+            case _ if name in POINTERS and self._memory.block(tensor):
+                device.pointers.taken(name)
         return NotImplemented
 
     def _function(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -139,18 +156,28 @@ class Functions(TorchFunctionMode):
             kwargs["device"] = "cpu"
         if kwargs.get("pin_memory") and place != "device" and (place or not on_device):
             place, kwargs["pin_memory"] = "pinned", False
+        if on_device or place in ("device", "pinned") or any(map(self._memory.block, given)):
+            self._check_watched(name)
+        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            operator = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
+            check_namespace(device, operator, on_device)
         if name in _FROM_DATA and not _gives_sizes(name, args):
             return self._from_data(func, name, args, kwargs, place)
-        if name == "tensor_split":  # it reads its positions from host memory, unseen by the dispatcher
-            device.fetch(name, given[1:])
+        device.fetch(name, _read_by_the_host(name, args, kwargs))
         with device.calling(Call(name, place, on_device, frozenset(map(id, given)))), _autocast(on_device):
-            result = func(*args, **kwargs)
+            result = forward(func, *args, **kwargs)
         if name in _PACKING:
             with device.calling(Call(name, "host")):
                 result = (result[0], result[1].to(result[1].dtype, copy=True))
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             device.backward.note(tensor.grad_fn for tensor in tensors(result))
         return result
+
+    def _check_watched(self, name: str) -> None:
+        if name not in _METADATA and not is_watching(self._device):
+            self._device.timeline.lose_track(
+                f"{name} with PyTorch's dispatch modes turned off is not modelled"
+            )
 
     def _from_data(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], place: str | None) -> Any:
         """`torch.tensor` and its kin build on the host, and then make a blocking copy."""
@@ -163,7 +190,7 @@ class Functions(TorchFunctionMode):
             self._device.fetch(name, tensors(data))
         needs_grad = kwargs.pop("requires_grad", False)
         with self._device.calling(Call(name)):
-            made = func(*args, **kwargs)
+            made = forward(func, *args, **kwargs)
         if place == "pinned":
             made = self._method(None, "pin_memory", made, (), {})
         else:
@@ -194,7 +221,7 @@ class Functions(TorchFunctionMode):
         asked = options.pop("device", None)
         place = self._place(asked)
         if asked is not None and place is None:
-            return tensor.to(*args, **kwargs)
+            return forward(tensor.to, *args, **kwargs)
         return self._move(tensor, place, **options)
 
     def _type(self, tensor: torch.Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
@@ -213,14 +240,16 @@ class Functions(TorchFunctionMode):
 
     def _move(self, tensor: torch.Tensor, place: str | None, **options: Any) -> Any:
         origin = "device" if self._memory.on_device(tensor) else "host"
+        if "device" in (place, origin):
+            self._check_watched("to")
         if place in (None, origin):
             with self._device.calling(Call("to", None, origin == "device")):
-                moved = tensor.to(**({"device": "cpu"} if place else {}), **options)
+                moved = forward(tensor.to, **({"device": "cpu"} if place else {}), **options)
         else:
 
             def there(source: torch.Tensor) -> Any:
-                with self._device.calling(Call("to", place)), torch._C.DisableTorchFunction():
-                    return source.to("cpu", **options | {"copy": True})
+                with self._device.calling(Call("to", place)), without_functions():
+                    return forward(source.to, "cpu", **options | {"copy": True})
 
             dtype = tensor.dtype
             if tensor.requires_grad and torch.is_grad_enabled():
@@ -239,16 +268,31 @@ def intercepting(device: Device) -> AbstractContextManager[Any]:
     return Functions(device)
 
 
+def _overrides(kind: Any) -> bool:
+    """Whether the type has a `__torch_function__` that PyTorch is yet to call."""
+    return (
+        kind is not torch.Tensor
+        and kind.__torch_function__ is not torch._C._disabled_torch_function_impl
+        and torch._C._is_torch_function_enabled()
+    )
+
+
 def _gives_sizes(name: str, args: Any) -> bool:
     """Whether this is the old `x.new(2, 3)`, which takes no data."""
     return name == "new" and all(isinstance(arg, int | torch.Size) for arg in args[1:])
 
 
-def _called_by_pytorch() -> bool:
-    frame = sys._getframe(1)
-    while frame.f_back and (frame.f_code.co_filename == __file__ or frame.f_code.co_name in _HANDING_OVER):
-        frame = frame.f_back
-    return is_machinery(frame)
+def _read_by_the_host(name: str, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The arguments whose values a function takes before, or without, calling the dispatcher."""
+    if name in ("__getitem__", "__setitem__"):  # a list of indices is made into a tensor on the host
+        if isinstance(args[1], tuple):
+            return tensors([part for part in args[1] if not isinstance(part, torch.Tensor)])
+        return tensors(args[1]) if isinstance(args[1], list) and len(args[1]) >= _LONG_INDEX else []
+    if name not in _HOST_READS:
+        return []
+    position, keyword = _HOST_READS[name]
+    found = args[position] if len(args) > position else kwargs.get(keyword)
+    return [found] if isinstance(found, torch.Tensor) and found.dtype is torch.int64 else []
 
 
 def _autocast(on_device: bool) -> AbstractContextManager[Any]:

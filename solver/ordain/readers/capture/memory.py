@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,6 +14,10 @@ from ordain.readers.capture.steps import Block, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 
 _functorch = torch._C._functorch
+# The originals of what a capture replaces to watch the user's code.
+without_functions = torch._C.DisableTorchFunction
+key_of = torch._C.StorageBase._cdata.__get__
+address_of = torch._C.StorageBase.data_ptr
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
@@ -20,20 +26,46 @@ def tensors(value: Any) -> list[torch.Tensor]:
         return [value]
     if isinstance(value, dict):
         value = list(value.values())
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return [tensor for part in value if not isinstance(part, int | float) for tensor in tensors(part)]
     return []
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """The storage of a plain strided CPU tensor, and None for any other."""
-    with torch._C.DisableTorchFunction():
+    with without_functions():
         while _functorch.is_functorch_wrapped_tensor(tensor):
             tensor = _functorch.get_unwrapped(tensor)
         plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
-        if not plain or tensor._python_dispatch or not torch._C._has_storage(tensor):
+        if not plain or tensor._python_dispatch or tensor.is_quantized or not torch._C._has_storage(tensor):
             return None
         return tensor.untyped_storage()
+
+
+def contents(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that a wrapper subclass keeps in its attributes; for any other tensor, itself."""
+    with without_functions():
+        if type(tensor) is torch.Tensor or not tensor._python_dispatch:
+            return [tensor]
+        names = [*vars(tensor), *getattr(tensor, "__slots__", ())]
+        inner = [getattr(tensor, name, None) for name in names]
+        return [
+            each
+            for part in inner
+            if isinstance(part, torch.Tensor) and part is not tensor
+            for each in contents(part)
+        ]
+
+
+def axes(tensor: torch.Tensor) -> list[tuple[int, int]]:
+    """The stride and extent of each axis whose stride matters."""
+    return [(stride, extent) for stride, extent in zip(tensor.stride(), tensor.shape) if extent > 1]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the elements fill one stretch of memory, each once."""
+    pairs = pairwise([(1, 1), *sorted(axes(tensor))])
+    return all(outer == inner * extent for (inner, extent), (outer, _) in pairs)
 
 
 class Memory:
@@ -43,41 +75,51 @@ class Memory:
         self._timeline = timeline
         self._blocks: dict[int, Block] = {}
         self._watchers: dict[int, weakref.ref[Any]] = {}
-        self.exposed: dict[int, Block] = {}
-        """Host blocks that NumPy has seen, and that other storages may therefore alias."""
+        self._aliases: dict[int, Block | None] = {}
+        """The block that each storage on borrowed memory lies in, as from NumPy, DLPack or a slice."""
+        self._exposed: dict[int, Block] = {}
+        """Host blocks that NumPy has seen."""
 
     def adopt(self, storage: Any, kind: Any, home: Queue, shape: tuple[int, ...] = ()) -> Block:
         """Takes a storage to have been allocated just now."""
-        timeline, key = self._timeline, storage._cdata
+        timeline, key = self._timeline, key_of(storage)
         self._release(key)
         timeline.collect()
         name = timeline.sites.here().name or "tensor"
-        block = Block(name, kind, storage.data_ptr(), storage.nbytes(), shape, home, timeline.allocator.freed)
+        block = Block(
+            name, kind, address_of(storage), storage.nbytes(), shape, home, timeline.allocator.freed
+        )
         self._blocks[key] = block
-        self._watchers[key] = weakref.ref(storage, lambda _: self._release(key))
+        self._watch(storage)
         return block
 
     def expose(self, storage: Any) -> None:
-        if storage._cdata in self._blocks:
-            self.exposed[storage._cdata] = self._blocks[storage._cdata]
+        if key_of(storage) in self._blocks:
+            self._exposed[key_of(storage)] = self._blocks[key_of(storage)]
 
     def block_of(self, storage: Any) -> Block | None:
         if storage is None:
             return None
-        block = self._blocks.get(storage._cdata)
-        if block is None and self.exposed and not storage.resizable():
-            return self.block_at(storage.data_ptr())
-        return block
+        key = key_of(storage)
+        if key in self._blocks or storage.resizable():
+            return self._blocks.get(key)
+        if key not in self._aliases:
+            self._aliases[key] = _containing(address_of(storage), self._blocks)
+            self._watch(storage)
+        return self._aliases.get(key)
 
     def block_at(self, address: int) -> Block | None:
-        return next((b for b in list(self.exposed.values()) if 0 <= address - b.address < b.size), None)
+        return _containing(address, self._exposed)
+
+    def is_alias(self, tensor: torch.Tensor) -> bool:
+        """Whether the tensor sees a block through a storage that does not own it."""
+        return self.block(tensor) is not None and key_of(storage_of(tensor)) not in self._blocks
 
     def block(self, tensor: torch.Tensor) -> Block | None:
         return self.block_of(storage_of(tensor))
 
     def on_device(self, tensor: torch.Tensor) -> bool:
-        block = self.block(tensor)
-        return block is not None and block.kind == "device"
+        return any(block and block.kind == "device" for block in map(self.block, contents(tensor)))
 
     def is_pinned(self, tensor: torch.Tensor) -> bool:
         block = self.block(tensor)
@@ -86,7 +128,7 @@ class Memory:
     def spans(self, given: Iterable[torch.Tensor]) -> list[Span]:
         """The memory that the tensors see, less the empty and the untracked."""
         found = []
-        with torch._C.DisableTorchFunction():
+        with without_functions():
             for tensor in given:
                 while _functorch.is_functorch_wrapped_tensor(tensor):
                     tensor = _functorch.get_unwrapped(tensor)
@@ -94,7 +136,7 @@ class Memory:
                 if block and tensor.numel():
                     size = tensor.element_size()
                     storage = tensor.untyped_storage()
-                    offset = 0 if storage._cdata in self._blocks else storage.data_ptr() - block.address
+                    offset = 0 if key_of(storage) in self._blocks else address_of(storage) - block.address
                     offset += tensor.storage_offset() * size
                     strides = tuple(stride * size for stride in tensor.stride())
                     found.append(Span(block, offset, tuple(tensor.shape), strides, size))
@@ -104,11 +146,22 @@ class Memory:
         """Tensors that outlive the capture are the CPU tensors that they always were."""
         self._watchers.clear()
         self._blocks.clear()
-        self.exposed.clear()
+        self._aliases.clear()
+        self._exposed.clear()
+
+    def _watch(self, storage: Any) -> None:
+        key = key_of(storage)
+        self._watchers[key] = weakref.ref(storage, lambda _: self._release(key))
 
     def _release(self, key: int) -> None:
         self._watchers.pop(key, None)
-        self.exposed.pop(key, None)
-        block = self._blocks.pop(key, None)
-        if block and block.kind == "device":
-            self._timeline.released.append(block)
+        self._exposed.pop(key, None)
+        self._aliases.pop(key, None)
+        if block := self._blocks.pop(key, None):
+            block.freed = True
+            if block.kind == "device":
+                self._timeline.released.append(block)
+
+
+def _containing(address: int, blocks: dict[int, Block]) -> Block | None:
+    return next((block for block in list(blocks.values()) if 0 <= address - block.address < block.size), None)

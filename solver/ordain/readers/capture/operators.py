@@ -6,36 +6,17 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ordain.readers.capture import effects, sums
 from ordain.readers.capture.device import Device
-from ordain.readers.capture.memory import storage_of, tensors
+from ordain.readers.capture.faults import forward, guarded
+from ordain.readers.capture.memory import key_of, storage_of, tensors, without_functions
 from ordain.readers.capture.steps import Span
 
+_PYTHON = torch._C.DispatchKey.Python
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_METADATA = {
-    "is_same_size",
-    "is_set_to",
-    "is_pinned",
-    "_has_same_storage_numel",
-    "resize_",
-    "resize_as_",
-    "set_",
-}
-# These replace every element of `self` without reading it.
-_OVERWRITING = {
-    *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"),
-    *("bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
-}
-# These must tell the host a size before they can write their result.
-_COUNTING = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
-# Functions that wait for a value on CUDA too. Others, such as `one_hot`, call `item` in their CPU code only.
-_WAITING_CALLS = {
-    *("__contains__", "__getitem__", "is_nonzero", "equal", "allclose", "nonzero", "argwhere", "where"),
-    *("masked_select", "bincount", "unique", "unique_consecutive", "repeat_interleave"),
-}
 # Arguments that may be on the host when the others are on the device.
 _HOST_ARGUMENTS = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
 
@@ -46,27 +27,6 @@ def _is_composite(func: Any) -> bool:
     return (
         torch._C._dispatch_has_kernel(name) and has_kernel(name, _COMPOSITE) and not has_kernel(name, "CPU")
     )
-
-
-def _uses(func: Any, name: str, given: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    """The arguments that an operator reads, and those that it writes."""
-    reads: list[torch.Tensor] = []
-    writes: list[torch.Tensor] = []
-    if name in _METADATA or torch.Tag.inplace_view in func.tags:
-        return reads, writes
-    shape_only = name.endswith("_like") or name.startswith(("new_", "_new_"))
-    for argument in func._schema.arguments:
-        found = tensors(given.get(argument.name))
-        written = bool(argument.alias_info and argument.alias_info.is_write)
-        if argument.name in ("running_mean", "running_var"):  # batch norm's schemas leave these writes out
-            if given.get("train"):
-                continue
-            written = written or bool(given.get("training")) or name == "batch_norm_update_stats"
-        if written:
-            writes += found
-        if not (shape_only or argument.is_out or (written and name in _OVERWRITING)):
-            reads += found
-    return reads, writes
 
 
 class Operators(TorchDispatchMode):
@@ -80,19 +40,27 @@ class Operators(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False
 
+    @guarded
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._device.closed:  # a thread may outlive the capture
-            return func(*args, **kwargs)
-        with torch._C.DisableTorchFunction():
+            return forward(func, *args, **kwargs)
+        with without_functions():
             if not isinstance(func, torch._ops.OpOverload):
                 self._timeline.doubt(f"the higher-order operator {func.name()} is not modelled")
-                return func(*args, **kwargs)
+                return forward(func, *args, **kwargs)
+            if wrappers := [kind.__name__ for kind in types if kind is not FakeTensor and _dispatches(kind)]:
+                self._timeline.doubt(
+                    f"the tensor subclass {wrappers[0]}, with its own dispatch, is not modelled"
+                )
+                return NotImplemented  # it unwraps itself, and what it does with its contents comes back here
             if _is_composite(func):  # in inference mode these arrive whole
                 with self:
-                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+                    return forward(func._op_dk, _COMPOSITE, *args, **kwargs)
             name = func.overloadpacket.__name__
             if name in ("add", "add_") and (queue := self._device.backward.summing(args)):
+                if name == "add" and sums.is_in_place(args):
+                    func, name = torch.ops.aten.add_.Tensor, "add_"
                 outer, self._device.queue = self._device.queue, queue
                 try:
                     return self._run(func, name, args, kwargs)
@@ -106,11 +74,11 @@ class Operators(TorchDispatchMode):
         inputs, call = tensors(given), device.call
         on_device = any(map(memory.on_device, inputs))
         self._check_known(func, inputs, given, on_device)
-        storages = {s._cdata for s in map(storage_of, inputs) if s is not None}
-        reads, writes = _uses(func, name, given)
+        storages = {key_of(s) for s in map(storage_of, inputs) if s is not None}
+        reads, writes = effects.uses(func, name, given)
         read = memory.spans(reads)
 
-        result = func(*args, **kwargs)
+        result = forward(func, *args, **kwargs)
 
         if not inputs or any(argument.name == "device" for argument in func._schema.arguments):
             inherited = on_device or (not inputs and call.on_device)
@@ -127,7 +95,10 @@ class Operators(TorchDispatchMode):
                     device.allocate(tensor, place)
         for tensor in tensors(given.get("self")) if name.startswith("resize") else writes:
             if (storage := storage_of(tensor)) is not None:
+                block = memory.block_of(storage)
                 device.resized(storage)
+                if effects.fills_new_memory() and not writes and memory.block_of(storage) is not block:
+                    self._launch(name, [], memory.spans([tensor]))
 
         if name == "_to_copy" and on_device != (place == "device"):
             device.transfer(f"aten.{name}", result, args[0], bool(given.get("non_blocking")))
@@ -137,10 +108,13 @@ class Operators(TorchDispatchMode):
                     self._launch(name, memory.spans([source]), memory.spans([target]))
                 else:
                     device.transfer(f"aten.{name}", target, source, bool(given.get("non_blocking")))
-        elif name not in _UNINITIALISED and (fresh or writes or not outputs):
+        elif name == "fill_" and on_device and not memory.on_device(args[0]):
+            device.fetch(f"aten.{name}", reads)  # as in `host[:2] = x[0]`
+            self._launch(name, [], memory.spans(writes))
+        elif not effects.only_allocates(name) and (fresh or writes or not outputs):
             if on_device:
                 self._check_sides(name, given)
-            if on_device and self._waits(name, given):
+            if on_device and effects.waits(name, given, call, memory):
                 device.fetch(f"aten.{name}", reads)
                 if not outputs:
                     return result
@@ -155,43 +129,22 @@ class Operators(TorchDispatchMode):
         if far or far_written:
             self._timeline.op(f"{namespace}.{name}", self._device.queue, far, far_written)
 
-    def _waits(self, name: str, given: dict[str, Any]) -> bool:
-        """Whether the CUDA kernel is sure to make the host wait for the current stream."""
-        call = self._device.call
-        if name == "_local_scalar_dense" and id(given["self"]) in call.arguments:
-            return True  # a tensor given as a number, as in `torch.zeros(n)`
-        if call.name not in _WAITING_CALLS or not all(tensor.numel() for tensor in tensors(given)):
-            return False
-        match name:
-            case "equal" | "allclose":
-                first, second = given["self"], given["other"]
-                return first.shape == second.shape and self._memory.block(first) is not self._memory.block(
-                    second
-                )
-            case "index":
-                masks = [
-                    index for index in tensors(given["indices"]) if index.dtype in (torch.bool, torch.uint8)
-                ]
-                return any(map(self._memory.on_device, masks))
-            case "repeat_interleave":
-                return given.get("output_size") is None and call.name == name
-        return name == "_local_scalar_dense" or name in _COUNTING
-
     def _check_known(self, func: Any, inputs: list[torch.Tensor], given: Any, on_device: bool) -> None:
         if any(tensor.is_cuda for tensor in inputs):
             self._timeline.doubt("a real CUDA tensor, made outside the capture, is not modelled")
-        if not on_device and not any(map(self._memory.block, inputs)):
+        tracked = on_device or any(map(self._memory.block, inputs))
+        effects.check_namespace(self._device, func.name(), tracked)
+        if not tracked:
             return
-        if "c10d" in func.namespace:
-            self._timeline.lose_track(f"the distributed collective {func.name()} is not modelled")
-        elif func.namespace not in ("aten", "prims"):
-            self._timeline.doubt(f"the custom operator {func.name()} is not modelled")
+        self._device.backward.check_followed()
+        if func is torch.ops.aten._lazy_clone.default:
+            self._timeline.doubt("a copy-on-write tensor (_lazy_clone) is not modelled")
         if any(storage_of(tensor) is None and not tensor._is_zerotensor() for tensor in inputs):
-            self._timeline.doubt("a sparse, nested or wrapper tensor on the GPU is not modelled")
+            self._timeline.doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
 
     def _check_sides(self, name: str, given: dict[str, Any]) -> None:
         for key, value in given.items():
-            if key not in _HOST_ARGUMENTS and not name.endswith("_like"):
+            if key not in _HOST_ARGUMENTS and not (name in effects.SHAPED_LIKE and key == "self"):
                 for tensor in tensors(value):
                     if tensor.dim() and tensor.numel() and not self._memory.on_device(tensor):
                         self._timeline.doubt(
@@ -199,9 +152,23 @@ class Operators(TorchDispatchMode):
                         )
 
 
+def _dispatches(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+
+
+def is_on_stack(device: Device) -> bool:
+    modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+    return any(isinstance(mode, Operators) and mode._device is device for mode in modes)
+
+
+def is_watching(device: Device) -> bool:
+    """Whether an operator that is called now would be seen."""
+    return is_on_stack(device) and not torch._C._dispatch_tls_is_dispatch_key_excluded(_PYTHON)
+
+
 def _key(tensor: torch.Tensor) -> int | None:
     storage = storage_of(tensor)
-    return None if storage is None else storage._cdata
+    return None if storage is None else key_of(storage)
 
 
 def _sides(spans: list[Span]) -> tuple[list[Span], list[Span]]:

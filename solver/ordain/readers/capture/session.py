@@ -13,6 +13,7 @@ from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.capture.advice import Advice
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.export import export
+from ordain.readers.capture.faults import CaptureError, summary
 from ordain.readers.capture.patches import patch
 from ordain.readers.capture.sites import is_users
 from ordain.readers.capture.steps import HOST, Step
@@ -32,6 +33,7 @@ class Session:
         device, threads = self._device, set(threading.enumerate())
         with ExitStack() as undo:
             undo.callback(_running.release)
+            undo.callback(self._raise_fault)
             undo.callback(device.close)
             if any(map(_runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
                 device.timeline.doubt("a thread that started before the capture cannot be watched")
@@ -45,6 +47,10 @@ class Session:
             if any(_runs_users_code(new) for new in set(threading.enumerate()) - threads if not new.daemon):
                 device.timeline.doubt("a thread was still running when the capture ended")
 
+    def _raise_fault(self) -> None:
+        if error := self._device.faults.internal:
+            raise CaptureError(f"the capture failed with {summary(error)}") from error
+
     def fill(self, builder: TraceBuilder) -> Advice:
         """Adds all that was captured so far."""
         timeline = self._device.timeline
@@ -53,7 +59,9 @@ class Session:
             builder.assumption(text)
         for text in timeline.doubts.values():
             builder.gap(text)
-        if not timeline.doubts and all(step.kind != "op" or step.queue is HOST for step in timeline.steps):
+        if error := self._device.faults.internal:
+            builder.gap(f"the capture failed with {summary(error)}")
+        elif not timeline.doubts and all(step.kind != "op" or step.queue is HOST for step in timeline.steps):
             builder.gap("the code issued no CUDA work, so there was nothing to check")
         if timeline.end is not None:
             builder.gap("as that may order streams, the work after it was not checked")
@@ -82,9 +90,7 @@ def _stopped(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if is_users(frame)
     ]
-    detail = str(error).strip().partition("\n")[0]
-    what = f"{type(error).__name__}: {detail}" if detail else type(error).__name__
-    return f"{''.join(places[-1:])}the code stopped early with {what}"
+    return f"{''.join(places[-1:])}the code stopped early with {summary(error)}"
 
 
 def _runs_users_code(thread: threading.Thread) -> bool:

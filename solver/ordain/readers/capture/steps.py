@@ -48,6 +48,7 @@ class Block:
     last: dict[Queue, Step] = field(default_factory=dict)
     """Its latest use on each stream."""
     writers: set[Queue] = field(default_factory=set)
+    freed: bool = False
 
 
 class Span(NamedTuple):

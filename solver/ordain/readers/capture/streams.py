@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from typing import Any, ClassVar
 
 import torch
 
 from ordain.readers.capture.device import CUDA, Device
+from ordain.readers.capture.faults import guarded_methods
 from ordain.readers.capture.steps import DEFAULT, Clock, Marker, Queue
 
 _POLLED = "query() says False until a loop keeps asking; other answers were not tried"
 _MOST_POLLS = 256
+_POOL = 32
+_HIGHEST = -3
 
 
 class Streams:
@@ -26,17 +29,23 @@ class Streams:
         self.default = Stream(DEFAULT, 0)
         self._known = {DEFAULT: self.default}
         self._numbered = {0: self.default}
+        self._pools: dict[int, deque[Stream]] = defaultdict(deque)
         self._polls: Counter[Any] = Counter()
 
     def stream(self, device: Any = None, priority: int = 0, **named: Any) -> Stream:
-        """What `torch.cuda.Stream(...)` returns: a new stream, or the one that has the given id."""
+        """What `torch.cuda.Stream(...)` returns: the next of its pool, or the one that has the given id."""
         if "stream_id" in named:
             return self._numbered[named["stream_id"]]
         if device is not None:
             self.device.select(device if isinstance(device, int) else torch.device(device).index)
-        made = Stream(Queue(self._name("Stream")), next(self._numbers), priority)
-        self.queue_of(made)
-        return made
+        priority = min(max(priority, _HIGHEST), 0)
+        pool = self._pools[priority]
+        if len(pool) < _POOL:
+            pool.append(Stream(Queue(self._name("Stream")), next(self._numbers), priority))
+            self.queue_of(pool[-1])
+        else:
+            pool.rotate(-1)
+        return pool[-1]
 
     def event(self) -> Event:
         return Event(Marker(self._name("Event")))
@@ -78,6 +87,7 @@ def _streams() -> Streams:
     return Streams.active
 
 
+@guarded_methods
 class Stream:
     device, device_index, device_type = CUDA, 0, 1
 
@@ -117,7 +127,7 @@ class Stream:
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
-        return 0, -3
+        return 0, _HIGHEST
 
     def is_capturing(self) -> bool:
         return False
@@ -134,6 +144,7 @@ class Stream:
         return f"<torch.cuda.Stream device={self.device} {self._queue.name}>"
 
 
+@guarded_methods
 class Event:
     device = CUDA
 

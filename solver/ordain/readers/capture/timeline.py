@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
 from ordain.readers.capture.allocator import Allocator
-from ordain.readers.capture.sites import Sites
+from ordain.readers.capture.sites import Site, Sites
 from ordain.readers.capture.steps import HOST, Block, Clock, Marker, Queue, Span, Step, join
 
 
@@ -28,10 +28,10 @@ class Timeline:
         self._clocks: dict[Queue, Clock] = defaultdict(dict)
         self._records: dict[Marker, Clock] = {}
 
-    def doubt(self, what: str) -> None:
+    def doubt(self, what: str, site: Site | None = None) -> None:
         """Names something that the trace leaves out, with the first line that did it."""
         if what not in self.doubts:
-            site = self.sites.here()
+            site = site or self.sites.here()
             self.doubts[what] = f"{site.file}:{site.line}: {what}" if site.file else what
 
     def lose_track(self, what: str) -> None:

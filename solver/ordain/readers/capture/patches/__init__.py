@@ -11,19 +11,26 @@ from typing import Any
 
 import torch
 
+from ordain.readers.capture import sums
 from ordain.readers.capture.device import Device
+from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.functions import Functions
 from ordain.readers.capture.operators import Operators
 from ordain.readers.capture.patches.cuda import Cuda
 from ordain.readers.capture.patches.library import Library
+from ordain.readers.capture.patches.storages import Storages
 from ordain.readers.capture.patches.unmodelled import Unmodelled
 from ordain.readers.capture.streams import Streams
 
 
 def patch(device: Device, undo: ExitStack) -> None:
+    sums.unshared()  # it runs a backward pass, so it is measured before anything is replaced
     streams = Streams(device)
+    Faults.active = device.faults
+    undo.callback(setattr, Faults, "active", None)
     Cuda(streams, undo).apply()
     Library(streams, undo).apply()
+    Storages(streams, undo).apply()
     Unmodelled(streams, undo).apply()
     undo.enter_context(Functions(device))
     undo.enter_context(Operators(device))

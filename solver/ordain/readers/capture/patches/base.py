@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from types import FunctionType
 from typing import Any
 
+from ordain.readers.capture.faults import forward, guarded
 from ordain.readers.capture.streams import Streams
 
 MEMORY = 2**36
@@ -32,7 +35,7 @@ class Patches:
     def _set(self, owner: Any, **values: Any) -> None:
         for name, value in values.items():
             old = vars(owner).get(name, _ABSENT)
-            setattr(owner, name, value)
+            setattr(owner, name, guarded(value) if isinstance(value, FunctionType) else value)
             if old is _ABSENT:
                 self._undo.callback(delattr, owner, name)
             else:
@@ -40,7 +43,7 @@ class Patches:
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Replaces a function or method by one that gets the original as its first argument."""
-        original = getattr(owner, name)
+        original = partial(forward, getattr(owner, name))
         self._set(owner, **{name: lambda *args, **kwargs: wrapper(original, *args, **kwargs)})
 
     def _doubting(self, what: str, then: Callable[..., Any], orders: bool = False) -> Callable[..., Any]:
@@ -48,7 +51,7 @@ class Patches:
 
         def function(*args: Any, **kwargs: Any) -> Any:
             (timeline.lose_track if orders else timeline.doubt)(f"{what} is not modelled")
-            return then(*args, **kwargs)
+            return forward(then, *args, **kwargs)
 
         return function
 
@@ -58,8 +61,9 @@ def class_for(original: type, make: Callable[..., Any], holds: Callable[[Any], b
     capture = Streams.active
 
     class Meta(type):
+        @guarded
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return (make if Streams.active is capture else original)(*args, **kwargs)
+            return make(*args, **kwargs) if Streams.active is capture else forward(original, *args, **kwargs)
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return holds(instance) or isinstance(instance, original)

@@ -9,10 +9,25 @@ from typing import Any
 import torch
 
 from ordain.readers.capture.device import CUDA
+from ordain.readers.capture.faults import guarded
+from ordain.readers.capture.memory import contents
 from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
 from ordain.readers.capture.streams import Event, Stream, Streams
 
 _PROPERTIES = {"name": "Ordain capture", "major": 8, "minor": 0, "multi_processor_count": 108}
+
+
+class _Generator(torch.Generator):
+    """A CUDA generator keeps its state on the host, so only its `device` differs."""
+
+    @property
+    def device(self) -> torch.device:
+        return CUDA if Streams.active else torch.device("cpu")
+
+
+def _generator(device: Any = "cpu") -> Any:
+    on_device = isinstance(device, int) or torch.device(device).type == "cuda"
+    return _Generator() if on_device else torch._C.Generator()
 
 
 class Cuda(Patches):
@@ -38,7 +53,7 @@ class Cuda(Patches):
             _get_device_properties=lambda _: properties,
             _queued_calls=[],
             _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
-            default_generators=(torch.Generator(),),
+            default_generators=(_Generator(),),
         )
         self._set(torch.cuda, memory_summary=lambda *_, **__: "no memory figures are kept")
         for module in (torch.cuda.random, torch.cuda.memory):
@@ -67,7 +82,7 @@ class Cuda(Patches):
             _accelerator_isAllocatorInitialized=lambda: False,
             _accelerator_resetPeakStats=nothing,
         )
-        self._set(torch, Generator=class_for(torch.Generator, lambda *_, **__: torch._C.Generator()))
+        self._set(torch, Generator=class_for(torch.Generator, _generator))
         torch.get_device_module.cache_clear()
         self._undo.callback(torch.get_device_module.cache_clear)
 
@@ -81,18 +96,18 @@ class Cuda(Patches):
                 device.timeline.lose_track(f"the subclass {cls.__name__} of {base.__name__} is not modelled")
                 return make()
 
-            self._set(base, __new__=staticmethod(new))
+            self._set(base, __new__=staticmethod(guarded(new)))
 
         def record_stream(
             tensor: torch.Tensor, s: Stream | None = None, stream: Stream | None = None
         ) -> None:
             if not (stream := s or stream):  # PyTorch's manual has one name for it, and its code the other
                 raise TypeError("record_stream needs a stream")
-            block = device.memory.block(tensor)
-            if block is None or block.kind != "device":
+            if not device.memory.on_device(tensor):
                 raise NotImplementedError("record_stream needs a CUDA tensor")
-            if device.timeline.may_issue():
-                block.recorded.add(streams.queue_of(stream))
+            for block in map(device.memory.block, contents(tensor)):
+                if block and device.timeline.may_issue():
+                    block.recorded.add(streams.queue_of(stream))
 
         construct(torch.cuda.Stream, streams.stream)
         construct(torch.cuda.Event, lambda *_, **__: streams.event())
@@ -110,7 +125,7 @@ class Cuda(Patches):
             _cuda_getCurrentStream=lambda _: (streams.current().stream_id, 0, 1),
             _cuda_getDefaultStream=lambda _: (0, 0, 1),
             _cuda_setStream=lambda **named: streams.make_current(streams.stream(**named)),
-            _cuda_synchronize=device.timeline.synchronize,
+            _cuda_synchronize=lambda: device.timeline.synchronize(),
             _accelerator_getStream=lambda _: streams.current(),
             _accelerator_setStream=streams.make_current,
             _accelerator_synchronizeDevice=lambda _: device.timeline.synchronize(),

@@ -3,74 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from ordain.readers.capture.device import CUDA, Call
+from ordain.readers.capture.device import CUDA
+from ordain.readers.capture.faults import forward
 from ordain.readers.capture.functions import intercepting
+from ordain.readers.capture.operators import Operators
 from ordain.readers.capture.patches.base import Patches
 
 
 class Library(Patches):
     def apply(self) -> None:
-        self._storages()
+        self._modes()
         self._training()
         self._data_parallel()
 
-    def _storages(self) -> None:
-        """Saving, loading, deep copies and resizing work on storages, beneath the tensors."""
+    def _modes(self) -> None:
+        """Another dispatch mode runs within a PyTorch function, where the function mode would be off."""
         device = self._device
 
-        def on_device(storage: Any) -> bool:
-            block = device.memory.block_of(getattr(storage, "_untyped_storage", storage))
-            return block is not None and block.kind == "device"
+        def enter(original: Any, mode: Any) -> Any:
+            if not type(mode).__module__.startswith("torch.") and not isinstance(mode, Operators):
+                handler = type(mode).__torch_dispatch__
 
-        def whole(storage: Any) -> torch.Tensor:
-            with torch._C.DisableTorchFunction(), device.calling(Call()):
-                return torch.empty(0, dtype=torch.uint8).set_(getattr(storage, "_untyped_storage", storage))
+                def dispatch(*args: Any, **kwargs: Any) -> Any:
+                    with intercepting(device), device.calling(device.call):
+                        return forward(handler, *args, **kwargs)
 
-        def saved_from(original: Any, storage: Any) -> str:
-            device.fetch("torch.save", [whole(storage)])
-            return str(CUDA) if on_device(storage) else original(storage)
+                if "__torch_dispatch__" not in vars(mode):
+                    self._set(mode, __torch_dispatch__=MethodType(dispatch, mode))
+            return original(mode)
 
-        def to(storage: Any, *, device: Any, non_blocking: bool = False) -> Any:
-            with intercepting(self._device):
-                return whole(storage).to(device, non_blocking=non_blocking).untyped_storage()
-
-        def resize(original: Any, storage: Any, size: int) -> Any:
-            original(storage, size)
-            device.resized(storage)
-            return storage
-
-        self._wrap(torch.serialization, "location_tag", saved_from)
-        self._wrap(torch.UntypedStorage, "resize_", resize)
-        self._wrap(
-            torch.UntypedStorage,
-            "clone",
-            lambda original, storage: (
-                whole(storage).clone().untyped_storage() if on_device(storage) else original(storage)
-            ),
-        )
-        self._set(torch.UntypedStorage, to=to, cpu=lambda storage: to(storage, device="cpu"))
+        self._wrap(TorchDispatchMode, "__enter__", enter)
 
     def _training(self) -> None:
         device, memory = self._device, self._device.memory
 
-        def run_backward(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def run_backward(original: Any, tensors: Any, grad_tensors: Any, *args: Any, **kwargs: Any) -> Any:
             def engine() -> Any:
                 with intercepting(device):
-                    return original(outputs, *args, **kwargs)
+                    return original(tensors, grad_tensors, *args, **kwargs)
 
             with device.calling(None):
                 if not device.timeline.is_own_thread():
                     return engine()
-                return device.backward.run(outputs, args[0] if args else kwargs["grad_tensors"], engine)
+                return device.backward.run(tensors, grad_tensors, engine)
 
         def as_users(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
             def run(value: Any) -> Any:
                 with intercepting(device), device.calling(None):
-                    return hook(value)
+                    return forward(hook, value)
 
             return run
 
@@ -92,7 +78,20 @@ class Library(Patches):
                     block.name = f"{owner}.{name}" if owner and "(" not in owner else name
             return result
 
-        self._wrap(torch.autograd, "_engine_run_backward", run_backward)
+        def flatten(original: Any, module: Any) -> None:
+            """cuDNN copies a recurrent layer's weights to new memory, on the current stream."""
+            weights = module._flat_weights
+            if torch.backends.cudnn.enabled and all(w is not None and memory.on_device(w) for w in weights):
+                for weight in weights:
+                    name = memory.block(weight).name  # type: ignore[union-attr]
+                    weight.data = weight.data.clone()
+                    memory.block(weight).name = name  # type: ignore[union-attr]
+
+        engine = torch.autograd.Variable._execution_engine
+        stand_in = SimpleNamespace(**{name: getattr(engine, name) for name in dir(engine) if name[0] != "_"})
+        self._wrap(stand_in, "run_backward", run_backward)
+        self._set(torch.autograd.Variable, _execution_engine=stand_in)
+        self._wrap(torch.nn.RNNBase, "flatten_parameters", flatten)
         self._wrap(
             torch._C._autograd,
             "_push_saved_tensors_default_hooks",

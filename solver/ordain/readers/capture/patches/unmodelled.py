@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,14 +15,18 @@ import torch
 import torch._dynamo  # PyTorch imports it on demand, and its tables must not take in the replacements
 
 from ordain.readers.capture.device import Device
+from ordain.readers.capture.faults import forward
 from ordain.readers.capture.functions import intercepting
-from ordain.readers.capture.operators import Operators
-from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, nothing
+from ordain.readers.capture.operators import Operators, is_on_stack
+from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
+from ordain.readers.capture.pointers import caller
+from ordain.readers.capture.sites import is_machinery
 
 
 class Unmodelled(Patches):
     def apply(self) -> None:
         self._features()
+        self._modes()
         self._threads()
 
     def _features(self) -> None:
@@ -41,8 +47,30 @@ class Unmodelled(Patches):
         self._wrap(torch._dynamo.eval_frame, "_callback_from_stance", stance)
         for owner in (torch._C.ScriptFunction, torch._C.ScriptMethod):
             self._set(owner, __call__=self._doubting("TorchScript", owner.__call__))
-        for owner in (torch, torch.utils.dlpack):
-            self._set(owner, to_dlpack=self._doubting("a raw pointer (to_dlpack)", owner.to_dlpack))
+
+    def _modes(self) -> None:
+        """Code that runs beneath the capture's modes, or turns them off."""
+        timeline, disable = self._device.timeline, torch._C.DisableTorchFunction
+
+        def disabling() -> Any:
+            if not is_machinery(caller()):
+                timeline.lose_track("DisableTorchFunction is not modelled")
+            return disable()
+
+        def implement(original: Any, library: Any, *args: Any, **kwargs: Any) -> Any:
+            if library.ns in ("aten", "_") and not is_machinery(caller(torch.library.__file__)):
+                timeline.doubt("replacing a kernel of ATen is not modelled")
+            return original(library, *args, **kwargs)
+
+        self._set(torch._C, DisableTorchFunction=class_for(disable, disabling))
+        for name in ("impl", "fallback"):
+            self._wrap(torch.library.Library, name, implement)
+        for mode in (
+            *torch.overrides._get_current_function_mode_stack(),
+            *torch.utils._python_dispatch._get_current_dispatch_mode_stack(),
+        ):
+            if not type(mode).__module__.startswith("torch."):
+                timeline.doubt(f"the mode {type(mode).__name__}, entered before the capture, is not modelled")
 
     def _threads(self) -> None:
         """PyTorch's modes belong to one thread. Others get them too, so that their CUDA work is noticed."""
@@ -51,7 +79,7 @@ class Unmodelled(Patches):
         def watched(work: Callable[..., Any]) -> Callable[..., Any]:
             def run(*args: Any, **kwargs: Any) -> Any:
                 with _watching(device):
-                    return work(*args, **kwargs)
+                    return forward(work, *args, **kwargs)
 
             return run
 
@@ -64,6 +92,13 @@ class Unmodelled(Patches):
                 device.timeline.doubt("a second process is not modelled")
             original(process)
 
+        def fork(original: Any) -> int:
+            if not caller().f_globals.get("__name__", "").startswith(("multiprocessing.", "ordain.")):
+                device.timeline.doubt("a second process is not modelled")
+            return original()
+
+        self._wrap(os, "fork", fork)
+        self._wrap(_thread, "start_new_thread", lambda original, work, *args: original(watched(work), *args))
         self._wrap(threading.Thread, "start", start)
         self._wrap(BaseProcess, "start", start_process)
         self._wrap(
@@ -77,8 +112,7 @@ def _watching(device: Device) -> ExitStack:
     """Puts the modes on this thread. `with mode:` would also set flags that all threads share."""
     undo = ExitStack()
     undo.enter_context(intercepting(device))
-    modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
-    if not any(isinstance(mode, Operators) and mode._device is device for mode in modes):
+    if not is_on_stack(device):
         torch._C._push_on_torch_dispatch_stack(Operators(device))
         undo.callback(torch._C._pop_torch_dispatch_stack, None)
     return undo

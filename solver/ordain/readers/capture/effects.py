@@ -1,0 +1,97 @@
+"""What an ATen operator reads and writes, and whether it makes the host wait."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ordain.readers.capture.device import Call, Device
+from ordain.readers.capture.memory import Memory, tensors
+
+_UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_METADATA = {"is_same_size", "is_set_to", "is_pinned", "_has_same_storage_numel", "_assert_tensor_metadata"}
+# These take only the shape and type of `self`.
+SHAPED_LIKE = {
+    *("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like"),
+    *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
+    "_new_zeros_with_same_feature_meta",
+}
+# These replace every element of `self` without reading it.
+_OVERWRITING = {
+    *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"),
+    *("bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+}
+# In training these write the running statistics, which their schemas leave out.
+_UPDATING = {"native_batch_norm", "batch_norm_update_stats"}
+# These must tell the host a size before they can write their result.
+_COUNTING = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
+# Functions that wait for a value on CUDA too. Others, such as `one_hot`, call `item` in their CPU code only.
+_WAITING_CALLS = {
+    *("__contains__", "__getitem__", "is_nonzero", "equal", "allclose", "nonzero", "argwhere", "where"),
+    *("masked_select", "bincount", "unique", "unique_consecutive", "repeat_interleave"),
+    *("item", "__bool__", "__int__", "__float__", "__complex__", "__index__"),
+}
+_KNOWN = {"aten", "prims", "prim", "profiler"}
+# Compiled operators, which reach only the tensors that they are given. One in Python can reach any.
+_SELF_CONTAINED = {"quantized", "mkldnn", "onednn", "mkl", "torchvision", "torchaudio", "image"}
+
+
+def check_namespace(device: Device, operator: str, tracked: bool) -> None:
+    """Only PyTorch's own schemas are trusted. `tracked` is whether it is given device or pinned memory."""
+    namespace = operator.partition("::")[0]
+    if "c10d" in namespace:
+        if tracked:
+            device.timeline.lose_track(f"the distributed collective {operator} is not modelled")
+    elif namespace not in _KNOWN and (tracked or namespace not in _SELF_CONTAINED):
+        device.timeline.doubt(f"the custom operator {operator} is not modelled")
+
+
+def fills_new_memory() -> bool:
+    """Whether `torch.empty` and `resize_` launch a kernel, as they do for deterministic algorithms."""
+    return (
+        torch._C._get_deterministic_algorithms() and torch._C._get_deterministic_fill_uninitialized_memory()
+    )
+
+
+def only_allocates(name: str) -> bool:
+    return name in _UNINITIALISED and not fills_new_memory()
+
+
+def uses(func: Any, name: str, given: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """The arguments that an operator reads, and those that it writes."""
+    reads: list[torch.Tensor] = []
+    writes: list[torch.Tensor] = []
+    if name in _METADATA or torch.Tag.inplace_view in func.tags:
+        return reads, writes
+    for argument in func._schema.arguments:
+        found = tensors(given.get(argument.name))
+        written = bool(argument.alias_info and argument.alias_info.is_write)
+        if argument.name in ("running_mean", "running_var"):
+            if given.get("train"):  # the backward pass then uses the batch's own statistics
+                continue
+            written = written or (name in _UPDATING and given.get("training", True))
+        if written:
+            writes += found
+        shape_only = name in SHAPED_LIKE and argument.name in ("self", "other")
+        if not (shape_only or argument.is_out or (written and name in _OVERWRITING)):
+            reads += found
+    return reads, writes
+
+
+def waits(name: str, given: dict[str, Any], call: Call, memory: Memory) -> bool:
+    """Whether the CUDA kernel is sure to make the host wait for the current stream."""
+    if name == "_local_scalar_dense" and id(given["self"]) in call.arguments:
+        return True  # a tensor given as a number, as in `torch.zeros(n)`
+    if call.name not in _WAITING_CALLS or not all(tensor.numel() for tensor in tensors(given)):
+        return False
+    match name:
+        case "equal" | "allclose":
+            first, second = given["self"], given["other"]
+            return first.shape == second.shape and memory.block(first) is not memory.block(second)
+        case "index":
+            masks = [index for index in tensors(given["indices"]) if index.dtype in (torch.bool, torch.uint8)]
+            return any(map(memory.on_device, masks))
+        case "repeat_interleave":
+            return given.get("output_size") is None and call.name == name
+    return name == "_local_scalar_dense" or name in _COUNTING

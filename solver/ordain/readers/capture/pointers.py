@@ -1,0 +1,59 @@
+"""Who takes a raw pointer, and whether it can be trusted with one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+import torch
+
+from ordain.readers.capture.sites import is_machinery
+from ordain.readers.capture.timeline import Timeline
+
+POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface__", "_cdata"}
+_CAPTURE = os.path.dirname(__file__) + os.sep
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+# PyTorch's functions of these names only pass on what their caller asked for.
+_HANDING_OVER = {
+    *("handle_torch_function", "__torch_function__", "_data_ptr", "device", "is_cuda", "get_device"),
+    *POINTERS,
+}
+# These only compare pointers, or make an alias, which is found by its address.
+_TRUSTED = tuple(
+    _TORCH + os.path.normpath(path)
+    for path in (
+        *("_tensor.py", "_utils.py", "utils/dlpack.py", "nn/", "autograd/"),
+        *("_library/", "_subclasses/", "_dynamo/", "_functorch/", "fx/"),
+    )
+)
+_SAVING = _TORCH + "serialization.py"  # it writes out only what was noted as fetched
+_STORAGE = _TORCH + "storage.py"
+
+
+def caller(also: str = "") -> FrameType:
+    """The frame that asked, past those of the capture, of the file `also`, and of PyTorch's go-betweens."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_CAPTURE)
+        or frame.f_code.co_filename == also
+        or frame.f_code.co_name == "__torch_function__"
+        or (frame.f_code.co_name in _HANDING_OVER and is_machinery(frame))
+    ):
+        frame = frame.f_back
+    return frame
+
+
+class Pointers:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+
+    def taken(self, name: str) -> None:
+        """Notes a way to tracked memory that goes round the dispatcher."""
+        if name == "_cdata":  # PyTorch tells its objects apart by it
+            trusted = is_machinery(caller())
+        else:
+            files = _TRUSTED if name in POINTERS or "dlpack" in name else ()
+            trusted = caller(_STORAGE).f_code.co_filename.startswith((_SAVING, *files))
+        if not trusted:
+            self._timeline.doubt(f"a raw pointer ({name}), as for a custom kernel, is not modelled")
