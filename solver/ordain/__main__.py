@@ -1,6 +1,6 @@
 """`python -m ordain`."""
 
-from ordain.cli.app import main
+from ordain.cli.supervisor import main
 
 if __name__ == "__main__":
     main()

@@ -55,7 +55,9 @@ class program:
         for node in module.definitions:
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             if node.name == code.co_name and first <= code.co_firstlineno <= node.lineno:
-                return module.program(node, {k: constant(v) for k, v in self._surroundings().items()})
+                return module.program(
+                    node, {k: constant(v, _path(v)) for k, v in self._surroundings().items()}
+                )
         raise InputError(f"the source of {self.__name__} cannot be found; define it in a file or a notebook")
 
     def _surroundings(self) -> dict[str, object]:
@@ -67,6 +69,13 @@ class program:
             with suppress(ValueError):
                 names[name] = cell.cell_contents
         return names
+
+
+def _path(value: object) -> str:
+    """The dotted name of the package, this module or one of its words; otherwise empty."""
+    if inspect.ismodule(value):
+        return value.__name__ if value.__name__ in ("ordain", __name__) else ""
+    return next((f"{__name__}.{word}" for word in __all__ if globals()[word] is value), "")
 
 
 def _parsed_only() -> Any:

@@ -33,7 +33,10 @@ def assert_agrees(lines, verdict):
         for f in verdict.findings
     ]
     assert set(found) == wanted and len(found) == len(wanted)
-    assert (verdict.status, verdict.reason) == ("violated" if wanted else "proved", None)
+    if steps_of(lines):
+        assert (verdict.status, verdict.reason) == ("violated" if wanted else "proved", None)
+    else:
+        assert verdict.status == "unknown"
 
 
 @settings(max_examples=70)

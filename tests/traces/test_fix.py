@@ -2,7 +2,7 @@ import difflib
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 
 import ordain
 from oracles.programs import happens_before
@@ -42,6 +42,7 @@ def patched(original, diff):
 @settings(max_examples=50)
 @given(traces(faults=False))
 def test_a_fix_orders_only_what_it_must_and_no_wait_can_go(build, lines):
+    assume(steps_of(lines))
     repair = fix_trace(build(lines)._data)
     mended = parsed(repair)
     assert repair and not faults(mended)

@@ -93,9 +93,10 @@ def test_a_line_without_end_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["", '{"kind": "trace", "version": 1}\n'])
-def test_a_trace_of_no_steps_is_proved(tmp_path, text):
+def test_a_trace_of_no_steps_is_unknown(tmp_path, text):
     (tmp_path / "t.jsonl").write_text(text)
-    assert ordain.check(tmp_path / "t.jsonl") and ordain.fix(tmp_path / "t.jsonl", prune=True)
+    verdicts = ordain.check(tmp_path / "t.jsonl"), ordain.fix(tmp_path / "t.jsonl", prune=True).verdict
+    assert all(verdict.status == "unknown" and "has no steps" in verdict.reason for verdict in verdicts)
 
 
 @settings(max_examples=40)
@@ -194,8 +195,3 @@ def test_mutated_traces_raise_only_input_errors(tmp_path):
 def test_lines_that_recur_are_read_as_the_first_time(build, lines):
     trace = build(lines * 150)
     assert list(ordain.Trace.from_jsonl(trace.to_jsonl())._data) == list(trace._data)
-
-
-def test_an_empty_file_is_not_proved_in_silence(tmp_path):
-    (path := tmp_path / "empty.jsonl").touch()
-    assert ordain.check(path).assumptions == ("the trace has no steps",)

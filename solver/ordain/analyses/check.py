@@ -8,6 +8,7 @@ from dataclasses import replace
 from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.judge import judge
+from ordain.analyses.vacuity import vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike
@@ -39,6 +40,11 @@ def check_program(
     return about(program, verdict)
 
 
+def standing_notes(program: Program) -> tuple[str, ...]:
+    """What every verdict on a program repeats."""
+    return *program.assumptions, *vacuity_notes(program)
+
+
 def about(program: Program, verdict: Verdict) -> Verdict:
     """A verdict with the program's name, its assumptions, and the gaps that forbid `proved`."""
     unsure = bool(program.gaps) and verdict.status != "violated"
@@ -47,7 +53,7 @@ def about(program: Program, verdict: Verdict) -> Verdict:
         status="unknown" if unsure else verdict.status,
         reason="; ".join(filter(None, (*program.gaps, verdict.reason))) or None,
         certified=verdict.certified and not unsure,
-        assumptions=tuple(dict.fromkeys((*program.assumptions, *verdict.assumptions))),
+        assumptions=tuple(dict.fromkeys((*standing_notes(program), *verdict.assumptions))),
         file=program.file,
         name=program.name,
         subject=verdict.subject or program,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.certify import verdict_of
@@ -46,5 +47,5 @@ def judge(
     review.settle()
     if not certify:
         return review.verdict()
-    decided(review.verdict())
+    decided(replace(review.verdict(), uncertified="the time limit ran out before Z3 had confirmed it"))
     return review.certified(smt2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,14 +13,15 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
 from ordain.analyses.fix.suggest import with_suggestions
 from ordain.api.cache import CacheOption, caching
-from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options
-from ordain.api.limits import cut_short, limited_each
+from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options, several_of
+from ordain.api.limits import cut_short, limited_each, limited_or_undecided
 from ordain.model import progress
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.verdict import Verdict
-from ordain.readers.load import Defines, inputs_under
+from ordain.readers.folders import contents
+from ordain.readers.load import Defines
 
 
 class _Decided(NamedTuple):
@@ -49,7 +51,13 @@ def check(
     """
     if jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
-    sources = _expanded(source)
+    start, given = time.monotonic(), _listed(source)
+    expand = partial(_expanded, given, defines or {}, several_of(include_dirs))
+    try:
+        sources, skipped = limited_or_undecided(expand, timeout) if any(map(_is_folder, given)) else expand()
+    except UndecidedError as error:
+        return Verdict("unknown", reason=str(error))
+    sources = [given[item] if isinstance(item, int) else item for item in sources]
     several = len(sources) > 1
     options = rule_options(rules, allow, deny)
 
@@ -86,7 +94,8 @@ def check(
 
     works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
     with caching(cache) as kept:
-        return Verdict.joining(limited_each(works, timeout, stopped, jobs))
+        verdict = Verdict.joining(limited_each(works, timeout, stopped, jobs, start))
+    return replace(verdict, assumptions=(*verdict.assumptions, *skipped))
 
 
 def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:
@@ -113,12 +122,30 @@ def _after(parts: list[Verdict], is_last: bool, so_far: Verdict | _Decided) -> V
     return _Decided(whole) if is_last else whole
 
 
-def _expanded(source: Any) -> list[Any]:
-    if isinstance(source, list | tuple):
-        if not source:
-            raise InputError("there is nothing to check")
-        return [item for part in source for item in _expanded(part)]
-    return inputs_under(source) if is_path(source) and os.path.isdir(source) else [source]
+def _listed(source: Any) -> list[Any]:
+    if not isinstance(source, list | tuple):
+        return [source]
+    if not source:
+        raise InputError("there is nothing to check")
+    return [item for part in source for item in _listed(part)]
+
+
+def _is_folder(source: Any) -> bool:
+    return is_path(source) and os.path.isdir(source)
+
+
+def _expanded(given: list[Any], defines: Defines, include_dirs: Any) -> tuple[list[Any], list[str]]:
+    """A folder's files, or the position of any other source; and what was skipped."""
+    sources: list[Any] = []
+    skipped: list[str] = []
+    for number, source in enumerate(given):
+        if _is_folder(source):
+            found = contents(source, defines, include_dirs)
+            sources += found.inputs
+            skipped += found.skipped
+        else:
+            sources.append(number)
+    return sources, skipped
 
 
 def _name(source: Any) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import statistics
 from dataclasses import replace
+from difflib import SequenceMatcher
 from typing import Any
 
 from ordain.api.inputs import Names, Paths, is_path, model_of, rule_options
@@ -46,16 +49,27 @@ def fix(
 
     repair = limited(work, timeout, cut_short)
     if output is not None and (repair or repair.text != repair.original):
+        encoding = "utf-8"
+        if is_path(source):
+            with opened(repair.file) as file:
+                encoding = encoding_of(file.read(3))[1]
         with replacing(output, rewriting=repair.file) as file:
-            file.write(repair.text.encode())
+            file.write(repair.text.encode(encoding, "surrogateescape"))
     return repair
 
 
 def _as_saved(repair: Repair) -> Repair:
-    """With the line endings and the byte order mark that the user's file has."""
+    """With the file's byte order mark, and each line's own ending. New lines take the commonest."""
     with opened(repair.file) as file:
         data = file.read()
-    mark = "\ufeff" if encoding_of(data)[0] else ""
-    ending = "\r\n" if 2 * data.count(b"\r") > data.count(b"\n") else "\n"
-    original, text = (mark + part.replace("\n", ending) for part in (repair.original, repair.text))
-    return replace(repair, original=original, text=text)
+    original = data.decode(encoding_of(data)[1])
+    endings = re.findall(r"\r\n?|\n", original)
+    usual = statistics.mode(endings or ["\n"])
+    before, after = repair.original.split("\n"), repair.text.split("\n")
+    own = {
+        new + k: ending
+        for old, new, count in SequenceMatcher(None, before, after).get_matching_blocks()
+        for k, ending in enumerate(endings[old : old + count])
+    }
+    text = "".join(line + own.get(k, usual) for k, line in enumerate(after[:-1])) + after[-1]
+    return replace(repair, original=original, text="\ufeff" * original.startswith("\ufeff") + text)

@@ -27,7 +27,7 @@ def is_path(source: object) -> bool:
 def model_of(source: Any, defines: Defines | None = None, include_dirs: Paths = ()) -> Program | TraceData:
     """The model behind a path, an `@program` or an `ordain.Trace`."""
     if is_path(source):
-        return load(source, defines, _several(include_dirs))
+        return load(source, defines, several_of(include_dirs))
     return models_of(source, defines)[0]
 
 
@@ -36,7 +36,7 @@ def models_of(
 ) -> Sequence[Program | TraceData]:
     """Like `model_of`, for a file that may hold several programs."""
     if is_path(source):
-        return load_all(source, defines, _several(include_dirs), lenient=lenient)
+        return load_all(source, defines, several_of(include_dirs), lenient=lenient)
     if isinstance(source, lang.program | Program):
         program = source if isinstance(source, Program) else source._model()
         return list(specialised([program], defines or {}, lenient))
@@ -52,8 +52,8 @@ def models_of(
 
 
 def rule_options(rules: Paths = None, allow: Names = None, deny: Names = None) -> RuleOptions:
-    return RuleOptions(_several(rules), _several(allow), _several(deny))
+    return RuleOptions(several_of(rules), several_of(allow), several_of(deny))
 
 
-def _several(given: Any) -> tuple[Any, ...]:
+def several_of(given: Any) -> tuple[Any, ...]:
     return () if given is None else (given,) if is_path(given) else tuple(given)

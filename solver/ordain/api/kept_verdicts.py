@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ordain.analyses.check import about
+from ordain.analyses.check import about, standing_notes
 from ordain.api.cache import Cache
 from ordain.model import progress
 from ordain.model.program import Array, Loop, Origin, Program, Statement
@@ -77,7 +77,7 @@ def program_verdict(
 
     def judged() -> Verdict:
         verdict = judge()
-        own = tuple(text for text in verdict.assumptions if text not in program.assumptions)
+        own = tuple(text for text in verdict.assumptions if text not in standing_notes(program))
         return replace(verdict, assumptions=own)
 
     lines = tuple(line for line, _ in _positions(program))

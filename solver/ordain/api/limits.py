@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import signal
@@ -17,14 +16,14 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, TypeVar
 
 from ordain.model import files, progress
-from ordain.model.errors import InputError, UndecidedError
+from ordain.model.errors import OUT_OF_MEMORY, InputError, UndecidedError, is_out_of_memory
+from ordain.model.threads import end_with_parent
 from ordain.model.verdict import Verdict
 
 T = TypeVar("T")
 
 _SOFT_SHARE = 0.9  # solvers that do watch the clock get to finish their answer
 _LONGEST_WAIT = 3600.0
-_PR_SET_PDEATHSIG = 1
 _DIED = "the solver's process was ended from outside, or ran out of memory"
 _forking = threading.Lock()
 
@@ -33,7 +32,7 @@ def limited(work: Callable[[], T], timeout: float | None, on_timeout: Callable[[
     """`work()`, or at the limit `on_timeout` of the last result that it published, if any."""
 
     def stopped(_: int, partial: Any, reason: str) -> T:
-        if reason == _DIED:
+        if reason in (_DIED, OUT_OF_MEMORY):
             raise UndecidedError(reason)
         return on_timeout(partial)
 
@@ -75,16 +74,18 @@ def limited_each(
     timeout: float | None,
     stopped: Callable[[int, Any, str], T],
     jobs: int = 1,
+    start: float | None = None,
 ) -> list[T]:
-    """The result of each work, `jobs` at a time and all within one limit.
+    """The result of each work, `jobs` at a time and all within one limit, counted from `start` or now.
 
     One that does not finish gives `stopped(its number, what it last published, why)`.
     """
     if timeout is not None and not timeout > 0:
         raise InputError(f"a timeout is a positive number of seconds, not {timeout}")
     if timeout is None and min(jobs, len(works)) <= 1:
-        return [work() for work in works]
-    start, seconds = time.monotonic(), timeout or math.inf
+        outcomes = enumerate(map(_outcome, works))
+        return [value if kind == "result" else stopped(k, None, value) for k, (kind, value) in outcomes]
+    start, seconds = start or time.monotonic(), timeout or math.inf
     waiting = list(reversed(range(len(works))))
     running: dict[Any, tuple[int, int]] = {}
     results: dict[int, T] = {}
@@ -109,7 +110,7 @@ def limited_each(
                         raise value
                     else:
                         results[number] = (
-                            value if kind == "result" else stopped(number, partials.get(number), _DIED)
+                            value if kind == "result" else stopped(number, partials.get(number), value)
                         )
                         _stop(pipe, running.pop(pipe)[1])
         finally:
@@ -121,11 +122,20 @@ def limited_each(
     ]
 
 
+def _outcome(work: Callable[[], Any]) -> tuple[str, Any]:
+    try:
+        return "result", work()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    return "stopped", OUT_OF_MEMORY  # only now is what the work held set free
+
+
 def _receive(pipe: Connection) -> tuple[str, Any]:
     try:
         return pipe.recv()
     except (EOFError, OSError):
-        return "died", None
+        return "stopped", _DIED
 
 
 def _stop(pipe: Connection, pid: int) -> None:
@@ -157,7 +167,7 @@ def _serve(work: Callable[[], Any], pipe: Connection, deadline: float, seconds: 
                 on_advance=lambda *step: pipe.send(("advance", step)),
             ),
         ):
-            message = ("result", work())
+            message = _outcome(work)
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         pipe.send(message)
@@ -177,5 +187,4 @@ def _never_outlive(seconds: float) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     if seconds < 2**30:
         signal.alarm(math.ceil(seconds) + 2)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    end_with_parent()

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import io
+import os
 import pkgutil
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from ordain import __version__
 from ordain.cli import commands
-from ordain.cli.output import EXIT, show, show_json
+from ordain.cli.output import show
+from ordain.cli.status import EXIT, failed, undecided
 from ordain.model.errors import OrdainError, UndecidedError
 from ordain.model.files import job
-from ordain.model.verdict import Verdict
-from ordain.reports.terminal import line
+from ordain.reports.terminal import line, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -34,7 +35,7 @@ def _top(
 ) -> None:
     """Proves a schedule safe for every problem size, or shows the smallest case where it is not.
 
-    Exit status: 0 proved or done, 1 violated, 2 bad input, 3 unknown.
+    Exit status: 0 proved or done, 1 violated, 2 bad input, 3 unknown, 4 internal error.
     """
 
 
@@ -42,7 +43,12 @@ for _module in pkgutil.iter_modules(commands.__path__):
     import_module(f"{commands.__name__}.{_module.name}").register(app)
 
 
-def main() -> None:
+def main() -> NoReturn:
+    """The command line within this process. The installed program is `supervisor.main`."""
+    sys.exit(run())
+
+
+def run() -> int:
     # Python handles a signal only between bytecodes, so never inside isl or Z3. The system does not wait.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     for stream in (sys.stdout, sys.stderr):
@@ -50,13 +56,27 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         with job():
-            app(prog_name="ordain")
+            code = _dispatch()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it ends
+        return EXIT["closed pipe"]
     except UndecidedError as error:
-        if "--json" in sys.argv:
-            show_json(Verdict("unknown", reason=str(error)).to_json())
-        else:
-            show([line(("unknown", "bold yellow"), f": {error}")])
-        sys.exit(EXIT["unknown"])
+        return undecided(printable(str(error)))
     except OrdainError as error:
         show([line(("error", "bold red"), f": {error}")], stderr=True)
-        sys.exit(EXIT["bad input"])
+        return EXIT["bad input"]
+    except Exception as error:
+        return failed(error)
+    return code
+
+
+def _dispatch() -> int:
+    try:
+        app(prog_name="ordain")
+    except SystemExit as end:
+        if end.code != EXIT["violated"] or isinstance(end.__context__, typer.Exit):
+            return int(end.code or 0)
+        # The libraries exit with 1 of their own accord: at a closed pipe, say.
+        raise (end.__context__ or RuntimeError("a library ended the program")) from None
+    return 0

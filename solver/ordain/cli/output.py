@@ -13,12 +13,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from ordain.cli.status import EXIT
 from ordain.model import progress
 from ordain.model.verdict import Verdict
 from ordain.reports.terminal import line, printable
 from ordain.reports.text import verdict_lines
-
-EXIT = {"proved": 0, "violated": 1, "bad input": 2, "unknown": 3}
 
 
 def show(lines: Iterable[Text], stderr: bool = False) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -40,6 +42,17 @@ class UndecidedError(OrdainError):
 
 class ViolationError(OrdainError):
     """Raised by `Verdict.raise_for_status` where a rule is broken."""
+
+
+OUT_OF_MEMORY = "Ordain ran out of memory"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The solvers, the frameworks and the loader of shared libraries each say so in their own way."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    words = r"out of memory|bad_alloc|allocat\w+ (memory|fail)|failed to (map|allocate)|cannot map zero-fill"
+    return not isinstance(error, OrdainError) and bool(re.search(words, str(error), re.IGNORECASE))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
@@ -56,6 +56,13 @@ class Access:
     @staticmethod
     def at(mode: Mode, array: str, index: tuple[Term, ...]) -> Access:
         return Access(mode, array, terms.all_equal(terms.ys(len(index)), index), index)
+
+
+class Caveat(NamedTuple):
+    """A sentence that the verdict repeats if the formula holds for some instance."""
+
+    when: Formula
+    text: str
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,7 @@ class Statement:
     """The integer terms that it uses as values, each a hole in `form`."""
     reduction: str = ""
     """The operator, one of `+ * min max`, where this only folds a value into the cell that it writes."""
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -130,6 +138,7 @@ class Statement:
             stream=self.stream and Place(self.stream.array, each(self.stream.index)),
             event=self.event and Place(self.event.array, each(self.event.index)),
             operands=each(self.operands),
+            caveats=tuple(Caveat(terms.substitute(when, values), text) for when, text in self.caveats),
         )
 
 

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 import os
+import signal
+import sys
 import threading
 import warnings
 from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """Has a forked child end even where its parent is killed outright. Only Linux offers that."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def fork_safe_lock() -> threading.Lock:

@@ -117,6 +117,13 @@ class Verdict(Displayed):
     """Why one of several inputs could not be read. Its verdict is then `unknown`."""
     subject: Any = field(default=None, repr=False, compare=False)
     """The model that was judged, for drawing it. Not part of the public interface."""
+    uncertified: str | None = field(default=None, kw_only=True, compare=False)
+    """Why a proof has no certificate; None for every other verdict."""
+
+    def __post_init__(self) -> None:
+        lacking = self.status == "proved" and not self.certified
+        why = (self.uncertified or "no certificate was asked for") if lacking else None
+        object.__setattr__(self, "uncertified", why)
 
     @staticmethod
     def of(findings: Iterable[Finding], doubts: Iterable[str] = (), **rest: Any) -> Verdict:
@@ -139,6 +146,7 @@ class Verdict(Displayed):
             truncated=any(part.truncated for part in each),
             assumptions=tuple(dict.fromkeys(text for part in each for text in part.assumptions)),
             parts=each,
+            uncertified="; ".join(f"{part.title}: {part.uncertified}" for part in each if part.uncertified),
         )
 
     @property
@@ -166,6 +174,7 @@ class Verdict(Displayed):
     def to_json(self) -> dict[str, Any]:
         extras = {
             "reason": self.reason,
+            "uncertified": self.uncertified,
             "truncated": self.truncated,
             "assumptions": list(self.assumptions),
             "file": self.file,

@@ -98,49 +98,31 @@ def split_name(source: PathLike) -> tuple[str, str | None]:
 
 
 def format_of(path: str) -> str:
-    if kind := _matching(_BY_NAME, os.path.basename(path).lower()):
+    if kind := format_by_name(path):
         return kind
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError("this is not a regular file", Position(path))
-    if kind := _matching(_BY_CONTENT, _head(path)):
+    if kind := format_by_content(path):
         return kind
     formats = "an @program file, C with a pragma, a JSON Lines trace, JSCoP, OpenScop or a MIGraphX printout"
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 
-def inputs_under(folder: PathLike) -> list[str]:
-    """The files of a folder that hold something to check, without hidden folders and environments."""
-    found = []
-    for root, folders, files in os.walk(folder):
-        kept = (f for f in folders if f[0] != "." and not os.path.exists(os.path.join(root, f, "pyvenv.cfg")))
-        folders[:] = sorted(kept)
-        found += [path for file in sorted(files) if _holds_input(path := os.path.join(root, file))]
-    if not found:
-        raise InputError("there is nothing to check in this folder", Position(os.fspath(folder)))
-    return found
+def format_by_name(path: str) -> str:
+    return _matching(_BY_NAME, os.path.basename(path).lower())
 
 
-def _holds_input(path: str) -> bool:
-    kind = _matching(_BY_NAME, os.path.basename(path).lower()) or (
-        "migraphx" if path.endswith(".txt") else ""
-    )
-    if not kind or not os.path.isfile(path):
-        return False
-    try:
-        head = _head(path)
-    except InputError:
-        return True  # so that it is reported, not passed over
-    return bool(re.search(_BY_CONTENT[kind], head, re.MULTILINE)) or (
-        kind == "python" and "program as " in head
-    )
+def format_by_content(path: str) -> str:
+    return _matching(_BY_CONTENT, head_of(path, _HEAD_BYTES))
+
+
+def head_of(path: str, size: int) -> str:
+    """The start of a file, which need not be text."""
+    with opened(path) as file:
+        data = file.read(size)
+    mark, encoding = encoding_of(data)
+    return data[len(mark) :].decode(encoding, errors="replace").replace("\r", "\n")
 
 
 def _matching(patterns: Mapping[str, str], text: str) -> str:
     return next((kind for kind, pattern in patterns.items() if re.search(pattern, text, re.MULTILINE)), "")
-
-
-def _head(path: str) -> str:
-    with opened(path) as file:
-        data = file.read(_HEAD_BYTES)
-    mark, encoding = encoding_of(data)
-    return data[len(mark) :].decode(encoding, errors="replace").replace("\r", "\n")

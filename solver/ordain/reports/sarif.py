@@ -11,7 +11,7 @@ from urllib.parse import quote_from_bytes
 
 from ordain import __version__
 from ordain.model.verdict import Finding, Instance, Verdict
-from ordain.reports.text import notes_of, summary_of
+from ordain.reports.text import notes_of, own_notes, summary_of
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 UNDECIDED = "ordain/undecided"
@@ -31,6 +31,8 @@ def sarif(verdict: Verdict) -> Json:
         for level, texts in (("error", filter(None, [part.error])), ("note", part.assumptions))
         for text in texts
     ]
+    if verdict.parts:
+        notifications += ({"level": "note", "message": _message(text)} for text in own_notes(verdict))
     rules = [
         {
             "id": name,

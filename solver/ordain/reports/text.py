@@ -25,6 +25,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[Text]:
         counts = Counter("unreadable" if part.error else part.status for part in verdict.parts)
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         yield line((verdict.status, _STYLES[verdict.status]), f": {len(verdict.parts)} checked; {tally}")
+        yield from map(_note, own_notes(verdict))
         return
     for finding in verdict.findings:
         yield from _finding_lines(finding)
@@ -32,8 +33,19 @@ def verdict_lines(verdict: Verdict) -> Iterator[Text]:
     yield line((verdict.status, _STYLES[verdict.status]), ": ", summary_of(verdict))
     if verdict.reason and verdict.status == "violated":
         yield line(("  not decided: ", "yellow"), verdict.reason)
-    for assumption in verdict.assumptions:
-        yield line(("  note: ", "bold"), assumption)
+    if verdict.uncertified:
+        yield line(("  not certified: ", "bold"), verdict.uncertified)
+    yield from map(_note, verdict.assumptions)
+
+
+def own_notes(verdict: Verdict) -> list[str]:
+    """The assumptions of a verdict on several inputs that belong to none of them."""
+    said = {text for part in verdict.parts for text in part.assumptions}
+    return [text for text in verdict.assumptions if text not in said]
+
+
+def _note(text: str) -> Text:
+    return line(("  note: ", "bold"), text)
 
 
 def repair_lines(repair: Repair) -> Iterator[Text]:

@@ -39,7 +39,7 @@ class Beyond:
                 self._prover.encoder.existing(e, False) for e in ends if e[0].domain is not product.formula
             )
             with suppress(*GIVING_UP):
-                if self._prover.example(conj(self._facts.context, *domains, zero)) is None:
+                if self._prover.solver.example(conj(self._facts.context, *domains, zero)) is None:
                     continue
             line = source.line or target.line
             yield f"`{product}`{f' (line {line})' if line else ''} may divide by zero"

@@ -56,15 +56,16 @@ class Certifier:
             self.proofs[claim] = answer
         return None
 
-    def proves(self, claim: Claim) -> bool:
-        """Whether Z3 also finds that a claim holds. Raises DisagreementError where it finds it broken."""
+    def obstacle(self, claim: Claim) -> str | None:
+        """Why Z3 cannot confirm a claim, or None. Raises DisagreementError where it finds it broken."""
         try:
             suspect = self.attempt(claim)
             if suspect and self._examiner.breaks(block_of(claim), suspect):
                 raise DisagreementError(claim, suspect, "finds no fault", "finds one")
-        except GIVING_UP:
-            return False
-        return suspect is None
+            why = "Z3 found no path of ordering steps that serves at every size" if suspect else None
+        except GIVING_UP as error:
+            why = str(error) if isinstance(error, UndecidedError) else "its formula nests too deep"
+        return why and f"that there is no {subject_of(claim)} was not confirmed: {why}"
 
     def confirmed(self, outcome: Outcome) -> Finding | None:
         """The outcome's finding, with an interleaving for a race, or None where Z3 cannot tell."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.certify import verdict_of
@@ -44,7 +45,7 @@ class Review:
             return
         context = self._certifier.facts.context
         with suppress(UndecidedError):
-            if self._certifier.prover.example(context) is None:
+            if self._certifier.prover.solver.example(context) is None:
                 raise InputError(f"no values of the parameters satisfy {terms.show(context)}")
         beyond = Beyond(self._certifier, self._products)
         self._doubts += beyond.doubts()
@@ -60,7 +61,7 @@ class Review:
         verdict, certifier = self.verdict(), self._certifier
         if verdict.status == "unknown":
             return verdict
-        failures = 0
+        failures: list[str] = []
         seconds = min(progress.remaining(), math.inf if smt2 else _SECONDS)
         try:
             with progress.watching(deadline=time.monotonic() + seconds):
@@ -68,11 +69,11 @@ class Review:
                     if outcome.finding:
                         finding = certifier.confirmed(outcome)
                         self._outcomes[k] = replace(outcome, finding=finding or outcome.finding)
-                        failures += finding is None
-                    elif failures < _PATIENCE and not outcome.doubt:
-                        failures += not all(map(certifier.proves, outcome.claims))
+                        failures += ["a finding was not confirmed"] * (finding is None)
+                    elif len(failures) < _PATIENCE and not outcome.doubt:
+                        failures += islice(filter(None, map(certifier.obstacle, outcome.claims)), 1)
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))
         if smt2 is not None and not failures and verdict.status == "proved":
             write_proofs(smt2, certifier.proofs)
-        return replace(self.verdict(), certified=not failures)
+        return replace(self.verdict(), certified=not failures, uncertified=next(iter(failures), None))

@@ -11,8 +11,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ordain.model.program import Program, Statement
-from ordain.readers.python.expressions import WORDS
 from ordain.readers.python.modules import Module
+from ordain.readers.python.names import WORDS
 
 _BLOCKS = ("body", "orelse")
 

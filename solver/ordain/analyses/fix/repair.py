@@ -15,11 +15,13 @@ from ordain.analyses.fix.draft import Draft
 from ordain.analyses.fix.general import mend_in_general, troublesome
 from ordain.analyses.fix.mend import Hopeless, mend_all, without_idle_waits, without_spare_mends
 from ordain.analyses.fix.races import Survey
+from ordain.analyses.vacuity import vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, OrdainError, Position
 from ordain.model.program import Program, Statement
 from ordain.model.repair import Repair
 from ordain.model.verdict import Verdict
+from ordain.readers.python.slices import MAY_BE_NEGATIVE
 
 
 def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
@@ -30,19 +32,22 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
     ):
         verdict = check_program(program, options, certify=True)
     unchanged = Repair(verdict, program.source, program.source, file=program.file)
+    doubt = _reason_not_to_prune(program) if prune else None
     with progress.watching(on_partial=None):
         try:
             draft = Draft.of(program) if verdict else _mended(program, options)
-            draft = _pruned(draft, options) if prune else draft
+            draft = _pruned(draft, options) if prune and not doubt else draft
         except Hopeless as error:
             return replace(unchanged, reason=error.message)
         except isl.Error:
             return replace(unchanged, reason="isl ran out of steps before a fix was found")
         if draft.text == program.source:
-            return replace(unchanged, reason=_still_broken(verdict))
+            return replace(unchanged, reason=_still_broken(verdict) or doubt)
         draft = draft.with_imports()
         verdict = check_program(draft.program, options, certify=True)
-    return Repair(verdict, program.source, draft.text, _changes(draft), _still_broken(verdict), program.file)
+    return Repair(
+        verdict, program.source, draft.text, _changes(draft), _still_broken(verdict) or doubt, program.file
+    )
 
 
 def _mended(program: Program, options: RuleOptions) -> Draft:
@@ -74,6 +79,12 @@ def _needed(draft: Draft, options: RuleOptions) -> Draft:
             if check_program(draft.without(mend).program, options):
                 draft = draft.without(mend)
     return draft
+
+
+def _reason_not_to_prune(program: Program) -> str | None:
+    """A wait may look needless only because a slice was meant to count from the end."""
+    unsure = [note for note in vacuity_notes(program) if MAY_BE_NEGATIVE in note]
+    return f"no wait was removed, since at {unsure[0]}; write it with max(0, ...)" if unsure else None
 
 
 def _pruned(draft: Draft, options: RuleOptions) -> Draft:

@@ -27,7 +27,12 @@ def verify(graph: GraphData, supported: Collection[int], groups: Groups, rules: 
         seen.update(group)
     nodes = Nodes(graph, supported)
     found = chain(_misplaced(graph, set(supported), groups), broken(nodes, rules, nodes.labels(disjoint)))
-    return Verdict.of(islice(found, MAX_FINDINGS + 1), file=graph.file, name=graph.name)
+    return Verdict.of(
+        islice(found, MAX_FINDINGS + 1),
+        file=graph.file,
+        name=graph.name,
+        uncertified="a partition is checked directly, with no solver",
+    )
 
 
 def _misplaced(graph: GraphData, supported: set[int], groups: Groups) -> Iterator[Finding]:

@@ -238,7 +238,11 @@ class _Comparison:
         )
         if findings:
             return replace(verdict, status="violated", findings=findings, certified=own.certified)
-        verdict = replace(verdict, certified=verdict.certified and own.certified)
+        verdict = replace(
+            verdict,
+            certified=verdict.certified and own.certified,
+            uncertified=verdict.uncertified or own.uncertified,
+        )
         return doubted(verdict, [f"in the new version, {own.reason}"] * (own.status == "unknown"))
 
     def _check(self, program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:

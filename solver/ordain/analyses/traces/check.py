@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -31,7 +32,7 @@ def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: b
     engine = engine_for(trace)
     rules = rules_for(engine.steps, options).rules
     found: dict[tuple[object, ...], tuple[Rule, Breach]] = {}
-    doubts = list(trace.gaps)
+    doubts = [*trace.gaps, *["the trace has no steps, so there is nothing to check"] * (not len(trace))]
     for done, rule in enumerate(rules):
         progress.advance("checking", done, len(rules))
         breaches, doubt = engine.breaches(rule)
@@ -47,7 +48,7 @@ def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: b
     if certify and verdict.findings:
         progress.publish(verdict)
         verdict = _with_interleavings(engine, verdict, [rule for rule, _ in ordered])
-    return replace(verdict, subject=trace)
+    return replace(verdict, subject=trace, uncertified="a proof of a trace has no certificate")
 
 
 def _verdict(engine: Engine, found: Sequence[tuple[Rule, Breach]], doubts: Sequence[str]) -> Verdict:
@@ -60,10 +61,27 @@ def _verdict(engine: Engine, found: Sequence[tuple[Rule, Breach]], doubts: Seque
         findings,
         doubts,
         truncated=len(found) > len(shown),
-        assumptions=trace.assumptions if len(trace) else (*trace.assumptions, "the trace has no steps"),
+        assumptions=tuple(dict.fromkeys((*trace.assumptions, *_idle_accesses(trace)))),
         file=trace.file,
         name=trace.name,
     )
+
+
+def _idle_accesses(trace: TraceData) -> Iterator[str]:
+    """Names each place that holds no cell, at its first use."""
+
+    def is_empty(place: t.Place) -> bool:
+        if isinstance(place, t.Box):
+            return any(map(operator.eq, place.lower, place.upper))
+        return 0 in (trace.shapes.get(place, ()) if isinstance(place, str) else place.shape)
+
+    if empty := [k for k, place in enumerate(trace.places) if is_empty(place)]:
+        uses = np.flatnonzero(np.isin(trace.access_places, empty))
+        _, firsts = np.unique(np.asarray(trace.access_places)[uses], return_index=True)
+        for use in uses[np.sort(firsts)].tolist():
+            step, buffer = trace.access_steps[use], t.buffer_of(trace.places[trace.access_places[use]])
+            name = trace.names[trace.name_ids[step]]
+            yield f"line {site_of(trace, step).line}: {name} has an access that touches no cell of {buffer}"
 
 
 def _finding(engine: Engine, rule: Rule, breach: Breach, named: Mapping[int, Instance]) -> Finding:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
-from ordain.model.files import opened
+from ordain.model.files import encoding_of, opened
 from ordain.model.trace import HOST, TraceData
 from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.jsonl import add_lines, encoded, lines_of, records
@@ -30,7 +30,7 @@ class Draft:
         mark = b""
         if trace.format and os.path.isfile(trace.file):
             with opened(trace.file) as file:
-                mark = codecs.BOM_UTF8 * (file.read(3) == codecs.BOM_UTF8)
+                mark = codecs.BOM_UTF8 * bool(encoding_of(file.read(3))[0])
                 file.seek(0)
                 lines = list(lines_of(file, trace.file))
         else:
@@ -40,7 +40,7 @@ class Draft:
 
     @property
     def text(self) -> str:
-        return (self.mark + b"".join(self.lines)).decode(errors="replace")
+        return (self.mark + b"".join(self.lines)).decode(errors="surrogateescape")
 
     @property
     def waits_on_streams(self) -> bool:
@@ -68,7 +68,7 @@ class Draft:
         above, below = (
             {numbers[step]: new for step, new in (side or {}).items()} for side in (before, after)
         )
-        ending = b"\r\n" if self.lines and self.lines[0].endswith(b"\r\n") else b"\n"
+        ending = b"".join(line[len(line.rstrip(b"\r\n")) :] for line in self.lines[:1]) or b"\n"
         spell = _Instructions(self.lines) if self.trace.format == "migraphx" else _json_line
         rows: list[tuple[bytes, int]] = []
         for number, row in enumerate(zip(self.lines, self.origins), 1):

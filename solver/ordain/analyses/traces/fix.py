@@ -34,7 +34,10 @@ class _TraceRepair(Repair):
     def diff(self) -> str:
         if not self.changes:
             return ""
-        before, after = (text.encode().splitlines(keepends=True) for text in (self.original, self.text))
+        before, after = (
+            text.encode(errors="surrogateescape").splitlines(keepends=True)
+            for text in (self.original, self.text)
+        )
         hunks = "".join(_hunks(list(_aligned(before, after, self.origins))))
         return f"--- {self.file}\n+++ {self.file}\n{hunks}"
 
@@ -191,5 +194,7 @@ def _hunks(rows: Sequence[tuple[str, bytes]]) -> Iterator[str]:
         plus, minus = signs.count("+"), signs.count("-")
         sides = ((start - added, len(signs) - plus), (start - removed, len(signs) - minus))
         yield "@@ -{} +{} @@\n".format(*(f"{first + bool(count)},{count}" for first, count in sides))
-        yield from (sign + line.decode().removesuffix("\n") + "\n" for sign, line in rows[start:stop])
+        yield from (
+            sign + line.decode(errors="replace").removesuffix("\n") + "\n" for sign, line in rows[start:stop]
+        )
         added, removed = added + plus, removed + minus

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
-from ordain.cli.output import EXIT, show, show_json
+from ordain.cli.output import show, show_json
+from ordain.cli.status import EXIT
 
 
 def deps(

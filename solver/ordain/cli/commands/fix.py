@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
-from ordain.cli.output import EXIT, progress_bar, show, show_diff, show_json
+from ordain.cli.output import progress_bar, show, show_diff, show_json
+from ordain.cli.status import EXIT
 from ordain.reports.text import repair_lines
 
 

@@ -11,7 +11,8 @@ import typer
 
 from ordain.cli import options
 from ordain.cli.exports import Exports
-from ordain.cli.output import EXIT, show, show_json
+from ordain.cli.output import show, show_json
+from ordain.cli.status import EXIT
 from ordain.model.files import check_outputs
 from ordain.model.verdict import Verdict
 from ordain.reports import fusion as report

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
-from ordain.cli.output import EXIT, show, show_json
+from ordain.cli.output import show, show_json
+from ordain.cli.status import EXIT
 from ordain.model.files import write_text
 
 

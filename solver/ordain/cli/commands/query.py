@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
-from ordain.cli.output import EXIT, progress_bar, show, show_json
+from ordain.cli.output import progress_bar, show, show_json
+from ordain.cli.status import EXIT
 from ordain.model.errors import UndecidedError
 from ordain.reports.terminal import line
 

@@ -96,10 +96,6 @@ class Prover:
             return Proof(attempt, routes) if point is None else self._suspect(point, source, target)
         return suspect
 
-    def example(self, formula: Formula) -> Point | None:
-        """Values that make a formula true, or None where there are none. Raises UndecidedError."""
-        return self.solver.solve(script([Grounding(None).ground(formula)]))
-
     def _answers(self, question: Question) -> Sequence[Sequence[terms.Term]]:
         return [*self._given(question), *self._fitted.get(question, ())]
 

@@ -8,9 +8,11 @@ from itertools import islice
 
 import z3
 
-from ordain.engines.smt.smtlib import Script
+from ordain.engines.smt.quantifiers import Grounding
+from ordain.engines.smt.smtlib import Script, script
 from ordain.model import progress
 from ordain.model.errors import UndecidedError
+from ordain.model.terms import Formula
 
 Point = Mapping[str, int]
 """A value for each variable, by name."""
@@ -60,6 +62,10 @@ class Solver:
         if isinstance(answer, str):
             raise UndecidedError(answer)
         return answer and {name: answer[symbol] for name, symbol in script.symbols.items()}
+
+    def example(self, formula: Formula, quick: bool = False) -> Point | None:
+        """Values that make a formula true, or None where there are none. Raises UndecidedError."""
+        return self.solve(script([Grounding(None).ground(formula)]), quick)
 
     @cached_property
     def _linear(self) -> z3.Solver:

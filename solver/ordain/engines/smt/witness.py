@@ -62,7 +62,7 @@ class Examiner:
             ends = (encoder.existing(end, sure) for end in (a, b))
             formula = conj(self._prover.facts.context, *ends, encoder.encode(expr, a, b, sure))
             fixed = terms.substitute(formula, suspect.params)
-            if (self._prover.example(fixed) is not None) == sure:
+            if (self._prover.solver.example(fixed) is not None) == sure:
                 return sure
         raise UndecidedError("it depends on data, or on a closure that Z3 cannot follow")
 

@@ -118,7 +118,9 @@ class Assignments:
         if not declares and not isinstance(value, ast.Tuple | ast.List):  # as in `N, M = x.shape`
             lists = (case for _, case in cases_of(self.scope.peek(value)))
             if all(isinstance(case, Items) and len(case.values) == count for case in lists):
-                items: list[ast.expr] = [ast.Subscript(value, ast.Constant(k)) for k in range(count)]
+                items: list[ast.expr] = [
+                    ast.Subscript(value, ast.Constant(k), ast.Load()) for k in range(count)
+                ]
                 value = ast.fix_missing_locations(ast.copy_location(ast.Tuple(items), value))
         if not isinstance(value, ast.Tuple | ast.List) or len(value.elts) != count:
             example = "`a, b = stream(), stream()`"

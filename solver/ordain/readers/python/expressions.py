@@ -11,9 +11,11 @@ from typing import Any, NoReturn
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
-from ordain.model.program import Access, Mode
-from ordain.model.terms import Formula, Op, Opaque, Term
-from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, operate
+from ordain.model.program import Access, Caveat, Mode
+from ordain.model.terms import Formula, Op, Opaque, Term, Var
+from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, negated, operate
+from ordain.readers.python.names import Words
+from ordain.readers.python.slices import bound
 from ordain.readers.python.values import (
     Choice,
     Data,
@@ -29,23 +31,22 @@ from ordain.readers.python.values import (
     unfollowed,
 )
 
-WORDS = frozenset(
-    {"alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel"}
-    | {"program", "record", "size", "stream", "synchronize", "view", "wait"}
-)
 _MAX_CASES = 64
+_MAX_ITEMS = 5000
 
 
 class Expressions:
     """Evaluates within `names`, and collects in `reads` the memory that evaluation touches."""
 
-    def __init__(self, file: str, names: Mapping[str, object], aliases: Mapping[str, str]) -> None:
+    def __init__(self, file: str, names: Mapping[str, object], words: Words) -> None:
         self.file = file
         self.names = dict(names)
         self.sizes: set[str] = set()
         self.reads: list[Access] = []
+        self.caveats: list[Caveat] = []
+        """Those of the slices whose accesses have been taken since the last statement."""
         self.values: dict[ast.AST, object] = {}
-        self._aliases = aliases
+        self._words = words
         self._guard: Formula = True
 
     def fail(self, node: Any, message: str) -> NoReturn:
@@ -53,14 +54,20 @@ class Expressions:
 
     def word(self, node: ast.AST) -> str:
         """The word of the language that a name or a dotted name stands for, or ""."""
-        if isinstance(node, ast.Attribute):
-            package, dot, rest = ast.unparse(node.value).partition(".")
-            ours = self._aliases.get(package, package) + dot + rest in ("lang", "ordain.lang")
-            return node.attr if ours and node.attr in WORDS else ""
-        if not isinstance(node, ast.Name) or not isinstance(self.names.get(node.id, Data(False)), Data):
-            return ""
-        name = self._aliases.get(node.id, node.id)
-        return name if name in WORDS else ""
+        word, rebound = self._words.spelled(node)
+        return "" if rebound or self._is_variable(node) else word
+
+    def refuse_rebound(self, node: ast.expr) -> None:
+        """Fails where something is used as a word of the language, and has been set to something else."""
+        word, line = self._words.spelled(node)
+        if word and not self.word(node):
+            where = f"at line {line}" if line > 0 else "outside the program" if line else "in this program"
+            self.fail(node, f"`{word}` is a word of the language, but is rebound {where}; rename the other")
+
+    def _is_variable(self, node: ast.AST) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self.names
 
     def builtin(self, node: ast.AST) -> str:
         """The name, where it is one that neither the program nor its module has set."""
@@ -80,8 +87,8 @@ class Expressions:
 
     def peek(self, node: ast.expr) -> object:
         """A value, without the reads that it takes to get it."""
-        reads = list(self.reads)
-        found, self.reads = self.value(node), reads
+        reads, caveats = list(self.reads), list(self.caveats)
+        found, self.reads, self.caveats = self.value(node), reads, caveats
         return found
 
     def operand(self, node: ast.expr) -> Any:
@@ -119,14 +126,20 @@ class Expressions:
                 nodes = getattr(node, "elts", [node] * len(items))
                 return [access for pair in zip(nodes, items) for access in self.accesses(*pair, mode)]
             case Choice(cases):
-                return [
-                    replace(access, cells=terms.conj(when, access.cells), index=None)
-                    for when, case in cases
-                    for access in self.accesses(node, case, mode)
-                ]
+                chosen: list[Access] = []
+                for when, case in cases:
+                    with self._only_if(when):
+                        own = self.accesses(node, case, mode)
+                    chosen += (replace(a, cells=terms.conj(when, a.cells), index=None) for a in own)
+                return chosen
             case Temporary(cell) if mode == "read":
                 return cell.accesses(mode)
-        return self.cells(node, found).accesses(mode)
+        part = self.cells(node, found)
+        slices = (axis for axis in part.index if isinstance(axis, Range))
+        self.caveats += (
+            Caveat(terms.conj(self._guard, when), text) for axis in slices for when, text in axis.caveats
+        )
+        return part.accesses(mode)
 
     def integer(self, node: ast.expr) -> Term:
         found = self.operand(node)
@@ -160,12 +173,12 @@ class Expressions:
         step = 1 if node is None else self.fixed_integer(node)
         if step == 0:
             self.fail(node, "a step cannot be zero")
-        return step, self._positive(step) or (not self._positive(_negated(step)) and terms.lt(0, step))
+        return step, self._positive(step) or (not self._positive(negated(step)) and terms.lt(0, step))
 
     def _positive(self, term: Term) -> bool:
         if isinstance(term, Op):
             return term.op in ("+", "*", "min", "max") and all(map(self._positive, term.args))
-        return term > 0 if isinstance(term, int) else term[0] in self.sizes
+        return term > 0 if isinstance(term, int) else isinstance(term, Var) and term.name in self.sizes
 
     def _as_term(self, node: ast.expr, found: Any) -> Term:
         if isinstance(found, Truth):
@@ -223,7 +236,10 @@ class Expressions:
         self.fail(node, f"`{ast.unparse(node)[:60]}` is outside the program language; {advice}")
 
     def arithmetic(self, node: Any, op: ast.operator, left: ast.expr, right: ast.expr) -> object:
-        found = [self.operand(left), self.operand(right)]
+        sides = [self.value(left), self.value(right)]
+        if any(isinstance(case, Items) for side in sides for _, case in cases_of(side)):
+            return self._concatenated(node, op, *sides)
+        found = list(map(self._loaded, (left, right), sides))
         if Data(False) in found:
             return unfollowed(found)
         a, b = map(self._as_term, (left, right), found)
@@ -235,12 +251,21 @@ class Expressions:
             return unfollowed(found)
         return self.limited(node, result)
 
+    def _concatenated(self, node: Any, op: ast.operator, left: object, right: object) -> Items:
+        if isinstance(node, ast.AugAssign):
+            self.fail(node, "a list cannot be changed in place; write `both = first + second`")
+        if not (isinstance(op, ast.Add) and isinstance(left, Items) and isinstance(right, Items)):
+            self.fail(node, "the one operator on lists is `+`, between two of them")
+        if len(values := left.values + right.values) > _MAX_ITEMS:
+            self.fail(node, f"this list has over the limit of {_MAX_ITEMS} items")
+        return Items(values, max(left.depth, right.depth), left.mutable)
+
     def _list(self, node: ast.expr, items: list[ast.expr]) -> Items:
         values = tuple(map(self.value, items))
         inner = (case for value in values for _, case in cases_of(value) if isinstance(case, Items))
         if (depth := 1 + max((case.depth for case in inner), default=0)) > 2:
             self.fail(node, "lists nest at most two deep; declare an array instead")
-        return Items(values, depth)
+        return Items(values, depth, isinstance(node, ast.List))
 
     def _lookup(self, node: ast.expr, name: str) -> object:
         if word := self.word(node):
@@ -268,6 +293,8 @@ class Expressions:
                     cases.append((when, self._subscript(node, case)))
             return Choice.of(cases)
         if isinstance(whole, Items):
+            if isinstance(node.ctx, ast.Store):
+                self.fail(node, "a list cannot be changed; to write to its item, add `[...]`")
             k = self.integer(node.slice) if not isinstance(node.slice, ast.Slice) else None
             match k:
                 case Op("%", (_, int(count))) if 0 < count <= len(whole.values):
@@ -295,9 +322,13 @@ class Expressions:
         if not isinstance(node, ast.Slice):
             return self.integer(node)
         step, rising = self.stepping(node.step)
-        start = self.integer(node.lower) if node.lower else terms.choose(rising, 0, terms.sub(extent, 1))
-        stop = self.integer(node.upper) if node.upper else terms.choose(rising, extent, -1)
-        return Range(start, stop, step, rising)
+        limits = [terms.choose(rising, 0, terms.sub(extent, 1)), terms.choose(rising, extent, -1)]
+        caveats: list[Caveat] = []
+        for k, given in enumerate((node.lower, node.upper)):
+            if given:
+                limits[k], caveat = bound(given, self.integer(given), extent, rising, self._positive)
+                caveats += caveat
+        return Range(limits[0], limits[1], step, rising, tuple(caveats))
 
     def _compare(self, node: ast.Compare) -> object:
         holds: Formula = True
@@ -352,6 +383,7 @@ class Expressions:
                 else "put it on a line of its own"
             )
             self.fail(node, f"`{word}` cannot be part of an expression; {advice}")
+        self.refuse_rebound(node.func)
         if not self._is_foreign(node.func):
             self.fail(
                 node, "only a pure function can be called here, as in f(x[i]); use op(...) for the rest"
@@ -380,9 +412,3 @@ class Expressions:
             case Part(array, index) if array.shape[len(index) :] and all(map(is_term, index)):
                 return array.shape[len(index)]
         self.fail(node, "len takes a list, an array or a row of one; write the length of a slice out")
-
-
-def _negated(term: Term) -> Term:
-    return (
-        term.args[1] if isinstance(term, Op) and term.op == "-" and term.args[0] == 0 else terms.sub(0, term)
-    )

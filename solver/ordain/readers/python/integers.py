@@ -46,6 +46,11 @@ def operate(op: type, a: Term, b: Term) -> Term | None:
     return int(a**b) if op is ast.Pow and isinstance(a, int) and b <= MAX_BITS else None
 
 
+def negated(term: Term) -> Term:
+    is_negation = isinstance(term, Op) and term.op == "-" and term.args[0] == 0
+    return term.args[1] if isinstance(term, Op) and is_negation else terms.sub(0, term)
+
+
 def is_nonzero(term: Term, unknown: Opaque) -> Formula:
     """Data need not be integers, so no arithmetic on it says whether it is zero: `2 * x - 1` may be."""
     if not terms.is_opaque(term):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from numbers import Integral
 
@@ -14,12 +15,13 @@ from ordain.model.program import Origin, Program
 from ordain.model.terms import Var
 from ordain.model.threads import parse_python
 from ordain.readers.python.expressions import Expressions
+from ordain.readers.python.marks import marked_functions, taken_on_trust
+from ordain.readers.python.names import Live, Scope, Words, bindings, scopes_around, statements_of
 from ordain.readers.python.statements import Body
 from ordain.readers.python.values import Data, Items, Truth, Unusable
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_DEPTH = 200
+_ONLY_READING = ("len", "max", "min", "print", "sorted", "sum", "tuple")
 _TOO_DEEP = f"this nests more than {_MAX_DEPTH} deep; split it up"
 
 
@@ -29,22 +31,17 @@ class Module:
     def __init__(self, text: str, file: str) -> None:
         self.text, self.file = text, file
         self.tree = _parse(text, file)
-        self._aliases = dict(_aliases(self.tree))
-        words = Expressions(file, {}, self._aliases)
-        self.definitions = [
-            node for node in _outside_expressions(self.tree) if isinstance(node, ast.FunctionDef)
-        ]
-        self.functions = [
-            node for node in self.definitions if any(words.word(d) == "program" for d in node.decorator_list)
-        ]
-        for node in _outside_expressions(self.tree):  # passing over one would leave it unchecked
-            for mark in () if node in self.functions else getattr(node, "decorator_list", ()):
-                if words.word(getattr(mark, "func", mark)) == "program":
-                    words.fail(mark, "write a plain @program, above a plain `def`")
+        self.definitions = [node for node in statements_of(self.tree) if isinstance(node, ast.FunctionDef)]
+
+    def has_programs(self) -> bool:
+        """Raises InputError for a function that is nearly marked as one."""
+        return bool(marked_functions(self.tree, self.file, whole=True))
 
     def programs(self, name: str | None = None) -> list[Program]:
         """Every program of the file, or the one of that name."""
-        names = [function.name for function in self.functions]
+        with self._counting_characters(1):
+            functions = marked_functions(self.tree, self.file, whole=name is None)
+        names = [function.name for function in functions]
         if not names:
             raise InputError("there is no function marked @program here", Position(self.file, 1))
         if name is not None and names.count(name) != 1:
@@ -53,27 +50,39 @@ class Module:
                 f"{problem} called {name!r}; the file has {', '.join(names)}", Position(self.file)
             )
         constants, programs = self._constants(self.tree, {}), []
-        scopes = [node for node in _outside_expressions(self.tree) if isinstance(node, _FUNCTIONS)]
-        for function in (f for f in self.functions if name in (None, f.name)):
+        for function in (f for f in functions if name in (None, f.name)):
             seen = constants
-            for scope in (s for s in scopes if s.lineno < function.lineno <= (s.end_lineno or 0)):
+            for scope in scopes_around(self.tree, function)[1:]:
                 seen = self._constants(scope, seen)
             programs.append(self.program(function, seen))
         return programs
 
     def program(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
-        try:
+        with self._counting_characters(function.lineno):
             return self._read(function, constants)
-        except InputError as error:  # ast counts a line's bytes, and an editor its characters
-            file, line, column = error.position or Position(self.file, function.lineno, 1)
+
+    @contextmanager
+    def _counting_characters(self, default_line: int) -> Iterator[None]:
+        """ast counts a line's bytes, and an editor its characters."""
+        try:
+            yield
+        except InputError as error:
+            file, line, column = error.position or Position(self.file, default_line, 1)
             before = self.text.split("\n")[line - 1].encode()[: column - 1].decode(errors="ignore")
             raise InputError(error.message, Position(file, line, len(before) + 1)) from None
 
     def _read(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
         _check_depth(function, self.file)
         local = {node.id for node in ast.walk(function) if _is_store(node) and isinstance(node, ast.Name)}
-        scope = Expressions(self.file, {k: v for k, v in constants.items() if k not in local}, self._aliases)
-        params = _parameters(function, scope)
+        around = scopes_around(self.tree, function)
+        words, early = Words.around(around).knowing(constants), Words.around(around, function.lineno)
+        names = {
+            name: Data(False) if isinstance(value, Live) else value
+            for name, value in constants.items()
+            if name not in local and (name not in words.paths or name in words.rebound)
+        }
+        scope = Expressions(self.file, names, words)
+        params = _parameters(function, scope, Expressions(self.file, {}, early))
         body = Body(scope, params, function)
         try:
             body.read(function.body)
@@ -84,14 +93,15 @@ class Module:
         )
         arrays, statements = tuple(body.arrays.values()), tuple(body.statements)
         origin = Origin(self.definitions.index(function), constants)
+        trusted = tuple(taken_on_trust(around, function, early))
         return Program(
-            function.name, params, context, arrays, statements, self.file, self.text, origin=origin
+            function.name, params, context, arrays, statements, self.file, self.text, (), trusted, origin
         )
 
-    def _constants(self, root: _Scope, outer: Mapping[str, object]) -> dict[str, object]:
+    def _constants(self, root: Scope, outer: Mapping[str, object]) -> dict[str, object]:
         """What a module or an enclosing function sets. A constant is set once, by a plain assignment."""
-        stores = Counter(_stores(root))
-        scope = Expressions(self.file, {**outer, **dict.fromkeys(stores, Data(False))}, self._aliases)
+        stores = Counter(binding.name for binding in bindings(root))
+        scope = Expressions(self.file, {**outer, **dict.fromkeys(stores, Data(False))}, Words({}, {}))
         for node in root.body:
             if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
                 continue
@@ -100,34 +110,56 @@ class Module:
                 value = scope.value(node.value)
             except InputError:
                 continue  # other module-level code is ignored
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                for name, item in _bindings(target, value):
-                    changes = stores[name] > 1 or (isinstance(item, Items) and name in self._mutated)
-                    unsure = Unusable("is set more than once outside the program; set it once, to an integer")
-                    scope.names[name] = unsure if changes else item
+            for target in (targets := node.targets if isinstance(node, ast.Assign) else [node.target]):
+                for name, item in _assigned(target, value):
+                    if stores[name] > 1:
+                        item = Unusable(
+                            "is set more than once outside the program; set it once, to an integer"
+                        )
+                    elif _is_mutable(item) and (name in self._exposed or len(targets) > 1):
+                        item = Unusable("is a list, which other code may set more than once; make it a tuple")
+                    scope.names[name] = item
         return scope.names
 
     @cached_property
-    def _mutated(self) -> set[str]:
-        """The names whose items are assigned, or whose methods are called."""
-        return {
-            node.value.id
+    def _exposed(self) -> set[str]:
+        """The names that code outside the programs uses for more than reading their items."""
+        marked = marked_functions(self.tree, self.file, whole=False)
+        harmless: set[ast.AST] = {node for function in marked for node in ast.walk(function)}
+        for node in ast.walk(self.tree):
+            match node:
+                case ast.Subscript(value, _, ast.Load()) if not isinstance(value, ast.Subscript):
+                    harmless.add(value)
+                case ast.Call(ast.Name(name), args) if name in _ONLY_READING:
+                    harmless.update(args)
+                case ast.For(_, value) | ast.comprehension(_, value) | ast.FormattedValue(value):
+                    harmless.add(value)
+                case ast.Assign([ast.Tuple()], value):
+                    harmless.add(value)
+        loads = (n for n in ast.walk(self.tree) if isinstance(n, ast.Name) and not _is_store(n))
+        inner = {
+            name.id
             for node in ast.walk(self.tree)
-            if isinstance(node, ast.Attribute)
-            or (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load))
-            if isinstance(node.value, ast.Name)
+            if isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and _is_store(node))
+            for name in ast.walk(node.value)
+            if isinstance(name, ast.Name) and node not in harmless
         }
+        return inner | {name.id for name in loads if name not in harmless}
 
 
-def constant(value: object) -> object:
-    """What a Python value from around a decorated function is to its program."""
+def _is_mutable(value: object) -> bool:
+    return isinstance(value, Items) and (value.mutable or any(map(_is_mutable, value.values)))
+
+
+def constant(value: object, path: str) -> object:
+    """What a Python value from around a decorated function is to its program. See `Live` for `path`."""
     if isinstance(value, bool):
         return Truth(value)
     if isinstance(value, tuple | list) and all(isinstance(item, Integral) for item in value):
         return Items(tuple(map(int, value)))
     if isinstance(value, float):
         return Data(False, (ast.Constant(float(value)), ()))
-    return int(value) if isinstance(value, Integral) else Data(False)
+    return int(value) if isinstance(value, Integral) else Live(path)
 
 
 def _parse(text: str, file: str) -> ast.Module:
@@ -151,13 +183,16 @@ def _check_depth(root: ast.stmt, file: str) -> None:
         stack.extend((child, depth + 1) for child in ast.iter_child_nodes(node))
 
 
-def _parameters(function: ast.FunctionDef, scope: Expressions) -> tuple[str, ...]:
+def _parameters(function: ast.FunctionDef, scope: Expressions, early: Expressions) -> tuple[str, ...]:
+    """`early` has the words as they are when the function is defined, which is when annotations are read."""
     args = function.args
     if args.vararg or args.kwarg or args.defaults or any(args.kw_defaults):
         scope.fail(function, "a program has plain parameters with no defaults; fix a value with -D")
     given = [*args.posonlyargs, *args.args, *args.kwonlyargs]
     for arg in given:
-        kind = arg.annotation and (scope.word(arg.annotation) or ast.unparse(arg.annotation).strip("'"))
+        if arg.annotation:
+            early.refuse_rebound(arg.annotation)
+        kind = arg.annotation and (early.word(arg.annotation) or ast.unparse(arg.annotation).strip("'"))
         if kind not in ("size", "int"):
             scope.fail(
                 arg, f"write `{arg.arg}: size` for an integer of at least 1, or `{arg.arg}: int` for any"
@@ -170,48 +205,13 @@ def _parameters(function: ast.FunctionDef, scope: Expressions) -> tuple[str, ...
     return tuple(arg.arg for arg in given)
 
 
-def _outside_expressions(root: ast.AST) -> Iterator[ast.AST]:
-    """Every statement, in source order."""
-    stack = [root]
-    while stack:
-        yield (node := stack.pop())
-        stack.extend(reversed([c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr)]))
-
-
-def _aliases(tree: ast.Module) -> Iterator[tuple[str, str]]:
-    for node in _outside_expressions(tree):
-        if isinstance(node, ast.Import) or (
-            isinstance(node, ast.ImportFrom) and "ordain" in (node.module or "")
-        ):
-            yield from ((alias.asname, alias.name) for alias in node.names if alias.asname)
-
-
 def _is_store(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
-def _stores(root: _Scope) -> Iterator[str]:
-    """A name for each time that a scope may set it."""
-    stack: list[tuple[ast.AST, bool]] = [(child, True) for child in ast.iter_child_nodes(root)]
-    while stack:
-        node, top = stack.pop()
-        if isinstance(node, ast.Global if isinstance(root, ast.Module) else ast.Nonlocal):
-            yield from node.names
-        elif top and isinstance(node, ast.Name) and _is_store(node):
-            yield node.id
-        elif top and isinstance(node, ast.arg):
-            yield node.arg
-        elif top and isinstance(node, ast.alias):
-            yield (node.asname or node.name).partition(".")[0]
-        elif top and isinstance(name := getattr(node, "name", None), str):  # def, class, except, case
-            yield name
-        top = top and not isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Lambda, ast.comprehension))
-        stack.extend((child, top) for child in ast.iter_child_nodes(node))
-
-
-def _bindings(target: ast.expr, value: object) -> Iterator[tuple[str, object]]:
+def _assigned(target: ast.expr, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(target, ast.Name):
         yield target.id, value
     elif isinstance(target, ast.Tuple) and isinstance(value, Items) and len(target.elts) == len(value.values):
         for pair in zip(target.elts, value.values):
-            yield from _bindings(*pair)
+            yield from _assigned(*pair)

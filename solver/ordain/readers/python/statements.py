@@ -15,8 +15,9 @@ from ordain.model.program import Access, Kind, Loop, Mode, Place, Statement
 from ordain.model.terms import Formula, Term, Var
 from ordain.readers.python.assignments import Assignments, merged
 from ordain.readers.python.declarations import DECLARING, arguments
-from ordain.readers.python.expressions import WORDS, Expressions
+from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import form_of, reduction_of, text_of
+from ordain.readers.python.names import WORDS
 from ordain.readers.python.values import Choice, Part, Range, Unusable
 
 _MODES: Mapping[str, Mode] = {"reads": "read", "writes": "write", "atomics": "atomic"}
@@ -59,7 +60,7 @@ class Body:
 
     def read(self, block: Sequence[ast.stmt]) -> None:
         for node in block:
-            self.scope.reads = []
+            self.scope.reads, self.scope.caveats = [], []
             match node:
                 case ast.Pass() | ast.Expr(ast.Constant()):
                     pass
@@ -100,9 +101,10 @@ class Body:
         rest.update(
             stream=at.stream, tests=at.tests, column=node.col_offset + 1, text=text_of(node, scope.values)
         )
+        rest["caveats"] = tuple(dict.fromkeys(scope.caveats))
         time, touched = self._next_time(), (*scope.reads, *accesses)
         self.statements.append(Statement(name, node.lineno, at.loops, at.domain, time, touched, kind, **rest))
-        scope.reads = []
+        scope.reads, scope.caveats = [], []
 
     def _tests(self, node: ast.expr, name: str) -> tuple[int, ...]:
         """The tests that decide what comes under a condition or a range, after issuing its reads."""
@@ -113,6 +115,7 @@ class Body:
 
     def _word(self, call: ast.Call) -> None:
         scope = self.scope
+        scope.refuse_rebound(call.func)
         match word := scope.word(call.func):
             case "op":
                 given = arguments(scope, call, ("name", *_MODES), required=1)
@@ -190,12 +193,15 @@ class Body:
         if len(node.items) > 1 or node.items[0].optional_vars:
             self.scope.fail(node, "`with` takes one stream, or `host`, and no `as`")
         chosen = node.items[0].context_expr
+        if not isinstance(self.scope.names.get(getattr(chosen, "id", "")), Part):
+            self.scope.refuse_rebound(chosen)
         stream = None if self.scope.word(chosen) == "host" else self._place(chosen, ("stream",))
         with self._inside(stream=stream, placed=True):
             self.read(node.body)
 
     def _loop(self, node: ast.For) -> None:
         scope, at, call = self.scope, self._at, node.iter
+        scope.refuse_rebound(getattr(call, "func", call))
         parallel = isinstance(call, ast.Call) and scope.word(call.func) == "parallel"
         if not isinstance(call, ast.Call) or not (parallel or scope.builtin(call.func) == "range"):
             scope.fail(call, "a loop runs over range(...) or parallel(...); count down with a negative step")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ordain.model import terms
-from ordain.model.program import Access, Array, Mode
+from ordain.model.program import Access, Array, Caveat, Mode
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
 
 
@@ -37,6 +37,7 @@ class Unusable:
 class Items:
     values: tuple[object, ...]
     depth: int = 1
+    mutable: bool = field(default=False, compare=False)
 
 
 class Range(NamedTuple):
@@ -46,6 +47,7 @@ class Range(NamedTuple):
     stop: Term
     step: Term = 1
     rising: Formula = True
+    caveats: tuple[Caveat, ...] = ()
 
     def contains(self, value: Term) -> Formula:
         up = terms.conj(self.rising, terms.le(self.start, value), terms.lt(value, self.stop))

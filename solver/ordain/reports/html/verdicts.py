@@ -12,7 +12,7 @@ from ordain.model.verdict import Finding, Verdict
 from ordain.reports.html.grids import cells_figure, iterations_figure
 from ordain.reports.html.lanes import lanes_figure, place_of
 from ordain.reports.html.markup import Markup, clipped, tag
-from ordain.reports.text import notes_of, summary_of
+from ordain.reports.text import notes_of, own_notes, summary_of
 
 MAX_PICTURES = 12
 
@@ -30,6 +30,7 @@ def verdict_html(verdict: Verdict, pictures: int = MAX_PICTURES) -> Iterator[Mar
     """Up to `pictures` findings are drawn. Among several inputs, those with findings come first."""
     if verdict.parts:
         yield banner(verdict.status, f"{len(verdict.parts)} checked")
+        yield from (tag("p", tag("b", "Note: "), coded(text)) for text in own_notes(verdict))
         for part in sorted(verdict.parts, key=lambda part: (not part.findings, bool(part))):
             yield tag("section", verdict_html(part, pictures * bool(part.findings)))
             pictures = max(0, pictures - len(part.findings))
@@ -38,6 +39,8 @@ def verdict_html(verdict: Verdict, pictures: int = MAX_PICTURES) -> Iterator[Mar
     yield banner(verdict.status, verdict.error or summary_of(verdict))
     if verdict.reason and verdict.status == "violated":
         yield tag("p", tag("b", "Not decided: "), coded(verdict.reason))
+    if verdict.uncertified:
+        yield tag("p", tag("b", "Not certified: "), coded(verdict.uncertified))
     yield from (tag("p", tag("b", "Note: "), coded(text)) for text in verdict.assumptions)
     for k, finding in enumerate(verdict.findings):
         yield tag("article", _words(finding), _figures(source, finding) if k < pictures else None)

@@ -1,0 +1,155 @@
+"""What the names around a program are bound to, and which of them stand for words of the language."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+WORDS = frozenset(
+    {"alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel"}
+    | {"program", "record", "size", "stream", "synchronize", "view", "wait"}
+)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
+
+# What a name stands for where nothing binds it, as after `from ordain.lang import *`.
+_UNBOUND = {"ordain": "ordain", "lang": "ordain.lang", **{word: f"ordain.lang.{word}" for word in WORDS}}
+
+
+class Binding(NamedTuple):
+    """One place where a name is set. `path` is the dotted name of what it imports, if it does."""
+
+    name: str
+    line: int
+    path: str = ""
+
+
+class Live(NamedTuple):
+    """An object from around a decorated function, with its dotted name if it belongs to the language."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Words:
+    """The names that lead into `ordain.lang`, and the line at which each of the others was rebound.
+
+    That is -1 where the line is not known.
+    """
+
+    paths: Mapping[str, str]
+    rebound: Mapping[str, int]
+
+    @staticmethod
+    def around(scopes: Iterable[Scope], before: float = float("inf")) -> Words:
+        """As seen inside the last of some nested scopes, from the bindings above the line `before`."""
+        paths, rebound = dict(_UNBOUND), dict[str, int]()
+        for scope in scopes:
+            found = sorted((b for b in bindings(scope) if b.line < before), key=lambda b: b.line)
+            ours = {b.name: path for b in found if (path := _within_ordain(b.path))}
+            paths |= ours
+            rebound = {name: line for name, line in rebound.items() if name not in ours}
+            for name, line, path in found:
+                path = _within_ordain(path)
+                if name in paths and (name not in ours or path != ours[name]):
+                    rebound.setdefault(name, line)
+        return Words(paths, rebound)
+
+    def knowing(self, values: Mapping[str, object]) -> Words:
+        """With what some names are really bound to, where the program is given as a live function."""
+        paths, rebound = dict(self.paths), dict(self.rebound)
+        for name, value in values.items():
+            if isinstance(value, Live) and value.path:
+                paths[name] = value.path
+                rebound.pop(name, None)
+            elif isinstance(value, Live) and name in paths:
+                rebound.setdefault(name, -1)
+        return Words(paths, rebound)
+
+    def spelled(self, node: ast.AST) -> tuple[str, int]:
+        """The word that a name or a dotted name spells or "", and the line that rebinds it or 0."""
+        attributes: list[str] = []
+        while isinstance(node, ast.Attribute):
+            attributes, node = [node.attr, *attributes], node.value
+        if not isinstance(node, ast.Name) or node.id not in self.paths:
+            return "", 0
+        module, _, word = ".".join([self.paths[node.id], *attributes]).rpartition(".")
+        known = module == "ordain.lang" and word in WORDS
+        return (word, self.rebound.get(node.id, 0)) if known else ("", 0)
+
+
+def statements_of(root: ast.AST) -> Iterator[ast.AST]:
+    """Every statement, in source order."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(reversed([c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr)]))
+
+
+def scopes_around(tree: ast.Module, inner: ast.stmt) -> list[Scope]:
+    """The module and the functions that enclose a definition, outermost first."""
+    scopes: list[Scope] = [tree]
+    stack: list[ast.AST] = [tree]
+    while stack:
+        for child in ast.iter_child_nodes(stack.pop()):
+            first, last = getattr(child, "lineno", 0), getattr(child, "end_lineno", inner.lineno)
+            if not isinstance(child, ast.expr) and child is not inner and first <= inner.lineno <= last:
+                stack.append(child)
+                scopes += [child] if isinstance(child, FUNCTIONS) else []
+    return scopes
+
+
+@lru_cache(maxsize=64)
+def bindings(root: Scope) -> tuple[Binding, ...]:
+    """Each time that a scope may set or delete a name, its own or by `global` or `nonlocal` within it."""
+    return tuple(_bindings(root))
+
+
+def _bindings(root: Scope) -> Iterator[Binding]:
+    stack: list[tuple[Any, bool]] = [(child, True) for child in ast.iter_child_nodes(root)]
+    while stack:
+        node, top = stack.pop()
+        if isinstance(node, ast.Global if isinstance(root, ast.Module) else ast.Nonlocal):
+            yield from (Binding(name, node.lineno) for name in node.names)
+        elif top:
+            yield from _bound_by(node)
+        for field, value in ast.iter_fields(node):
+            own_scope = isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda)) and field == "body"
+            own_name = (isinstance(node, ast.comprehension) and field == "target") or (
+                isinstance(node, ast.arguments) and node is not getattr(root, "args", None)
+                and "defaults" not in field
+            )  # fmt: skip
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    stack.append((child, top and not own_scope and not own_name))
+
+
+def _bound_by(node: Any) -> Iterator[Binding]:
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name) | ast.MatchMapping(rest=str(name)):
+            yield Binding(name, node.lineno)
+        case ast.Attribute(owner, word, ast.Store()) if word in WORDS and ast.unparse(owner).endswith("lang"):
+            yield from (Binding(name, node.lineno) for name in (word, ast.unparse(owner).partition(".")[0]))
+        case ast.Import(names):
+            for alias in names:
+                package = alias.name.partition(".")[0]
+                yield Binding(alias.asname or package, node.lineno, alias.name if alias.asname else package)
+        case ast.ImportFrom(module, names, level):
+            for alias in names:
+                path = f"{'.' * level}{module or ''}.{alias.name}"
+                yield Binding(alias.asname or alias.name, node.lineno, path)
+        case ast.alias():
+            pass
+        case _ if isinstance(getattr(node, "name", None), str):  # def, class, except, case
+            yield Binding(node.name, node.lineno)
+
+
+def _within_ordain(path: str) -> str:
+    """The path, where it is the package, the language or one of its words."""
+    module, _, last = path.rpartition(".")
+    if module in ("ordain", "ordain.lang") and last in WORDS:
+        return f"ordain.lang.{last}"
+    return path if path in ("ordain", "ordain.lang") else ""
