@@ -24,7 +24,9 @@ def notes(body, params="N: size", **options):
     return ordain.check(parsed(program_text(body, params)), **options).assumptions
 
 
-@pytest.mark.parametrize("cells", ["1:-1", "-1:", "-9:", ":-N", "-2::-1", "1:N - 3", ":-2 * N - 1"])
+@pytest.mark.parametrize(
+    "cells", ["1:-1", "-1:", "-9:", ":-N", "-2::-1", "1:N - 3", "-2 * N - 1:", "N:-1:-1"]
+)
 def test_pruning_keeps_the_wait_that_a_negative_bound_needs(written, cells):
     repair = ordain.fix(written(HAND_OVER.format(cells)), prune=True)
     assert repair and "wait(a)" in repair.text

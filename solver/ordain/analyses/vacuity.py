@@ -12,6 +12,8 @@ from ordain.model.program import Access, Program, Statement
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.terms import Formula, Var, conj
 
+NO_CELL = "no cell of"
+
 _EFFORT = 2_000_000
 _SAMPLE_SIZES = (2, 8)
 _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
@@ -58,7 +60,7 @@ def _idle_accesses(statement: Statement, survey: _Satisfiability) -> list[str]:
             touches = single or survey.possible(statement, access.cells)
             touching.setdefault((_VERBS[access.mode], access.array), []).append(touches)
     return [
-        f"has an access that {verb} no cell of {array}" if any(each) else f"{verb} no cell of {array}"
+        f"has an access that {verb} {NO_CELL} {array}" if any(each) else f"{verb} {NO_CELL} {array}"
         for (verb, array), each in touching.items()
         if not all(each)
     ]

@@ -15,7 +15,7 @@ from ordain.analyses.fix.draft import Draft
 from ordain.analyses.fix.general import mend_in_general, troublesome
 from ordain.analyses.fix.mend import Hopeless, mend_all, without_idle_waits, without_spare_mends
 from ordain.analyses.fix.races import Survey
-from ordain.analyses.vacuity import vacuity_notes
+from ordain.analyses.vacuity import NO_CELL, vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, OrdainError, Position
 from ordain.model.program import Program, Statement
@@ -82,9 +82,11 @@ def _needed(draft: Draft, options: RuleOptions) -> Draft:
 
 
 def _reason_not_to_prune(program: Program) -> str | None:
-    """A wait may look needless only because a slice was meant to count from the end."""
-    unsure = [note for note in vacuity_notes(program) if MAY_BE_NEGATIVE in note]
-    return f"no wait was removed, since at {unsure[0]}; write it with max(0, ...)" if unsure else None
+    """A wait may look needless only because a slice is not the one that was meant."""
+    unsure = (note for note in vacuity_notes(program) if MAY_BE_NEGATIVE in note or NO_CELL in note)
+    return next(
+        (f"no wait was removed, as a slice may not be what was meant: {note}" for note in unsure), None
+    )
 
 
 def _pruned(draft: Draft, options: RuleOptions) -> Draft:
