@@ -36,7 +36,7 @@ def test_a_computed_bound_that_may_be_negative_is_named_and_stops_pruning(writte
     path = written(HAND_OVER.format("0:2 - N - 1 - 1"))
     assert any("line 6" in note and "may be negative" in note for note in ordain.check(path).assumptions)
     repair = ordain.fix(path, prune=True)
-    assert "wait(a)" in repair.text and "may be negative" in repair.reason
+    assert "wait(a)" in repair.text and "no wait was removed" in repair.reason
 
 
 def test_a_bound_is_named_only_where_it_can_be_negative():
