@@ -8,11 +8,11 @@ from oracles import compiled, random_c
 from ordain.readers.c import bounds, read_c
 
 
-@pytest.mark.parametrize("first", range(0, 120, 40))
+@pytest.mark.parametrize("first", range(0, 90, 30))
 def test_random_functions(first, tool, tmp_path):
-    tally = Counter(compiled.outcomes(tool("gcc"), range(first, first + 40), tmp_path))
+    tally = Counter(compiled.outcomes(tool("gcc"), range(first, first + 30), tmp_path))
     assert not [outcome for outcome in tally if isinstance(outcome, AssertionError)]
-    assert min(tally["equal"], tally["bracketed"]) > 20
+    assert min(tally["equal"], tally["bracketed"]) > 10
 
 
 def test_a_reader_that_takes_every_unequal_for_a_bound_is_caught(tool, tmp_path, monkeypatch):

@@ -137,6 +137,7 @@ def test_no_step_moves_work_past_code_between_regions(file):
 
 BAD = {
     "syntax": ("void f() {\nint x = ;\n}", 2, "parsed"),
+    "an operator is no type": ("void f(_Complex double z) {\n{ __real__ z = 1; }\n}", 2, "parsed"),
     "missing header": ("#include <polybench.h>\nvoid f(DATA POLY(a, 1)) {\n}", 2, "-I"),
     "error directive": ("\n#error no size\n", 2, "no size"),
     "open if": ("\n#if 1\nint x;\n", 2, "nterminated"),

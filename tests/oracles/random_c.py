@@ -23,9 +23,9 @@ CONSTANTS = ["'\\n' - 8", "'c' - 'a'", "BLUE", "(int) sizeof(short)", "03", "0x2
 
 
 class Writer:
-    def __init__(self, rng):
+    def __init__(self, rng, wild):
         self.rng, self.pick = rng, rng.choice
-        self.wild = rng.choice([0, 0.1, 0.3])
+        self.wild = wild
         """How often to choose a form that the reader cannot follow exactly."""
 
     def rarely(self):
@@ -141,14 +141,15 @@ class Writer:
 
 
 def function(rng, name):
-    writer = Writer(rng)
+    writer = Writer(rng, wild=rng.choice([0, 0.1, 0.3]))
     before = ["", "", f"k = {writer.integer([])};", f"if ({writer.test([])}) k = 2;"]
-    before += [f"if ({writer.test([])}) return;", f"assert({writer.test([])});"]
+    plain = Writer(rng, wild=0)  # a region is modelled as if it were reached, where data decides that
+    before += [f"if ({plain.test([])}) return;", f"assert({plain.test([])});"]
     before += [f"for (k = 0; {writer.condition('k', ['l'], True)}; k++) {rng.choice([';', 'l--;'])}"]
     first = rng.choice(before).replace("d[", "outer[")  # what is read outside a region is not logged
     nest = writer.loop([], ["i", "j", "l"][: rng.choice([1, 2, 2, 3])])
     regions = [f"if (n + m > 99) g = 0;\n{nest}"]  # so that both are parameters of the model
-    regions += [f"b[{rng.choice('ijk')}] = 4;"] * (rng.random() < 0.3)
+    regions += [f"b[{rng.choice('ijk')}] = 4;"] * (rng.random() < 0.3 and "return" not in nest)
     scops = "".join(f"#pragma scop\n{region}\n#pragma endscop\n" for region in regions)
     start = f"int i = 0, j = 0, l = 0, k = 1; double *p = a + 1;\n{first}"
     return f"void {name}({ARGUMENTS}) {{\n{start}\n{scops}}}\n"

@@ -31,6 +31,7 @@ from ordain.readers.c.places import Places
 SMALL_SIZES = "unsigned arithmetic on sizes is assumed not to reach the top of its type"
 
 _MODEST = 2**16
+_WHOLE_DOUBLES = 2**53
 _COMPARISONS = {
     "<": terms.lt,
     "<=": terms.le,
@@ -103,6 +104,7 @@ class Arithmetic(Places):
             return replace(value, address=value.address or ANYWHERE)
         if not isinstance(type, Integer):
             whole = None if value.term is None or type != DOUBLE else self.integer(value)
+            whole = None if isinstance(whole, int) and abs(whole) > _WHOLE_DOUBLES else whole
             return Value(type, whole, form=value.form, operands=value.operands, ratio=value.ratio)
         if type == BOOL:
             return replace(self.of_truth(self.truth(value), "{}", value), type=BOOL)
@@ -175,6 +177,7 @@ class Arithmetic(Places):
     def _on_reals(self, op: str, form: str, a: Value, b: Value) -> Value:
         whole = a.term is not None and b.term is not None
         x, y = self.integer(a), self.integer(b)
+        whole &= not any(isinstance(side, int) and abs(side) > _WHOLE_DOUBLES for side in (x, y))
         if op in _COMPARISONS:
             truth = _COMPARISONS[op](x, y) if whole else self.opaque(form.format(a.form, b.form)[:60])
             return self.of_truth(truth, form, a, b)

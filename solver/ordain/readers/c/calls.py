@@ -29,6 +29,7 @@ from ordain.readers.c.datatypes import (
     Record,
     Type,
     common,
+    size_of,
 )
 from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.memory import ANYWHERE, NULL, Address, Region, State, Storage, Value
@@ -77,11 +78,16 @@ class Calls(Expressions):
         arguments = node.args.exprs if node.args else []
         if not isinstance(node.name, c_ast.ID) or isinstance(self.scope.get(node.name.name), Storage):
             self.evaluate(node.name)
-            return self._foreign(node, show(node.name), list(map(self.evaluate, arguments)), anything=True)
+            values = list(map(self.evaluate, arguments))
+            for candidate in sorted(self.outline.callbacks):
+                self._hand_over(candidate, values)
+            return self._foreign(node, show(node.name), values, anything=True)
         name = node.name.name
         if name in self.outline.functions:
             return self._local(node, self.outline.functions[name], arguments)
         values = [self.evaluate(a) for a in arguments if not isinstance(a, c_ast.Typename)]
+        if name in library.CUSTOMARY and name in self.prototypes:
+            self.assumptions.append(f"{name} is assumed to do what its name says")
         if name in library.FORMATS and _may_count(values[library.FORMATS[name] :]):
             return self._foreign(node, name, values, anything=False)
         if name in library.PURE_REAL | library.PURE_INTEGER | library.OUTPUT | library.FILLERS:
@@ -145,6 +151,8 @@ class Calls(Expressions):
                 continue
             if fills and name in ("memcpy", "memmove") and value.address.storage:
                 self.mark("entangled", value.address.storage.root)  # it may be given another's pointers
+            if name in library.BYTEWISE:
+                self._past_a_field(value.address.storage, values[-1], fills)
             for leaf in self._reached(value):
                 if not fills:
                     self.touch(leaf, writes=False)
@@ -160,6 +168,15 @@ class Calls(Expressions):
             a, b = (value.type for value in values)
             type = common(a, b) if isinstance(a, Integer) and isinstance(b, Integer) else DOUBLE
         return self.result(type, self._computed(name, values), form, *values)
+
+    def _past_a_field(self, storage: Storage | None, size: Value, writes: bool) -> None:
+        """So many bytes from one field of a struct may go on into the next."""
+        if not storage or not storage.parent or storage.parent.children.get("*") is storage:
+            return
+        room = size_of(storage.type)
+        if room is None or not self.sure(terms.le(self.integer(size), room)):
+            self.gap(f"this may go past the end of {storage.name}")
+            self.clobber(storage.parent.family() if writes else ())
 
     def _reached(self, pointer: Value) -> list[Value]:
         """The places that a function may reach by counting on from a pointer."""
@@ -215,11 +232,8 @@ class Calls(Expressions):
             ] + self.exposed()
             reached = (s for s in everywhere if anything or not isinstance(s.cell, PointerTo))
             self.clobber(s for s in reached if not self._out_of_reach(s, anything))
-            for kept in everywhere if name not in self.outline.functions else ():
-                held = self.state.values.get(kept, ANYWHERE)
-                known = kept.table or (isinstance(held, Address) and held.storage)
-                if known and not self._out_of_reach(kept, anything):
-                    self.trusted[kept] = name
+            if name not in self.outline.functions:
+                self.trusted |= {kept: name for kept in everywhere if self._may_change(kept, anything)}
         elif ANYWHERE in pointers:
             self.clobber(s for s in self.exposed() if not isinstance(s.cell, PointerTo))
         type = self._result_type(self.prototypes[name]) if name in self.prototypes else UNKNOWN
@@ -236,6 +250,17 @@ class Calls(Expressions):
             storage.cell = None
             return replace(value, address=Address(storage), fresh=True)
         return value
+
+    def _may_change(self, storage: Storage, anything: bool) -> bool:
+        """Whether unknown code could, after all, change a value that is kept across a call to it."""
+        held = self.state.values.get(storage, ANYWHERE)
+        if not storage.table and (not held.storage if isinstance(held, Address) else terms.is_opaque(held)):
+            return False
+        others = self.outline.public - {frame.function.decl.name for frame in self.frames}
+        name = storage.root.name
+        return not self._out_of_reach(storage, anything) or (
+            name in self.outline.changed and any(name in self.outline.globals_of(other) for other in others)
+        )
 
     def _out_of_reach(self, storage: Storage, anything: bool) -> bool:
         root = storage.root
@@ -271,13 +296,21 @@ class Calls(Expressions):
             return self.unknown(VOID, name)
         value = self.load(self.place_of(result))
         target = value.address and value.address.storage
+        holders = (
+            s for s, held in self.state.values.items() if isinstance(held, Address) and held.storage is target
+        )
         if target and target.origin == "heap" and target not in before:
             target.name = ""  # the caller's name for it is the one to show
-            return replace(value, fresh=True)
+            return replace(value, fresh=all(s.origin == "local" and s not in before for s in holders))
         return value
 
     def _apart(self, node: Node, name: str, values: list[Value]) -> Value:
         """A call to a function of the file that is run on its own, with its pointers taken as distinct."""
+        self._hand_over(name, values)
+        return self._foreign(node, name, values, anything=True)
+
+    def _hand_over(self, name: str, values: list[Value]) -> None:
+        """Notes what a call shows that a run of its function on its own does not."""
         self.not_followed([name])
         self.arguments.append((name, self.line, values))
         if self.outline.reached_from(name) & self.outline.marked:
@@ -294,7 +327,6 @@ class Calls(Expressions):
                 self.gaps.append(f"line {self.line}: {name} is passed {what}")
             counters = [s for s in variables if self.marked("counts in a region", s)]
             self.state = replace(self.state, left=self.state.left.union(counters))
-        return self._foreign(node, name, values, anything=True)
 
     def enter(self, function: Node, argument: Callable[[int], Value | None] | None = None) -> Storage | None:
         """Runs a function's body, and gives where its result is. Without arguments, any are possible."""

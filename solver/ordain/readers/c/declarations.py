@@ -66,6 +66,10 @@ class Declarations(Calls):
             if not (at_start or constant or static):  # another file may have changed it
                 self.forget(s for s in storage.family() if isinstance(s.cell, Integer))
                 self.trusted |= {s: "other code" for s in storage.family() if isinstance(s.cell, PointerTo)}
+        elif isinstance(type, Integer) and not node.init and "extern" not in node.storage:
+            starts_at_zero = at_start or (static and unchanged)
+            if starts_at_zero and storage not in self.state.values and name not in self.unit.variables:
+                self.state.values[storage] = 0
         if at_start or constant:
             return
         routes = set(routes_to_pointers(name, type))

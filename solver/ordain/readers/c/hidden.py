@@ -20,7 +20,7 @@ _HARMLESS = frozenset(
 )
 """The attributes that change neither which code runs, nor a value, nor which names share memory."""
 
-_OF_THE_SYSTEM = re.compile(r"_\w+|\w+_(MAX|MIN|BIT|EPSILON)|BUFSIZ|EOF")
+_OF_THE_SYSTEM = re.compile(r"_\w+|M_\w+|\w+_(MAX|MIN|BIT|EPSILON)|BUFSIZ|EOF")
 
 
 def unmodelled_attributes(text: str, declaration: str) -> list[str]:

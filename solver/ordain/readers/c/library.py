@@ -24,6 +24,9 @@ PURE_INTEGER = _set(
 )
 """These read their arguments, and what those point to, and change nothing."""
 
+CUSTOMARY = _set("min max floord ceild")
+"""These are in no standard, but loop generators use them."""
+
 CLOCKS = _set("clock omp_get_wtime")
 """What these give depends on when they are called."""
 
@@ -40,6 +43,9 @@ OUTPUT = _set("printf fprintf puts fputs putchar putc fputc fflush perror fwrite
 ALLOCATORS = _set("malloc calloc realloc alloca aligned_alloc memalign valloc _mm_malloc")
 FILLERS = _set("memset memcpy memmove bzero strcpy strncpy strcat sprintf snprintf free _mm_free")
 """These write what their first argument points to, and read what the others do."""
+
+BYTEWISE = _set("memset memcpy memmove bzero memcmp")
+"""The last argument of these counts bytes."""
 
 FORMATS = {"printf": 0, "fprintf": 1, "sprintf": 1, "snprintf": 2}
 """Which argument is the format, in which a `%n` writes an integer."""

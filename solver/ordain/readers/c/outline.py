@@ -32,6 +32,9 @@ class Outline:
             f: jump for f in self.functions.values() if (jump := _into_a_block(f, f in self._with_goto))
         }
         """The functions in which control may arrive in the middle of a block, each with such a place."""
+        self.public = {name for name, f in self.functions.items() if "static" not in f.decl.storage} - {
+            "main"
+        }
         self.kernels: set[str] = set()
         """The functions whose whole body is taken as a scop."""
         if not self.scops and (whole or not self.marked):
@@ -58,12 +61,14 @@ class Outline:
         """The names of which some part is assigned, or has its address taken, anywhere."""
         self.redirected = {_route(a.lvalue) for a in assignments if a.op != "=" or not self._is_new(a.rvalue)}
         """The places, such as `v.p[]`, that are assigned anything but a constant or new memory."""
-        allocating = [
+        passed_out = [
             n.args
             for n in nodes
-            if isinstance(n, c_ast.FuncCall) and n.args and _name(n.name) not in self.functions
+            if isinstance(n, c_ast.FuncCall)
+            and n.args
+            and _name(n.name) not in self.functions.keys() | library.FILLERS
         ]
-        harmless = {part for arguments in allocating for part in walk(arguments)}
+        harmless = {part for arguments in passed_out for part in walk(arguments)}
         self.redirected |= {
             _route(n.expr)
             for n in nodes

@@ -198,6 +198,8 @@ def _used_as_types(text: str) -> set[str]:
     for before, (word, after) in zip(["", *words], pairwise(words)):
         if not word.isidentifier() or word in _KEYWORDS or before in ("struct", "union", "enum"):
             continue
+        if word.startswith("__") and word.endswith("__"):  # an operator such as `__real__`
+            continue
         if (after.isidentifier() and after not in _KEYWORDS) or (word.endswith("_t") and after == "*"):
             names.add(word)
     return names

@@ -24,6 +24,7 @@ _PREDEFINED = (
     "__const const", "__volatile__ volatile", "__thread _Thread_local", "__builtin_expect(x, y) (x)",
     "va_arg(list, type) (*(type *) va_next(list))", "INT_MAX 2147483647", "INT_MIN (-2147483647 - 1)",
     "UINT_MAX 4294967295u", "RAND_MAX 2147483647", "EXIT_SUCCESS 0", "EXIT_FAILURE 1", "CHAR_BIT 8",
+    "EOF (-1)",
     "UCHAR_MAX 255", "SHRT_MAX 32767", "USHRT_MAX 65535", "LONG_MAX 9223372036854775807L",
     "ULONG_MAX 18446744073709551615UL", "SIZE_MAX 18446744073709551615UL", "UINT8_MAX 255",
     "UINT16_MAX 65535", "UINT32_MAX 4294967295u", "UINT64_MAX 18446744073709551615UL",
@@ -139,7 +140,10 @@ class _Preprocessor(pcpp.Preprocessor):
         self._directive: Any = None
         self._just_guessed = 0
         """Where the guesses begin that the last directive, other than a `#define`, made."""
+        self._defaults: list[list[Guess]] = [[]]
+        """For each open conditional, the guesses that are no news unless it has an `#else`."""
         self._has_assert_h = False
+        self.macros.pop("__PCPP__", None)
         self._tokens_seen = 0
         self._fixed = set(macros)
         self.path = list(include_dirs)
@@ -158,6 +162,8 @@ class _Preprocessor(pcpp.Preprocessor):
         if found := re.search(r"(?m)\?\?/[ \t]*$", text):
             line = text.count("\n", 0, found.start()) + 1
             self._gap(file, line, "the trigraph ??/ joins two lines under some compilers and not others")
+        if "__LINE__" in text and (found := re.search(r"(?m)^[ \t]*#[ \t]*(line\b|\d)", text)):
+            self._gap(file, text.count("\n", 0, found.start()) + 1, "#line is not modelled for __LINE__")
         text = re.sub(r"(?m)^(?:.*\\[ \t]*\n)+.*", _spliced, text)
         text = _DIGRAPH.sub(lambda found: _DIGRAPHS.get(found[0], found[0]), text)
         return re.sub(
@@ -219,6 +225,7 @@ class _Preprocessor(pcpp.Preprocessor):
         if not isinstance(tokens, str) and is_default(name := tokens[0].value, has_value=len(tokens) > 1):
             last = self.guesses[self._just_guessed :]
             self.guesses[self._just_guessed :] = [guess for guess in last if guess.name != name]
+            self._defaults[-1] += [guess for guess in last if guess.name == name]
 
     def undef(self, tokens: Any) -> None:
         self._undefined.add(tokens if isinstance(tokens, str) else tokens[0].value)
@@ -261,6 +268,12 @@ class _Preprocessor(pcpp.Preprocessor):
     def on_directive_handle(self, directive: Any, tokens: list[Any], passing: bool, before: Any) -> bool:
         self.position = self._at(directive.source, directive.lineno)
         self._directive = directive
+        if directive.value in ("if", "ifdef", "ifndef"):
+            self._defaults.append([])
+        elif directive.value in ("else", "elif"):
+            self.guesses += self._defaults[-1]
+        elif directive.value == "endif" and len(self._defaults) > 1:
+            self._defaults.pop()
         if directive.value != "define":
             self._just_guessed = len(self.guesses)
         if directive.value == "include" and directive.source == self.main:
