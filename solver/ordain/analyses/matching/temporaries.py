@@ -25,7 +25,7 @@ _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 def copied(*programs: Program) -> list[str]:
     """The variables that some version does not keep in one array of their own name."""
     arrays = (array for program in programs for array in program.arrays if isinstance(array, Temporary))
-    return sorted({array.variable for array in arrays if array.copies or array.name != array.variable})
+    return sorted({a.variable for a in arrays if a.copies or a.blank or a.name != a.variable})
 
 
 def same_flow(variable: str, before: Program, after: Program, pairing: Pairing, relations: Relations) -> bool:

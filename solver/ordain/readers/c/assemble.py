@@ -293,6 +293,7 @@ def _declared(array: _Array) -> Array:
             variable=storage.name,
             copies=len(touch.copy),
             inherits=storage.root.inherits,
+            blank=storage.root.blank,
         )
     return Array(array.name, array.shape, line=storage.line)
 

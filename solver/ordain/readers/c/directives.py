@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from pycparser import c_ast
 
 from ordain.model.errors import InputError, Position
-from ordain.readers.c.parse import Node, Unit, parse_expression, walk
+from ordain.readers.c.parse import Node, Unit, names_in, parse_expression, walk
 
 LOOP_WORDS = ("for", "simd", "distribute", "loop")
-_WORDS = frozenset(
-    """parallel for simd target teams distribute loop sections section single master masked critical atomic
-    ordered barrier flush data task taskloop taskgroup taskwait taskyield threadprivate""".split()  # noqa: SIM905
+_COMBINED = frozenset(
+    "parallel for simd teams distribute loop sections master masked taskloop".split()  # noqa: SIM905
+)
+"""The words that may follow another in the name of a combined construct."""
+_NAME = re.compile(
+    r"\s*((target (enter |exit )?data|target update|cancellation point|(begin |end )?declare \w+"
+    r"|(begin|end) \w+)\b|\w*)"
 )
 _STANDALONE = re.compile(
-    r"barrier|flush|taskwait|taskyield|threadprivate|declare|end|cancel|begin|requires|scan|depobj|nothing"
-    r"|error|interop|assumes|allocate\b"
-    r"|target (enter|exit|update)|ordered (depend|doacross)"
+    r"(barrier|flush|taskwait|taskyield|threadprivate|declare|end|cancel|cancellation|begin|requires|scan"
+    r"|depobj|nothing|error|interop|assumes|allocate|groupprivate|target (enter|exit|update)"
+    r"|ordered\b.*\b(depend|doacross))\b"
 )
 _CLAUSE = re.compile(r"[\s,]*(\w+)\s*")
+_EXPRESSIONS: WeakKeyDictionary[Node, dict[str, Node]] = WeakKeyDictionary()
+"""Each pragma's expressions. They are parsed once, since every pass must meet the same nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Directive:
     """A node, or a further Directive; None where the pragma stands alone."""
 
     def __str__(self) -> str:
-        return f"omp {' '.join(self.words or [name for name, _ in self.clauses[:1]])}"
+        return " ".join(("omp", *self.words))
 
     @property
     def forks(self) -> bool:
@@ -47,7 +53,7 @@ class Directive:
 
     @property
     def lanes_only(self) -> bool:
-        return self.has("simd") and not self.has("parallel", "teams", "for", "distribute")
+        return self.words == ("simd",)
 
     def has(self, *words: str) -> bool:
         return any(word in self.words for word in words)
@@ -55,18 +61,23 @@ class Directive:
     def texts(self, clause: str) -> list[str]:
         return [text for name, text in self.clauses if name == clause]
 
-    def names(self, clause: str) -> list[str]:
-        """The variables that clauses of this name list."""
-        return [name for text in self.texts(clause) for name in listed(clause, text)[0]]
+    def names(self, *clauses: str) -> list[str]:
+        """The variables that clauses of these names list."""
+        return [variable_in(item) for clause in clauses for item, _ in self.listed(clause)]
+
+    def listed(self, clause: str) -> Iterator[tuple[str, list[str]]]:
+        """Each item of these clauses, with its modifiers: `s` and `+` for `reduction(+: s)`."""
+        for text in self.texts(clause):
+            parts = split(text, ":")
+            items = parts.pop(0 if clause in ("linear", "aligned") else -1)
+            for item in split(items, ","):
+                yield item, [modifier for part in parts for modifier in split(part, ",")]
 
     def expression(self, text: str) -> Node:
-        if text not in self._expressions:
-            self._expressions[text] = parse_expression(text, self.node, self.position)
-        return self._expressions[text]
-
-    @cached_property
-    def _expressions(self) -> dict[str, Node]:
-        return {}
+        parsed = _EXPRESSIONS.setdefault(self.node, {})
+        if text not in parsed:
+            parsed[text] = parse_expression(text, self.node, self.position)
+        return parsed[text]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +91,32 @@ class Scop:
 Item = Node | Directive | Scop
 
 
-def listed(clause: str, text: str) -> tuple[list[str], str]:
-    """The variables of a clause, and its modifier: the `+` of `reduction(+: s)`, the 2 of `linear(j: 2)`."""
-    first, _, second = re.sub(r"\[[^\]]*\]", "", text).rpartition(":")
-    names, modifier = (first, second) if clause == "linear" and first else (second, first)
-    return re.findall(r"[^\W\d]\w*", names), modifier.strip()
+def split(text: str, separator: str) -> list[str]:
+    """The text cut at each separator that is in no bracket and no `?:`."""
+    parts, depth, choices = [""], 0, 0
+    for char in text:
+        depth += (char in "([{") - (char in ")]}")
+        if char == separator and depth == choices == 0:
+            parts.append("")
+        else:
+            choices += depth == 0 and (char == "?") - (char == ":" and choices > 0)
+            parts[-1] += char
+    return [part.strip() for part in parts]
+
+
+def variable_in(item: str) -> str:
+    """The `a` of `a[0:n]`."""
+    found = re.search(r"[^\W\d]\w*", item)
+    return found[0] if found else item
+
+
+def names_under(item: Item) -> list[str]:
+    """The names in a statement, and those in the clauses of its pragmas."""
+    if isinstance(item, Directive | Scop):
+        parts = item.items if isinstance(item, Scop) else [item.body] if item.body else []
+        return [name for part in (item.node, *parts) for name in names_under(part)]
+    clauses = " ".join(pragma_text(part).partition("(")[2] for part in walk(item))
+    return sorted({*names_in(item), *re.findall(r"\b[^\W\d]\w*", clauses)})
 
 
 def pragma_text(node: Node) -> str:
@@ -94,7 +126,7 @@ def pragma_text(node: Node) -> str:
 
 
 def is_openmp(node: Node) -> bool:
-    return pragma_text(node).partition(" ")[0] == "omp"
+    return re.match(r"omp\b", pragma_text(node)) is not None
 
 
 def has_pragmas(node: Node) -> bool:
@@ -102,7 +134,7 @@ def has_pragmas(node: Node) -> bool:
 
 
 def structure(nodes: Sequence[Node], unit: Unit) -> tuple[Item, ...]:
-    """A block's items, with each pragma joined to what it applies to. Other tools' pragmas are dropped."""
+    """A block's items, each OpenMP pragma joined to its statement. `pragmas.unread` judges the others."""
     done: list[Item] = []  # built from the end, so that what follows a pragma is ready
     ends: list[tuple[int, Node]] = []
     for node in reversed(_flattened(nodes)):
@@ -116,8 +148,9 @@ def structure(nodes: Sequence[Node], unit: Unit) -> tuple[Item, ...]:
             done[start:] = [Scop(node, tuple(reversed(done[start:])))]
         elif is_openmp(node):
             body = None
-            if not _STANDALONE.match(text[4:]):
-                if len(done) == (ends[-1][0] if ends else 0):
+            last = len(done) == (ends[-1][0] if ends else 0)
+            if not _STANDALONE.match(text[4:]) and not (last and text.startswith("omp metadirective")):
+                if last:
                     raise InputError(f"no statement follows #pragma {text}", unit.position(node))
                 body = done.pop()
             done.append(directive(node, unit, body))
@@ -130,18 +163,21 @@ def structure(nodes: Sequence[Node], unit: Unit) -> tuple[Item, ...]:
 
 def directive(node: Node, unit: Unit, body: Item | None = None) -> Directive:
     text, position = pragma_text(node)[3:].rstrip(" ;,"), unit.position(node)
-    words: list[str] = []
+    start = _NAME.match(text)
+    assert start
+    words = start[1].split()
     clauses: list[tuple[str, str]] = []
-    at = 0
+    at = start.end()
+    if text[at:].lstrip().startswith("(") and words:  # as in `critical(name)`
+        at -= len(words[-1])
     while at < len(text):
         if not (found := _CLAUSE.match(text, at)):
             raise InputError(f"#pragma omp has {text[at:].strip()[:30]!r} where a clause belongs", position)
         name, at = found[1], found.end()
         end = _closing(text, at, position) if text[at : at + 1] == "(" else at
-        # After `for`, `ordered` is a clause.
-        if is_word := name in _WORDS and not clauses and not (name == "ordered" and words):
+        if name in _COMBINED and end == at and not clauses and words != ["ordered"]:
             words.append(name)
-        if end > at or not is_word:
+        else:
             clauses.append((name, text[at + 1 : end - 1].strip() if end > at else ""))
         at = end
     return Directive(node, position, tuple(words), tuple(clauses), body)

@@ -29,6 +29,8 @@ class Temporary(Array):
     copies: int = 0
     inherits: bool = False
     """Whether a copy starts with the value of the original."""
+    blank: bool = False
+    """Whether it is a private copy that starts with no value."""
 
 
 class Use(NamedTuple):
@@ -116,7 +118,7 @@ class Rows:
 
     def _unflattened(self, uses: Sequence[Use], indices: Sequence[Index]) -> tuple[Shape, list[Index]] | None:
         """`a[i * n + j]` as `a[i][j]`, where that is affine. It is exact: division by n > 0 is one to one."""
-        sums = [_monomials(index) for (index,) in indices]
+        sums = [monomials(index) for (index,) in indices]
         counters = frozenset().union(*(use.counters for use in uses))
         strides = {
             tuple(factor for factor in product if not terms.variables(factor) & counters)
@@ -160,13 +162,13 @@ def _by_axis(offsets: Offsets, inner: Shape) -> Index:
     return tuple(index)
 
 
-def _monomials(term: Term) -> dict[tuple[Term, ...], int]:
+def monomials(term: Term) -> dict[tuple[Term, ...], int]:
     """A term multiplied out: the weight of each product of factors."""
     if isinstance(term, int):
         return {(): term}
     if not isinstance(term, Op) or term.op not in ("+", "-", "*"):
         return {(term,): 1}
-    left, right = map(_monomials, term.args)
+    left, right = map(monomials, term.args)
     if len(left) * len(right) > _MAX_MONOMIALS:
         return {(term,): 1}
     total = Counter({} if term.op == "*" else left)

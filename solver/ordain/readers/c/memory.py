@@ -30,6 +30,8 @@ class Team:
     """The threads of one `omp parallel`, or the teams of one `omp teams`."""
 
     task: Task | None = None
+    league: bool = False
+    """Whether these are teams, which no barrier parts."""
 
 
 @dataclass(eq=False)
@@ -59,8 +61,10 @@ class Storage:
     """The variable and operator that this is a reduction's share of."""
     inherits: bool = False
     """It is a private copy that starts with the value of its original."""
+    blank: bool = False
+    """It is a private copy that starts with no value."""
     section: tuple[Term, Term] | None = None
-    """The first subscript and the length of the part of an array that a reduction covers."""
+    """The first cell that a reduction covers and the one past the last, with rows laid end to end."""
     table: tuple[int, ...] = ()
     """The contents of an array that is plainly constant."""
     parent: Storage | None = None

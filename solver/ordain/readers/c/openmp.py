@@ -9,79 +9,72 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import Any
 
 from pycparser import c_ast
 
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Formula, Var
-from ordain.readers.c.directives import LOOP_WORDS, Directive, Item, Scop
-from ordain.readers.c.loops import Sharing, header_of
-from ordain.readers.c.memory import Level, Team
-from ordain.readers.c.parse import show, walk
+from ordain.readers.c import clauses, constructs, pragmas, targets
+from ordain.readers.c.atomics import atomic_place
+from ordain.readers.c.datatypes import PointerTo
+from ordain.readers.c.directives import LOOP_WORDS, Directive, Item, split
+from ordain.readers.c.loops import Sharing
+from ordain.readers.c.memory import ANYWHERE, Address, Level, Storage, Team
+from ordain.readers.c.parse import Node
 from ordain.readers.c.privates import Privates
 from ordain.readers.c.statements import Target
+from ordain.readers.c.transfers import Log
 
 _ONE_THREAD = ("single", "master", "masked")
-_CLAUSES = frozenset(
-    """private firstprivate lastprivate shared default reduction linear collapse safelen simdlen schedule
-    dist_schedule nowait ordered if num_threads num_teams thread_limit proc_bind copyin aligned nontemporal
-    order bind map device defaultmap is_device_ptr has_device_addr allocate filter critical hint read write
-    update capture compare seq_cst relaxed acquire release acq_rel threads""".split()  # noqa: SIM905
-)
+_DECLARATIVE = ("declare", "threadprivate", "requires", "nothing")
 
 
 class OpenMP(Privates):
-    alone = False
-    """Whether this is inside a `parallel` that has one thread."""
+    one_thread = False
+    """Whether an enclosing `thread_limit` leaves each team a single thread."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.device = Log()
+        self.on_device = pragmas.device_globals(self.unit)
+        self._may_ask_for_one = clauses.asks_for_one_thread(self.unit.tree)
 
     def construct(self, directive: Directive) -> None:
-        strange = [name for name, _ in directive.clauses if name not in _CLAUSES]
-        strange += ["nowait"] if directive.has("target") and directive.texts("nowait") else []
-        strange += [f"ordered({text})" for text in directive.texts("ordered") if text]
-        strange += [
-            f"reduction({t})" for t in directive.texts("reduction") if t.startswith(("inscan", "task,"))
-        ]
-        if directive.body is None:
-            self._standalone(directive)
-        elif directive.has("task", "taskloop", "section") or not directive.words:
-            self._unmodelled_construct(directive, f"`{directive}` is not modelled")
-        elif strange:
-            self._unmodelled_construct(directive, f"`{directive}` with {strange[0]} is not modelled")
+        if directive.body is None and (directive.has(*_DECLARATIVE) or not self.frames):
+            self._declaration(directive)
+        elif why := constructs.unmodelled(directive, self.nesting):
+            self._unmodelled_construct(directive, why)
         elif directive.has("critical", "atomic", "ordered"):
             self._protected(directive)
-        elif not directive.has("parallel", "teams", "sections", *LOOP_WORDS, *_ONE_THREAD):
-            self._offloaded(directive)
+        elif directive.has("barrier"):
+            if constructs.is_concurrent(constructs.innermost_team(self.nesting)):
+                self._barrier()
+        elif directive.has("flush", "taskwait", "taskyield", "taskgroup"):
+            if self.region:
+                self.region.synchronises |= directive.has("flush")
+            self.run(directive.body)
+        elif constructs.moves_data(directive):
+            self._limits(directive)
+            with targets.data_moved(self, self.device, directive):
+                self.run(directive.body)
         else:
-            settled, test = self.region is None, self._runs_in_parallel(directive)
-            with self.inside(scop=False):
-                self.check_entry()
-                self.branch(test, lambda: self._parallel(directive, settled), lambda: self._serial(directive))
+            self._executed(directive)
 
-    def _standalone(self, directive: Directive) -> None:
-        if directive.has("barrier") and self.teams and not self.teams[-1].task:
-            self._barrier()
-        elif directive.has("threadprivate"):
-            for name in directive.names("threadprivate"):
-                self.mark("threadprivate", self.lookup(name))
-        elif any(name == "variant" for name, _ in directive.clauses):
+    def _declaration(self, directive: Directive) -> None:
+        """`pragmas.unread` reports those that are not modelled, whether or not they are reached."""
+        for name in directive.names("threadprivate"):
+            self.mark("threadprivate", self.lookup(name))
+        for text in directive.texts("reduction") if directive.has("declare") else ():
+            self.mark("reduction", split(text, ":")[0])
+        if directive.words == ("declare", "variant"):
             self.mark("variants", None)
-        elif directive.has("flush") and self.region:
-            self.region.synchronises = True
-        elif directive.has("ordered", "barrier") or str(directive).split()[1] in (
-            "cancel",
-            "cancellation",
-            "scan",
-        ):
-            self.gap(f"`{directive}` is not modelled here", doubtful=True)
-        elif directive.has("target") and (directive.texts("nowait") or self.region):
-            with self.inside(scop=False):
-                self.gap(f"`{directive}` is not modelled beside other work")
 
     def _unmodelled_construct(self, directive: Directive, what: str) -> None:
-        """Nothing under it is sure to happen, nor to have happened by its end."""
+        """Nothing under it is sure to happen, nor to have happened by its end. It may also order work."""
         with self.inside(scop=False):
-            self.gap(what)
+            self.gap(what, doubtful=directive.body is None or directive.has("metadirective"))
             target = Target(self.key(directive.node), self.state.given(), is_loop=False)
             with self.watching(target.key):
                 self.resume(target)
@@ -89,91 +82,156 @@ class OpenMP(Privates):
                 self.run(directive.body)
             self.resume(target)
 
-    def _offloaded(self, directive: Directive) -> None:
-        """A device runs the body as the host would, but what it leaves in variables may not come back."""
-        with self.privatised(directive, len(self.levels)), self.watching(key := self.key(directive.node)):
-            self.run(directive.body)
-        self.forget(self.written(key))
-
     def _protected(self, directive: Directive) -> None:
-        lock = " ".join([directive.words[0], *directive.texts("critical")])
+        lock, weakness = constructs.lock_of(directive, self.nesting)
         if self.region:
             self.region.synchronises = True
-            leagues = any(outer.has("teams", "distribute") for outer in self.parallel_constructs)
-            if (lock != "atomic" and leagues) or (lock == "ordered" and len(self.teams) > 1):
-                self.gap(f"`{directive}` does not hold back the threads of other teams")
             # It also orders what comes before it in one iteration and after it in a later one.
-            self.region.doubtful |= lock == "ordered"
-        target = _atomic_place(directive) if lock == "atomic" else ""
+            self.region.doubtful |= directive.has("ordered")
+        if weakness:
+            self.gap(weakness)
+        target = atomic_place(directive) if lock == "atomic" else ""
         if lock == "atomic" and not target:
             self.gap("it is not clear which variable this `omp atomic` protects", doubtful=True)
         with self.changed(lock=self.lock or ("" if target else lock), atomic=target):
             self.run(directive.body)
 
-    def _runs_in_parallel(self, directive: Directive) -> Formula:
-        """The condition that `if` and `num_threads` put on there being more than one thread."""
-        test: Formula = True
-        if directive.has("teams", "distribute") or (directive.has("simd") and not directive.lanes_only):
-            return test  # there is a second kind of parallelism, which the clause leaves on
-        for clause, text in directive.clauses:
-            word, colon, rest = text.partition(":")
-            if colon and word.strip().isidentifier():
-                text = rest if word.strip() in ("parallel", "simd") else ""
-            if clause in ("if", "num_threads") and text:
-                with self.statement(directive.node, "test") as draft:
-                    value = self.evaluate(directive.expression(text))
-                    self.describe(draft, text, value)
-                part = self.truth(value) if clause == "if" else terms.lt(1, self.integer(value))
-                # A count that is not constant is meant to be above 1 some of the time.
-                if isinstance(part, int) or (clause == "if" and (self.region or not terms.is_opaque(part))):
-                    test = terms.conj(test, part)
-        return test
+    def _limits(self, directive: Directive) -> dict[str, Formula]:
+        """Evaluates the clauses. Gives, for the words that they limit, when each has more than one."""
+        limits: dict[str, Formula] = {}
+        for clause, text, words in clauses.expressions(directive):
+            node = directive.expression(text)
+            if clauses.has_side_effect(node):
+                self.gaps.append(f"line {self.line}: OpenMP does not say how often {clause}({text}) is run")
+            with self.statement(node, "test") if clause == "if" else self.reading_clause(directive, text):
+                value = self.evaluate(node)
+                self.describe(self.draft, text, value)
+            part = self.truth(value) if clause == "if" else terms.lt(1, self.integer(value))
+            if clause == "filter":
+                words, part = ("masked",), terms.eq(self.integer(value), 0)
+            # A count that is not constant is meant to be above 1 some of the time.
+            elif not isinstance(part, int) and (
+                clause != "if" or (not self.region and terms.is_opaque(part))
+            ):
+                continue
+            limits.update({word: terms.conj(limits.get(word, True), part) for word in words})
+        return limits
 
-    def _serial(self, directive: Directive) -> None:
-        if self.teams and not directive.has(*LOOP_WORDS):
-            self._unmodelled_construct(directive, f"a nested `{directive}` with one thread is not modelled")
+    def _executed(self, directive: Directive) -> None:
+        """Runs a construct that offloads its statement, starts threads for it, or divides it."""
+        settled, limits = self.region is None, self._limits(directive)
+        one_thread = limits.pop("thread_limit", True) is False or (
+            self.one_thread and not directive.has("target")
+        )
+        if one_thread and directive.has("parallel"):
+            limits["parallel"] = False
+        with ExitStack() as stack:
+            if constructs.is_region(directive):
+                stack.enter_context(self.inside(scop=False))
+                self.check_entry()
+            stack.enter_context(self.changed(one_thread=one_thread))
+            if directive.has("target"):
+                stack.enter_context(self._in_every_thread(directive, "target"))
+                stack.enter_context(targets.on_device(self, self.device, directive, self.on_device))
+                outer = (*self.nesting, constructs.Leaf("target", directive, False))
+                stack.enter_context(self.changed(nesting=outer))
+                directive = replace(directive, words=directive.words[1:])
+            if not directive.words:
+                self.run(directive.body)
+                return
+            levels = [word for word in ("teams", "parallel", "simd") if directive.has(word)]
+            test = terms.disj(*(limits.get(word, True) for word in levels))
+            off = [word for word in levels if limits.get(word) is False]
+            if isinstance(test, int) or directive.words[0] not in levels or directive.has("loop"):
+                self._with(directive, off, limits, settled)
+                return
+            self.branch(
+                test,
+                lambda: self._with(directive, off, limits, settled),
+                lambda: self._with(directive, levels, limits, settled),
+            )
+
+    def _with(self, written: Directive, off: list[str], limits: dict[str, Formula], settled: bool) -> None:
+        """Runs a construct of which the words that are `off` have one team, thread or lane."""
+        nest = self.nest(written, loops := self._count(written, "collapse") or 1)
+        if written.has(*LOOP_WORDS) and len(nest) < loops:
+            self._unmodelled_construct(written, f"`{written}` is not on a nest of loops that count")
             return
-        with self.privatised(directive, len(self.levels)), self.changed(alone=self.alone or directive.forks):
+        joins = written.words[0] not in ("teams", "parallel", "simd") and written.texts("bind") != ["thread"]
+        if joins and not self.nesting:
+            self.gap(f"`{written}` is in no parallel region that this file shows")
+        if terms.is_opaque(chosen := limits.get("masked", True)):
+            self.gap("the filter of this `omp masked` may let several threads through")
+        directive, inner = constructs.as_it_runs(written, self.nesting, off), constructs.leaves(written, off)
+
+        def run() -> None:
+            if directive.words:
+                self._parallel(directive, nest, inner, settled)
+            else:
+                self._serial(written, nest, inner)
+
+        if chosen is True:
+            run()
+        else:
+            self.branch(self.opaque("whether the filter names a thread"), run, lambda: None)
+
+    def _serial(self, directive: Directive, nest: list[Node], inner: constructs.Nesting) -> None:
+        with (
+            self._in_every_thread(directive),
+            self.privatised(directive, len(self.levels), nest),
+            self.changed(nesting=(*self.nesting, *inner)),
+        ):
             if directive.has("sections"):
                 self.run_all([item for section in self._sections_of(directive) for item in section])
             else:
                 self.run(directive.body)
 
-    def _parallel(self, directive: Directive, settled: bool) -> None:
-        team = self.teams[-1] if self.teams else None
+    def _parallel(
+        self, directive: Directive, nest: list[Node], inner: constructs.Nesting, settled: bool
+    ) -> None:
         joins_team = not directive.forks and not directive.lanes_only
-        if joins_team and not team:
-            if not self.alone:
-                self.gap(f"`{directive}` is in no parallel region that this file shows")
-            if not directive.has("simd"):
-                self._serial(directive)
-                return
-        if joins_team and team and team.task:
+        if joins_team and self.teams[-1].task:
             self._unmodelled_construct(directive, f"`{directive}` inside shared-out work is not modelled")
             return
         if self.lock:
-            self.gap(f"`{directive}` inside `{self.lock}` is not modelled")
+            self.gap(f"`{directive}` inside {self.lock} is not modelled")
+        if directive.has("parallel") and not directive.texts("num_threads") and self.region:
+            self.region.doubtful |= self._may_ask_for_one
         for outer in self.parallel_constructs:
             if not joins_team or directive.has("simd", "parallel"):
                 self.mark("nests", self.key(outer.node))
+        first, line = len(self.drafts), self.line
         with ExitStack() as stack:
-            if team and not team.task and not joins_team:
+            if not joins_team:
                 stack.enter_context(self._in_every_thread(directive))
             stack.enter_context(self.changed(parallel_constructs=(*self.parallel_constructs, directive)))
-            if directive.forks or (joins_team and not team):
+            if directive.forks:
                 stack.enter_context(self._team(directive))
             if directive.has(*LOOP_WORDS, "sections", *_ONE_THREAD):
-                self._share_out(directive, settled)
+                self._share_out(directive, nest, inner, settled)
             else:
-                with self.privatised(directive, len(self.levels)):
+                with (
+                    self.privatised(directive, len(self.levels)),
+                    self.changed(nesting=(*self.nesting, *inner)),
+                ):
                     self.run(directive.body)
+        if directive.has("teams", "loop") or directive.texts("order"):
+            roots = (touch.storage.root for draft in self.drafts[first:] for touch in draft.touches)
+            for name in {root.name for root in roots if self.marked("threadprivate", root)}:
+                self.gaps.append(
+                    f"line {line}: `{directive}` does not say whose threadprivate {name} it uses"
+                )
 
     @contextmanager
-    def _in_every_thread(self, directive: Directive) -> Iterator[None]:
+    def _in_every_thread(self, directive: Directive, tag: str = "everyone") -> Iterator[None]:
+        """Makes a construct one task, where all the threads of a team come to it."""
+        if not self.teams or self.teams[-1].task:
+            yield
+            return
         (loop, pair), guards, team = self.two_threads(), self.state.guards, self.teams[-1]
         self.assume(pair)
         with self.looping(Level(loop), Var(loop.variable)):
-            team.task = self.begin(directive.node, len(self.levels), "everyone")
+            team.task = self.begin(directive.node, len(self.levels), tag)
             yield
             team.task = None
         self.state = replace(self.state, guards=guards)
@@ -181,56 +239,67 @@ class OpenMP(Privates):
     @contextmanager
     def _team(self, directive: Directive) -> Iterator[None]:
         """Starts threads, and waits for them at the end. Their own lasting variables may hold anything."""
-        running = self.state.running
+        running, before, key = self.state.running, dict(self.state.values), self.key(directive.node, "team")
         self._barrier()
         own = [s for s in self.knowledge.storages.values() if self.marked("threadprivate", s.root)]
-        self.forget(s for s in own if s.root.name not in directive.names("copyin"))
-        with self.changed(teams=[*self.teams, Team()]):
+        copied = [s for s in own if s.root.name in directive.names("copyin")]
+        # A pointer that was taken earlier names the copy of the thread that took it, which no term can say.
+        pointers = [s for s, value in before.items() if isinstance(value, Address) and value.storage in own]
+        self.forget(s for s in own if s not in copied)
+        self.state.values.update(dict.fromkeys(pointers, ANYWHERE))
+        for storage in (s for s in copied if isinstance(s.cell, PointerTo)):
+            self.mark("tangled", storage)
+        with self.changed(teams=[*self.teams, Team(league=directive.has("teams"))]), self.watching(key):
             yield
         self.forget(own)
+        self.state.values.update({s: before[s] for s in {*own, *pointers} - self.written(key) if s in before})
         self.state = replace(self.state, running=running)
 
     def _barrier(self) -> None:
         self.state = replace(self.state, running=frozenset())
 
-    def _share_out(self, directive: Directive, settled: bool) -> None:
+    def _share_out(
+        self, directive: Directive, nest: list[Node], inner: constructs.Nesting, settled: bool
+    ) -> None:
         """Runs a construct that divides work among threads or lanes, or gives it to one thread."""
-        loops = self._loop_count(directive)
-        if loops is None:
-            self._unmodelled_construct(directive, f"`{directive}` is not on a nest of loops that count")
-            return
+        loops = len(nest) or int(directive.has("sections"))
         depth, team = len(self.levels), None if directive.lanes_only else self.teams[-1]
         if team:
             # The lanes of a thread, and the threads of a team, see one copy of what it has to itself.
-            inner = not directive.forks and directive.has("simd", "parallel")
-            team.task = self.begin(directive.node, depth + (0 if inner else loops))
+            threads = directive.has("parallel") or (team.league and directive.has("loop"))
+            alike = directive.has("simd") or (not directive.forks and threads)
+            team.task = self.begin(directive.node, depth + (0 if alike else loops))
         key = self.key(directive.node, "work")
-        with self.watching(key), self.privatised(directive, depth + loops, loops) as linear:
+        with self.watching(key), self.privatised(directive, depth + loops, nest) as linear:
             safelen = self._count(directive, "safelen") if directive.lanes_only else None
             if loops > 1 and (safelen or linear):
                 self.gap("safelen and linear are not modelled together with collapse", doubtful=True)
-            if directive.has("sections"):
-                self._sections(directive)
-            elif loops:
-                self.loop(directive.body, Sharing(loops, safelen if loops == 1 else None, settled, linear))
-            else:
-                self.run(directive.body)
+            self._check_bounds(nest, self.written(key))
+            with self.changed(nesting=(*self.nesting, *inner)):
+                if directive.has("sections"):
+                    self._sections(directive)
+                elif loops:
+                    self.loop(
+                        directive.body, Sharing(loops, safelen if loops == 1 else None, settled, linear)
+                    )
+                else:
+                    self.run(directive.body)
         if team:
             team.task = None
             self.forget(s for s in self.written(key) if s.root.team or self.marked("threadprivate", s.root))
-            if not directive.texts("nowait") and not directive.has("distribute", "master", "masked"):
+            if not directive.texts("nowait") and not team.league and not directive.has("master", "masked"):
                 self._barrier()
 
-    def _loop_count(self, directive: Directive) -> int | None:
-        """How many parallel loops a construct makes; None where its statement is not such a nest."""
-        if not directive.has(*LOOP_WORDS):
-            return int(directive.has("sections"))
-        count, item = self._count(directive, "collapse") or 1, directive.body
-        for _ in range(count):
-            if not header_of(item):
-                return None
-            item = self.only_item(item.stmt)
-        return count
+    def _check_bounds(self, nest: list[Node], written: set[Storage]) -> None:
+        """Each thread works out the bounds for itself, perhaps after another has begun."""
+        for node in clauses.bound_operands(nest):
+            with self.changed(draft=None):
+                address = self.locate(node).address
+            storage = address and address.storage
+            if storage and (storage in written or storage.root.blank):
+                self.gap(
+                    f"the bounds of this loop use {storage.name}, which the loop does not leave as it is"
+                )
 
     def _count(self, directive: Directive, clause: str) -> int | None:
         for text in directive.texts(clause):
@@ -261,27 +330,3 @@ class OpenMP(Privates):
                 self.assume(terms.eq(Var(loop.variable), number))
                 self.run_all(items)
         self.resume(target)
-
-
-def _atomic_place(directive: Directive) -> str:
-    """The x of `x += e`, `v = x` or `v = x++`. Nothing else in the statement is atomic."""
-    if isinstance(directive.body, Directive | Scop):
-        return ""
-    nodes = list(walk(directive.body))
-    assignments = [node for node in nodes if isinstance(node, c_ast.Assignment)]
-    if directive.texts("read"):
-        return show(assignments[0].rvalue) if assignments else ""
-    updated = [
-        show(node.expr) for node in nodes if isinstance(node, c_ast.UnaryOp) and node.op[-2:] in ("++", "--")
-    ]
-    updated += [show(node.lvalue) for node in assignments if node.op != "="]
-    written = [show(node.lvalue) for node in assignments]
-    if not directive.texts("capture"):
-        return (written or updated or [""])[0]
-    named = [
-        show(node)
-        for node in nodes
-        if isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef | c_ast.UnaryOp)
-    ]
-    candidates = {*updated, *(text for text in written if named.count(text) > 1)}
-    return candidates.pop() if len(candidates) == 1 else ""

@@ -22,6 +22,7 @@ from ordain.readers.c.datatypes import (
 )
 from ordain.readers.c.machine import Machine
 from ordain.readers.c.memory import ANYWHERE, NULL, Address, LaterRead, Storage, Touch, Value
+from ordain.readers.c.spans import Span, nonnegative, offset
 
 MAX_RUNS = 64
 """A constant table is looked into if it is made of at most so many arithmetic progressions."""
@@ -240,7 +241,8 @@ class Places(Machine):
     def _remember(self, storage: Storage, value: Value) -> None:
         if value.address and (target := value.address.storage):
             target.name = target.name or storage.name
-            if target.root.team and not storage.root.team and self.shared(storage):
+            owner = self._owner(target)[0]
+            if owner and owner is not self._owner(storage)[0] and self.shared(storage):
                 return  # which thread's it is, no term can say
         self.state.values[storage] = value.address or (
             self.opaque(storage.name) if value.term is None else value.term
@@ -272,8 +274,8 @@ class Places(Machine):
         if not storage:
             self.gap("it is not known what this pointer points to, or which members of this type overlap")
             return
-        if storage.section and place.address.path[0]:
-            self._keep_to_section(storage, storage.section, place.address)
+        if storage.root.section and place.address.path[0]:
+            self._keep_to_section(Span(storage.root, storage.root.section), place.address)
         team, depth = self._owner(storage)
         copy: list[Term] = [Var(loop.variable) for loop in self.draft.loops[:depth]]
         padded = tuple(copy + [0] * (depth - len(copy)))
@@ -289,15 +291,12 @@ class Places(Machine):
         ):
             self.in_memory.add(storage)
 
-    def _keep_to_section(self, storage: Storage, section: tuple[Term, Term], address: Address) -> None:
-        _, index = max(address.path[0], key=lambda offset: len(offset[0]))
-        inside = terms.conj(terms.le(section[0], index), terms.lt(index, terms.add(*section)))
-        if terms.is_opaque(inside):
-            self.assumptions.append(
-                f"subscripts are assumed to stay inside the reduced part of {storage.name}"
-            )
-        elif not self.sure(inside):
-            self.gap(f"this may be outside the part of {storage.name} that the reduction covers")
+    def _keep_to_section(self, span: Span, address: Address) -> None:
+        margins, name = span.margins(address.path), span.storage.name
+        if terms.is_opaque(offset(address.path[0])):
+            self.assumptions.append(f"subscripts are assumed to stay inside the reduced part of {name}")
+        elif not all(nonnegative(margin, self.sure) for margin in margins):
+            self.gap(f"this may be outside the part of {name} that the reduction covers")
 
     def _owner(self, storage: Storage) -> tuple[Any, int]:
         """The team whose threads each have this storage, and how many loops tell its copies apart."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import os
 import re
@@ -20,6 +21,7 @@ MAX_TOKENS = 2_000_000
 
 _PREDEFINED = (
     "_OPENMP 201511", "__STDC__ 1", "__STDC_VERSION__ 201112L",
+    "__pragma(...) _Pragma(#__VA_ARGS__)",
     "__extension__", "__restrict restrict", "__restrict__ restrict", "__inline inline", "__inline__ inline",
     "__const const", "__volatile__ volatile", "__thread _Thread_local", "__builtin_expect(x, y) (x)",
     "va_arg(list, type) (*(type *) va_next(list))", "INT_MAX 2147483647", "INT_MIN (-2147483647 - 1)",
@@ -39,7 +41,6 @@ _OTHER_STANDARD = re.compile(
 )
 _VERSIONS = {"_OPENMP": "201511", "__STDC_VERSION__": "201112"}
 _WITHOUT_EFFECT = re.compile(r"line|\d+|warning|ident|sccs")
-_RENAMING_PRAGMAS = ("push_macro", "pop_macro", "weak", "redefine_extname")
 _NO_ASSERT = "assert(...) ((void) 0)"
 _DIGRAPHS = {"<:": "[ ", ":>": " ]", "<%": "{ ", "%>": " }", "%:": " #", "%:%:": " ## "}
 _DIGRAPH = re.compile(
@@ -88,6 +89,8 @@ def preprocess(path: str, text: str, macros: Mapping[str, object], include_dirs:
             if token.value in ATTRIBUTE_WORDS:
                 engine.skip_attribute(token, "".join(pieces[declaration:]))
                 continue
+            if token.value.startswith('"') and "".join(pieces[-6:]).replace(" ", "").endswith("_Pragma("):
+                token = engine.with_macros_expanded(token)
             declaration = len(pieces) if token.value == ";" else declaration
             source = token.source or engine.main
             number, _ = files.setdefault(source, (len(files), engine.included_at))
@@ -178,6 +181,16 @@ class _Preprocessor(pcpp.Preprocessor):
             source, line = self._directive.source, self._directive.lineno
             where = ("", line) if source == self.main else (source, self.included_at)
             self.guesses.append(Guess(name, meaning, *where))
+
+    def with_macros_expanded(self, string: Any) -> Any:
+        """The operand of `_Pragma`, in which OpenMP expands macros as it does after `#pragma`."""
+        if not re.match(r'"\s*omp\b[^"]*"$', string.value):
+            return string
+        words, expanded = self.tokenize(string.value[1:-1]), copy.copy(string)
+        for word in words:
+            word.source, word.lineno = string.source, string.lineno
+        expanded.value = f'"{"".join(word.value for word in self.expand_macros(words))}"'
+        return expanded
 
     def skip_attribute(self, word: Any, declaration: str) -> None:
         text, depth = "", 0
@@ -276,6 +289,8 @@ class _Preprocessor(pcpp.Preprocessor):
             self._defaults.pop()
         if directive.value != "define":
             self._just_guessed = len(self.guesses)
+        if directive.value == "pragma" and not tokens:
+            raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
         if directive.value == "include" and directive.source == self.main:
             self.included_at = directive.lineno
         if directive.value in ("define", "undef") and tokens and tokens[0].value in self._fixed:
@@ -289,8 +304,6 @@ class _Preprocessor(pcpp.Preprocessor):
             if not _WITHOUT_EFFECT.fullmatch(directive.value):
                 self._gap(directive.source, directive.lineno, f"#{directive.value} is not modelled")
             return True
-        if tokens[0].value in _RENAMING_PRAGMAS:
-            self._gap(directive.source, directive.lineno, f"#pragma {tokens[0].value} is not modelled")
         words = self.expand_macros(list(tokens)) if tokens[0].value == "omp" else tokens
         text = "".join(word.value if word.value.strip() else " " for word in words)
         for token in (directive, *tokens):

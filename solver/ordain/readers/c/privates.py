@@ -2,127 +2,159 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-
-from pycparser import c_ast
 
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Term, Var
-from ordain.readers.c.datatypes import ArrayOf, Integer, PointerTo
-from ordain.readers.c.directives import LOOP_WORDS, Directive, Item, Scop, listed
+from ordain.readers.c.clauses import data_clauses, increments
+from ordain.readers.c.constructs import Nesting, is_concurrent
+from ordain.readers.c.datatypes import VOID, ArrayOf, Integer, PointerTo, Record, split
+from ordain.readers.c.directives import LOOP_WORDS, Directive
 from ordain.readers.c.loops import Loops, header_of
-from ordain.readers.c.memory import Address, Storage, Value
-from ordain.readers.c.parse import names_in
+from ordain.readers.c.memory import Address, Draft, Storage, Value
+from ordain.readers.c.parse import Node
+from ordain.readers.c.sections import section_of
 
 Linear = tuple[tuple[Storage, Term, Term], ...]
+_OPERATORS = ("+", "-", "*", "&", "|", "^", "&&", "||", "min", "max")
 
 
 class Privates(Loops):
     parallel_constructs: tuple[Directive, ...] = ()
     """The enclosing constructs that start threads or divide work."""
+    nesting: Nesting = ()
+    """All the enclosing constructs that others bind to, as they are written."""
 
     @contextmanager
-    def privatised(self, directive: Directive, copies: int, loops: int = 0) -> Iterator[Linear]:
+    def reading_clause(self, directive: Directive, text: str) -> Iterator[None]:
+        """What a clause reads is a statement only where another thread may write it meanwhile."""
+        beside_others = is_concurrent(self.nesting)
+        with self.statement(directive.node, "test") if beside_others else nullcontext() as draft:
+            with self.changed(draft=draft):
+                yield
+            self.describe(draft, text, Value(VOID, form=text))
+
+    def nest(self, directive: Directive, loops: int) -> list[Node]:
+        """The loops that a construct divides, outermost first."""
+        nest: list[Node] = []
+        item = directive.body
+        while directive.has(*LOOP_WORDS) and len(nest) < loops and header_of(item):
+            nest.append(item)
+            item = self.only_item(item.stmt)
+        return nest
+
+    @contextmanager
+    def privatised(self, directive: Directive, copies: int, nest: Sequence[Node] = ()) -> Iterator[Linear]:
         """Runs a construct on its copies, and then hands their results back."""
-        key = self.key(directive.node, "private")
-        scope, linear, results = self.scope.new_child(), [], []
-        for name, (clause, modifier) in self._data_clauses(directive, loops).items():
+        key = self.key(directive.node, "private", directive.words)
+        scope, results = self.scope.new_child(), []
+        linear: Linear = ()
+        originals: dict[Storage, str] = {}
+        seen_before = key in self.knowledge.written
+        for name, (clause, item, modifier) in data_clauses(directive, nest).items():
             original = self.scope.get(name)
             if not isinstance(original, Storage):
-                if clause in ("counter", "default"):
+                if not item:
                     continue
                 raise InputError(
                     f"{clause}({name}) names no variable that is declared here", directive.position
                 )
-            copy = self._copy(directive, original, copies, name)
-            starts_alike = clause in ("linear", "default") or name in directive.names("firstprivate")
+            if not item and (self.marked("threadprivate", original) or self.marked("constant", original)):
+                continue
+            copy, place = self._copy(directive, original, copies, name), self.place_of(original)
+            copy.inherits = clause in ("linear", "firstprivate") or name in directive.names("firstprivate")
+            copy.blank = not copy.inherits and clause in ("private", "lastprivate")
             changes = {*copy.family(), *original.family()} & self.written(key)
-            if starts_alike and not changes and clause != "linear":
+            if clause == "firstprivate" and seen_before and not changes:
+                if is_concurrent(self.nesting) and self.region and not self.region.scop:
+                    self._hand_in(directive, place, copy)
                 continue  # never written, a copy cannot be told from the original
-            scope[name], place = copy, self.place_of(original)
-            if starts_alike:
-                copy.inherits = True
+            scope[name] = copy
+            if copy.inherits:
                 self._hand_in(directive, place, copy)
-            if clause == "linear" and isinstance(copy.type, Integer):
-                step = self.integer(self.evaluate(directive.expression(modifier or "1")))
-                linear.append((copy, self.integer(self.peek(place)), step))
-            elif clause == "linear":
-                self.forget([copy])
-            elif clause == "reduction" and isinstance(original.type, PointerTo):
-                place, copy = self._share_of_target(directive, place, copy, copies)
-            if clause == "reduction":
-                copy.section = self._section(directive, name, original)
-            if (
-                clause == "reduction"
-                and place.address
-                and place.address.storage
-                and not self._nested(directive)
-            ):
-                copy.combines = (place.address.storage, modifier.split(",")[-1].strip())
-                self.clobber(place.address.storage.family())
+            lanes = directive.has("simd") or directive.words == ("teams", "loop")
+            if clause == "firstprivate" and lanes:
+                self.gap(f"iterations of `{directive}` that run at once may share the firstprivate {name}")
+            if clause == "linear":
+                linear += self._linear(directive, copy, place, modifier, nest)
+            elif clause == "reduction":
+                place = self._share(directive, item, modifier, place, copy)
+            storage = place.address and place.address.storage
+            if storage and clause not in ("private", "counter"):
+                originals.update(dict.fromkeys(storage.family(), clause))
+            if clause == "reduction" and storage and self._combines(directive, storage):
+                self.clobber(storage.family())
             elif clause in ("reduction", "lastprivate", "linear") or (
                 clause == "counter" and directive.lanes_only
             ):
                 results.append((name, place, clause))
             elif clause == "counter" and directive.has("simd", "loop"):
                 self.clobber([original])
+        first = len(self.drafts)
         with self.changed(scope=scope), self.watching(key):
-            yield tuple(linear)
+            yield linear
         self.line = directive.position.line
+        if directive in self.parallel_constructs:
+            for name, clause in _also_used(self.drafts[first:], originals):
+                self.gap(f"{name} is {clause} here, and the construct also uses the original")
         for name, place, clause in results:
             self._hand_back(directive, f"{clause}({name})", place, clause == "counter")
 
-    def _section(self, directive: Directive, name: str, original: Storage) -> tuple[Term, Term] | None:
-        """The bounds in `reduction(+: a[first:length])`, counted from the start of the array."""
-        found = re.search(
-            rf"\b{re.escape(name)}\s*\[([^:\[\]]*):([^:\[\]]+)\]", ",".join(directive.texts("reduction"))
-        )
-        place = self.place_of(original)
-        start = (self.peek(place) if isinstance(original.type, PointerTo) else place).address
-        if not found or not start or any(steps != 0 for steps in start.steps):
-            return None
+    def _linear(
+        self, directive: Directive, copy: Storage, place: Value, step: str, nest: Sequence[Node]
+    ) -> Linear:
+        """A variable's first value and its step, which each iteration must add to it just once."""
+        if not isinstance(copy.type, Integer) or not nest:
+            self.forget([copy])
+            return ()
+        with self.reading_clause(directive, step):
+            rise = self.integer(self.evaluate(directive.expression(step)))
+        steps = increments(copy.name, nest[-1].stmt)
         with self.changed(draft=None):
-            first, length = (
-                self.evaluate(directive.expression(text.strip() or "0")) for text in found.groups()
-            )
-        return self.integer(first), self.integer(length)
+            amounts = [self.integer(self.evaluate(node)) if node else 1 for _, node in steps or ()]
+        added = terms.dot([sign for sign, _ in steps or ()], amounts)
+        if steps is None or not self.sure(terms.eq(added, rise)):
+            self.gap(f"it is not clear that each iteration adds {step} to the linear {copy.name}", True)
+        return ((copy, self.integer(self.peek(place)), rise),)
 
-    def _nested(self, directive: Directive) -> bool:
-        """Whether a construct has parallelism outside or inside it, other than that of its own team."""
+    def _share(self, directive: Directive, item: str, operator: str, place: Value, copy: Storage) -> Value:
+        """Makes a copy a reduction's share, and gives the place that it is combined into."""
+        if operator not in _OPERATORS and not self.marked("reduction", operator):
+            self.gap(f"the reduction {operator} is not declared here")
+        with self.changed(draft=None):
+            span = section_of(self, directive, item)
+        name = copy.name
+        if isinstance(place.type, PointerTo):
+            place, copy = self._share_of_target(directive, place, copy, copy.copies)
+        assert place.address
+        storage = place.address.storage
+        if span and span.storage is storage:
+            copy.section = span.bounds
+        else:
+            self.gap(f"it is not known which cells {item} are", doubtful=True)
+        if storage and self._combines(directive, storage):
+            copy.combines = (storage, operator)
+        among_teams = directive.has("distribute", "loop") and not directive.forks and self.teams[-1:]
+        if among_teams and among_teams[0].league and storage and storage.root.team is not among_teams[0]:
+            self.gap(f"each team combines into {name}, and nothing holds the other teams back")
+        return place
+
+    def _combines(self, directive: Directive, storage: Storage) -> bool:
+        """Whether updates of a reduction's share can stand as protected updates of the original.
+
+        They cannot where the construct has parallelism outside or inside it, other than its own team's.
+        """
         others = [outer for outer in self.parallel_constructs if outer is not directive]
-        allowed = 0 if directive.forks or directive.lanes_only else 1
-        return len(others) > allowed or self.marked("nests", self.key(directive.node))
-
-    def _data_clauses(self, directive: Directive, loops: int) -> dict[str, tuple[str, str]]:
-        """Each variable that is not shared, with the clause that says so and the clause's modifier."""
-        found: dict[str, tuple[str, str]] = {}
-        if {"private", "firstprivate"} & set(directive.texts("default")):
-            shared = directive.names("shared")
-            found = {name: ("default", "") for name in _names_in(directive.body) if name not in shared}
-        item, counters = directive.body, set()
-        for _ in range(loops if directive.has(*LOOP_WORDS) else 0):
-            header = header_of(item)
-            assert header
-            counters.add(header.name)
-            if not isinstance(item.init, c_ast.DeclList):
-                found[header.name] = ("counter", "")
-            item = self.only_item(item.stmt)
-        for clause in ("private", "firstprivate", "lastprivate", "linear", "reduction"):
-            for text in directive.texts(clause):
-                names, modifier = listed(clause, text)
-                for name in names:
-                    found[name] = (
-                        "lastprivate" if clause == "linear" and name in counters else clause,
-                        modifier,
-                    )
-        return found
+        joins = directive in self.parallel_constructs and not directive.forks and not directive.lanes_only
+        nested = len(others) > joins or self.marked("nests", self.key(directive.node))
+        return not nested and not isinstance(storage.cell or split(storage.type)[1], Record)
 
     def _copy(self, directive: Directive, original: Storage, copies: int, tag: str) -> Storage:
-        copy = self.storage(self.key(directive.node, "copy", tag), original.name, original.type, "local")
+        key = self.key(directive.node, "copy", directive.words, tag)
+        copy = self.storage(key, original.name, original.type, "local")
         copy.copies, copy.cell, copy.combines = copies, original.cell, None
         self.clear(copy)
         return copy
@@ -172,8 +204,9 @@ class Privates(Loops):
         return bool(others) or bool(self.region and self.region.scop)
 
 
-def _names_in(item: Item) -> list[str]:
-    if isinstance(item, Directive | Scop):
-        parts = item.items if isinstance(item, Scop) else [item.body] if item.body else []
-        return [name for part in parts for name in _names_in(part)]
-    return sorted(names_in(item))
+def _also_used(drafts: Sequence[Draft], originals: dict[Storage, str]) -> list[tuple[str, str]]:
+    """The originals that a construct uses while some thread may be copying from or to them."""
+    touches = (touch for draft in drafts for touch in draft.touches if touch.storage in originals)
+    used = [t.storage for t in touches if t.writes or originals[t.storage] != "firstprivate"]
+    words = {"reduction": "reduced"}
+    return [(s.name, words.get(originals[s], originals[s])) for s in dict.fromkeys(used)]

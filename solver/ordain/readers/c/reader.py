@@ -14,7 +14,7 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_RANK, PathLike
 from ordain.model.program import Program
 from ordain.model.terms import Var
-from ordain.readers.c import leftovers, library
+from ordain.readers.c import leftovers, library, pragmas, transfers
 from ordain.readers.c.assemble import Assembly, source_name
 from ordain.readers.c.changes import mark_changes
 from ordain.readers.c.datatypes import FUNCTION
@@ -95,6 +95,7 @@ class _Reading:
             roots = self._run_all(run)
         sizes = map(source_name, run.order)
         setting = setting_of(run, sizes) if self.whole else None
+        self._judge_pragmas(run)
         program = Assembly(run, self._passed(run)).program()
         gaps = [*self.unit.expanded.gaps, *program.gaps, *self._uncontrolled()]
         gaps += [
@@ -128,6 +129,19 @@ class _Reading:
             order_assumptions=tuple(order_assumptions),
         )
         return Version(program, setting)
+
+    def _judge_pragmas(self, run: OpenMP) -> None:
+        for node, gap in pragmas.unread(self.unit):
+            run.gaps.append(gap)
+            for draft in run.drafts if pragmas.changes_macros(node) else ():
+                draft.region.doubtful = True
+        for overrun in transfers.overruns(run.device, run.drafts, run.prover):
+            if overrun.depends_on == "nothing else":
+                run.gaps.append(str(overrun))
+            else:
+                run.assumptions.append(
+                    f"subscripts are assumed to stay inside the mapped part of {overrun.name}"
+                )
 
     def _run_all(self, run: OpenMP) -> set[str]:
         """Runs `main`, and then on its own each marked function that may be called in some other way."""

@@ -14,8 +14,10 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from ordain.model.program import Program
+from ordain.readers.c.constructs import is_region
 from ordain.readers.c.datatypes import spelling, split
-from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas
+from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, names_under, pragma_text
+from ordain.readers.c.equivalence import caveats
 from ordain.readers.c.leftovers import last_values
 from ordain.readers.c.memory import Touch
 from ordain.readers.c.openmp import OpenMP
@@ -44,8 +46,12 @@ class Setting:
     results: Mapping[str, frozenset[str | None]]
     """The variables that regions write and later code reads, each with its value where that is known."""
     code: tuple[_Piece, ...]
+    doubts: tuple[str, ...] = ()
+    """Why its OpenMP constructs may not compute what their statements show."""
 
     def differences(self, new: Setting) -> Iterator[str]:
+        yield from (f"in the old version, {doubt}" for doubt in self.doubts)
+        yield from (f"in the new version, {doubt}" for doubt in new.doubts)
         for (name, what), old in self.facts.items():
             if (changed := new.facts.get((name, what), old)) != old:
                 yield f"the {what} of {name} differs: {old[:40]}, and then {changed[:40]}"
@@ -99,6 +105,9 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
     facts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, what, text in chain(_of_storages(run, touches, around), _of_constants(tree, used)):
         facts[name, what].add(text)
+    doubts, homes = caveats(run, around)
+    for name, home in homes:
+        facts[name, "memory"].add(home)
     for node in (node for node in initialised if node.name in used):
         facts[node.name, "initial value"].add(show(node.init))
     for name in sorted(used & {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}):
@@ -108,6 +117,7 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
         tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name]))),
         last_values(run.knowledge, run.read_later),
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
+        tuple(doubts),
     )
 
 
@@ -138,7 +148,11 @@ def _function(run: OpenMP, name: str) -> list[_Piece]:
 
 
 def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
-    if isinstance(item, Directive | Scop):
+    if isinstance(item, Directive) and not is_region(item):
+        yield _Piece(pragma_text(item.node), item.position.line, frozenset(names_under(item.node)))
+        yield from _pieces(run, item.body, own) if item.body else ()
+        yield _Piece(f"the end of {item}", item.position.line)
+    elif isinstance(item, Directive | Scop):
         yield _REGION
     elif isinstance(item, c_ast.Compound):
         for part in run.items(item):

@@ -10,6 +10,9 @@ from ordain.model import terms
 from ordain.model.program import Mode
 from ordain.readers.c.memory import Draft, Region, Storage, Task, Touch
 
+_EXCLUSIVE = ("atomic", "critical", "the team's reduction")
+"""The locks that hold among tasks. A loop's reduction or `ordered` holds only within one run of it."""
+
 
 def fold_reductions(drafts: Iterable[Draft]) -> Iterator[str]:
     """Makes each access to a reduction's share a protected one to its variable. Yields the gaps."""
@@ -20,7 +23,8 @@ def fold_reductions(drafts: Iterable[Draft]) -> Iterator[str]:
                 if touch.writes and draft.reduction not in ("", "+" if operator == "-" else operator):
                     yield f"line {draft.line}: this updates with {draft.reduction}, not with {operator}"
                 copy = touch.copy[: original.root.copies]
-                touch = replace(touch, storage=original, copy=copy, task=None, lock="reduction")
+                lock = "the team's reduction" if touch.storage.team else "reduction"
+                touch = replace(touch, storage=original, copy=copy, task=None, lock=lock)
             draft.touches[number] = touch
 
 
@@ -73,7 +77,7 @@ def unordered_tasks(drafts: Iterable[Draft], overlaps: Iterable[tuple[Task, Task
     for first, second in overlaps:
         for storage in touched[first].keys() & touched[second].keys():
             pairs = ((a, b) for a in touched[first][storage] for b in touched[second][storage])
-            if any((a[0] or b[0]) and not (a[1] and a[1] == b[1]) for a, b in pairs):
+            if any((a[0] or b[0]) and not (a[1].startswith(_EXCLUSIVE) and a[1] == b[1]) for a, b in pairs):
                 gaps.add((second.line, first.line, storage.name))
     return [
         f"line {line}: no barrier parts this from line {other}, and both use {name}"

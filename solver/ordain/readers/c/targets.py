@@ -1,0 +1,242 @@
+"""`target` and its data directives: what goes to the device, and what the host sees afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Literal
+
+from pycparser import c_ast
+
+from ordain.model import terms
+from ordain.model.terms import Var
+from ordain.readers.c import datatypes
+from ordain.readers.c.constructs import is_concurrent
+from ordain.readers.c.datatypes import ArrayOf, Integer, PointerTo, Record
+from ordain.readers.c.directives import Directive, names_under, split, variable_in
+from ordain.readers.c.memory import Address, Level, Storage, Value
+from ordain.readers.c.outline import parameters
+from ordain.readers.c.privates import Privates
+from ordain.readers.c.prover import conjuncts
+from ordain.readers.c.sections import section_of
+from ordain.readers.c.spans import Span
+from ordain.readers.c.transfers import Log, Offload, Transfer
+
+_Maps = dict[Span, set[str]]
+"""Each item, with those that apply of "to", "from", "always" and "delete"."""
+_TYPES = {"to": {"to"}, "from": {"from"}, "tofrom": {"to", "from"}, "alloc": set(), "release": set()}
+
+
+@contextmanager
+def on_device(run: Privates, log: Log, directive: Directive, declared: frozenset[str]) -> Iterator[None]:
+    """Runs the `target` word of a construct. `declared` are the names in `declare target`."""
+    maps, passed = _maps(run, log, directive), _named(run, directive, "firstprivate")
+    unmapped = _implicit(run, directive, maps, declared)
+    passed += unmapped
+    # The device's value of these may be an old one. Outside a region it would pass for a parameter.
+    lasting = [s for s in run.knowledge.storages.values() if s.origin == "global" and s.name in declared]
+    lasting = [s for s in lasting if s.name in run.outline.changed]
+    stale = [s for s in (*lasting, *(span.storage for span in maps)) if s in lasting or s in log.sent]
+    stale = [
+        s for s in stale if not _is_current(run, log, s) and not maps.get(Span(s), set()) >= {"always", "to"}
+    ]
+    blank = [
+        span.storage for span, types in maps.items() if "to" not in types and span.storage not in log.sent
+    ]
+    own = [(name, text) for name, text in directive.clauses if name in ("private", "firstprivate")]
+    clauses = (*own * (directive.words == ("target",)), *(("firstprivate", s.name) for s in unmapped))
+    leaf = replace(directive, words=("target",), clauses=clauses)
+    reachable = {s for s in run.scope.values() if isinstance(s, Storage)}
+    reachable |= {a.storage.root for a in run.state.values.values() if isinstance(a, Address) and a.storage}
+    key = run.key(directive.node, "device")
+    with ExitStack() as stack:
+        if any(map(_is_followed, stale)):
+            stack.enter_context(run.inside(scop=False))
+        _copy_beside_others(run, directive, maps, writes=False)
+        _record(run, log, "enter", maps)
+        first, before = len(run.drafts), dict(run.state.values)
+        run.forget(part for storage in (*stale, *blank) for part in storage.family() if _is_followed(part))
+        for storage in (s for s in blank if s.table):
+            run.gaps.append(f"line {run.line}: the table {storage.name} is not copied to the device")
+        with run.watching(key), run.privatised(leaf, len(run.levels)):
+            yield
+        run.line, optional = directive.position.line, _is_optional(directive)
+        log.offloads.append(
+            Offload(range(first, len(run.drafts)), frozenset(passed), frozenset(reachable), optional)
+        )
+        _record(run, log, "exit", maps)
+        _copy_beside_others(run, directive, maps, writes=True)
+    # Whether the host sees a write that is not copied back depends on whether the device shares its memory.
+    back = {span.storage for span, types in maps.items() if types >= {"to", "from"}} - {*stale, *log.sent}
+    written = run.written(key)
+    run.state.values.update({s: before[s] for s in (*stale, *blank) if s in before and s not in written})
+    run.forget(s for s in written if s.root not in back)
+    run.clobber(s for s in (*blank, *stale) if _is_followed(s) and "from" in maps.get(Span(s), ()))
+
+
+@contextmanager
+def data_moved(run: Privates, log: Log, directive: Directive) -> Iterator[None]:
+    """Runs `target data` around its statement, or `target enter data`, `exit data` or `update`."""
+    maps = _maps(run, log, directive)
+    if not run.region:
+        log.outside.append(f"{directive} {' '.join(f'{name}({text})' for name, text in directive.clauses)}")
+    if _is_optional(directive):
+        log.doubts.append(f"line {run.line}: `{directive}` with an `if` clause is not modelled")
+    scalars = {
+        part: types for span, types in maps.items() for part in span.storage.family() if _is_followed(part)
+    }
+    new = [storage for storage in scalars if storage not in log.sent]
+    if directive.has("update"):
+        _record(run, log, "update", maps)
+    elif not directive.has("exit"):
+        _record(run, log, "enter", maps)
+    for storage, types in () if directive.has("exit") else scalars.items():
+        # Only in a straight line of code is it sure which value was sent last.
+        plain = directive.body is not None or not (run.state.guards or run.watchers[len(run.frames) :])
+        if "to" in types and (storage in new or directive.has("update")):
+            log.sent[storage] = run.value_of(storage, storage.type) if plain else None
+        elif "to" in types and "always" in types:
+            log.sent[storage] = None
+        log.sent.setdefault(storage, None)
+    yield
+    run.line = directive.position.line
+    if directive.body is not None or directive.has("exit"):
+        _record(run, log, "exit", maps)
+    if not directive.has("enter"):
+        run.clobber(s for s, types in scalars.items() if "from" in types and not _is_current(run, log, s))
+    for storage in new if directive.body is not None else ():
+        del log.sent[storage]
+
+
+def _is_followed(storage: Storage) -> bool:
+    return isinstance(storage.type, Integer | PointerTo) and storage.origin in ("local", "global")
+
+
+def _is_current(run: Privates, log: Log, storage: Storage) -> bool:
+    """Whether the device's lasting copy of a variable holds what the host's does."""
+    if not _is_followed(storage):
+        return False
+    value = run.value_of(storage, storage.type)
+    return log.sent.get(storage) == value and (isinstance(value, Address) or not terms.is_opaque(value))
+
+
+def _is_optional(directive: Directive) -> bool:
+    parts = (split(text, ":") for text in directive.texts("if"))
+    return any(len(part) == 1 or part[0].startswith("target") for part in parts)
+
+
+def _named(run: Privates, directive: Directive, *clauses: str) -> list[Storage]:
+    return [s for name in directive.names(*clauses) if isinstance(s := run.scope.get(name), Storage)]
+
+
+def _maps(run: Privates, log: Log, directive: Directive) -> _Maps:
+    log.devices.add(" ".join(directive.texts("device")))
+    if len(log.devices) > 1:
+        log.doubts.append(f"line {run.line}: more than one device is not modelled")
+    maps: _Maps = {}
+    for clause in ("map", "to", "from"):
+        for item, modifiers in directive.listed(clause):
+            default = clause if clause != "map" else "tofrom"
+            types = next((_TYPES[m] for m in modifiers if m in _TYPES), _TYPES[default])
+            types = {"delete"} if "delete" in modifiers else types | {"always"} & set(modifiers)
+            with run.reading_clause(directive, item):
+                span = section_of(run, directive, item)
+            if not span:
+                log.doubts.append(f"line {run.line}: it is not known which cells {item} are")
+            elif not span.bounds or span.bounds[0] != span.bounds[1]:
+                maps.setdefault(_whole_if_declared(run, directive, item, span), set()).update(types)
+    if len({span.storage for span in maps}) < len(maps) and not directive.has("update"):
+        log.doubts.append(f"line {run.line}: two parts of one array are mapped, which is not modelled")
+    return maps
+
+
+def _whole_if_declared(run: Privates, directive: Directive, item: str, span: Span) -> Span:
+    """A span that is all of an array of constant size, be that only an argument's, as that whole."""
+    declared = span.storage.type if span.storage.origin in ("local", "global") else None
+    for parameter in parameters(run.frames[-1].function):
+        length = getattr(getattr(parameter, "type", None), "dim", None)
+        if parameter.name == variable_in(item) and isinstance(length, c_ast.Constant):
+            declared = declared or run.resolve(parameter.type)
+    size, cell = (
+        (datatypes.size_of(t) for t in (declared, span.storage.cell))
+        if declared and span.storage.cell
+        else (0, 0)
+    )
+    if isinstance(size, int) and isinstance(cell, int) and cell and span.bounds == (0, size // cell):
+        return replace(span, entire=True)
+    return span
+
+
+def _implicit(run: Privates, directive: Directive, maps: _Maps, declared: frozenset[str]) -> list[Storage]:
+    """Adds the maps that no clause spells out, and gives the variables that are firstprivate instead."""
+    defaults = {}
+    for behaviour, *category in (split(text, ":") for text in directive.texts("defaultmap")):
+        for name in ("scalar", "aggregate", "pointer") if category in ([], ["all"]) else category:
+            defaults[name] = behaviour
+    settled = {span.storage.root for span in maps} | set(_named(run, directive, "private", "firstprivate"))
+    results = _named(run, directive, "reduction", "lastprivate", "linear")
+    for item, _ in directive.listed("reduction"):
+        with run.changed(draft=None):
+            span = section_of(run, directive, item)
+        if span and span.storage.root not in settled:
+            maps[span] = {"to", "from"}
+            settled.add(span.storage.root)
+    passed = []
+    for name in dict.fromkeys(names_under(directive)):
+        storage = run.scope.get(name) or run.knowledge.storages.get(("global", name))
+        if not isinstance(storage, Storage) or (name in declared and storage.origin == "global"):
+            continue
+        if (storage in settled and storage not in results) or Span(storage) in maps:
+            continue
+        if name in directive.names("has_device_addr") or any(span.storage is storage for span in maps):
+            continue
+        kind = "aggregate" if isinstance(storage.type, ArrayOf | Record) else "scalar"
+        kind = "pointer" if isinstance(storage.type, PointerTo) else kind
+        behaviour = "tofrom" if storage in results and kind != "pointer" else defaults.get(kind, "default")
+        if (
+            behaviour in _TYPES
+            or (kind == "aggregate" and behaviour != "firstprivate")
+            or behaviour == "present"
+        ):
+            maps[Span(storage)] = set(_TYPES.get(behaviour, {"to", "from"}))
+        else:
+            passed.append(storage)
+    return passed
+
+
+def _record(run: Privates, log: Log, phase: Literal["enter", "exit", "update"], maps: _Maps) -> None:
+    def note(action: Literal["enter", "exit", "delete", "to", "from"], span: Span, copies: bool) -> None:
+        guards = conjuncts(*run.state.guards)
+        log.transfers.append(
+            Transfer(action, span, copies, run.line, len(run.drafts), run.region, guards, run.loops)
+        )
+
+    for span, types in () if run.state.dead else maps.items():
+        if phase == "enter":
+            note("enter", span, "to" in types)
+        if "to" in types and (phase == "update" or (phase == "enter" and "always" in types)):
+            note("to", span, True)
+        if "from" in types and (phase == "update" or (phase == "exit" and "always" in types)):
+            note("from", span, True)
+        if phase == "exit":
+            note("delete" if "delete" in types else "exit", span, "from" in types)
+
+
+def _copy_beside_others(run: Privates, directive: Directive, maps: _Maps, writes: bool) -> None:
+    """Where other threads run, a copy may clash with them. It is not made if the data is there already."""
+    for span, types in maps.items() if is_concurrent(run.nesting) else ():
+        if ("from" if writes else "to") not in types:
+            continue
+        guards, loop, cell = run.state.guards, run.new_loop("cell"), span.storage.cell or span.storage.type
+        place, index = run.place_of(span.storage), Var(loop.variable)
+        if span.bounds:
+            place = Value(cell, address=Address(span.storage, (*span.within, ())).moved((), index))
+        first, end = span.bounds or (0, 1)
+        run.assume(terms.le(first, index), terms.lt(index, end), run.opaque("whether it is on the device"))
+        with run.looping(Level(loop), index), run.statement(directive.node, "test") as draft:
+            for leaf in run.leaves(place):
+                run.touch(leaf, writes)
+            text = f"a copy of {span.storage.name} {'from' if writes else 'to'} the device"
+            run.describe(draft, text, Value(cell, form=text))
+        run.state = replace(run.state, guards=guards)
