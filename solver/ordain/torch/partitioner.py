@@ -83,6 +83,8 @@ class Partitioner(CapabilityBasedPartitioner):
                         output.prepend(node)
         position = {node: index for index, node in enumerate(self.graph_module.graph.nodes)}
         ordered = [Partition(p.id, sorted(p.nodes, key=position.__getitem__)) for p in partitions if p.nodes]
+        while any(hasattr(self.graph_module, f"{prefix}{number}") for number in range(len(ordered))):
+            prefix += "_"  # torch.fx would replace the submodules of an earlier round
         fused = super().fuse_partitions(ordered, prefix)
         fused.recompile()
         return fused

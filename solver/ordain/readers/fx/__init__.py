@@ -15,7 +15,9 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from ordain.model.errors import InputError, nearest
 from ordain.model.graph import GraphData, Operator, Tensor
-from ordain.readers.fx.effects import Effects, short_name
+from ordain.readers.fx.effect import SETTINGS, recorded
+from ordain.readers.fx.effects import Effects, effect_of
+from ordain.readers.fx.functions import gives_list, is_tensor, short_name
 
 _CALLS = ("call_function", "call_method", "call_module")
 
@@ -46,6 +48,9 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
             steady = fold and constants.issuperset(inputs) and effects.is_steady(index)
             outputs = tuple(part.name for part in made)
             op = Operator(node.name, op_type, inputs, outputs, effects.after[index], steady, op.aliases)
+        elif index in effects.volatile:
+            made, steady = [node], False
+            op = Operator(node.name, op_type, (), (node.name,), effects.after[index])
         elif node.op in ("placeholder", "get_attr"):
             made = [node]
             steady = (node.op == "get_attr" or node.name in weights) and effects.is_steady(index)
@@ -53,7 +58,7 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
             tensors.append(replace(_sized(part, symbols), constant=steady))
             constants.update([part.name] if steady else [])
         operators.append(op)
-    given = (node.name for node in nodes if node.op in ("placeholder", "get_attr"))
+    given = (n.name for n, op in zip(nodes, operators) if n.op in ("placeholder", "get_attr") and op.constant)
     return GraphData(
         tuple(operators),
         tuple(tensors),
@@ -114,7 +119,19 @@ def _is_tuple(node: Node) -> bool:
     """As torch.fx decides it, by its users, unless its recorded value says that it is a tensor."""
     if node.op not in _CALLS or not node.users or not all(map(_is_getitem, node.users)):
         return False
-    return not isinstance(_value(node), torch.Tensor | TensorMetadata)
+    return not is_tensor(node) and (recorded(node) is not None or gives_list(node) or _keeps_shape(node))
+
+
+def _keeps_shape(node: Node) -> bool:
+    """Whether nothing up to its last use can change its items, so that they may be taken early."""
+    module, last, later = node.graph.owning_module, max(node.users), node.next
+    own = effect_of(module, node)
+    while later is not last:
+        effect = effect_of(module, later)
+        if SETTINGS in effect.writes or (effect.reshapes and (own.shares or own.opaque)):
+            return False
+        later = later.next
+    return True
 
 
 def _is_part(node: Node) -> bool:
@@ -129,10 +146,6 @@ def _weights(model: Any) -> set[str]:
     return {s.arg.name for s in signature.input_specs if s.target is not None and s.target not in changed}
 
 
-def _value(node: Node) -> Any:
-    return next((node.meta[key] for key in ("val", "example_value", "tensor_meta") if key in node.meta), None)
-
-
 def _symbols(nodes: list[Node], defines: Mapping[str, int | str]) -> dict[str, int]:
     known = {name for node in nodes for name in _sized(node, {}).needs} if defines else set()
     for name, value in defines.items():
@@ -144,7 +157,7 @@ def _symbols(nodes: list[Node], defines: Mapping[str, int | str]) -> dict[str, i
 
 
 def _sized(node: Node, symbols: Mapping[str, int]) -> Tensor:
-    value = _value(node)
+    value = recorded(node)
     if value is None and not issubclass(node.meta.get("type", torch.Tensor), torch.Tensor):
         return Tensor(node.name, 0)  # ShapeProp saw a value that holds no tensor
     size = _bytes(value) if value is not None or "val" in node.meta else None
