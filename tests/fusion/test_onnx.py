@@ -53,7 +53,7 @@ def assert_same(first, second, feeds):
 
 def test_awkward_nodes_are_read():
     graph = read_graph(onnx.parser.parse_model(AWKWARD), {"N": 2})
-    assert graph.inputs == ("x", "flag") and graph.active == (1, 2, 3, 4, 5, 6, 7)
+    assert graph.inputs == ("x", "flag", "w") and graph.active == (0, 1, 2, 3, 4, 5, 6, 7)
     assert (graph.operators[1].name, graph.operators[1].inputs) == ("Add_1", ("x",))
     assert graph.operators[2].inputs == ("twice", "top")
     assert graph.operators[4].inputs == ("flag", "scaled", "clipped")

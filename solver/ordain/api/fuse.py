@@ -25,7 +25,7 @@ from ordain.engines.partition.relations import Nodes
 from ordain.engines.partition.shapes import orders_groups
 from ordain.model import progress
 from ordain.model.errors import InputError, Position, UndecidedError
-from ordain.model.files import PathLike, write_text
+from ordain.model.files import PathLike, check_outputs, depends_on, job, write_text
 from ordain.model.graph import GraphData
 from ordain.model.graph_builder import Graph
 from ordain.model.verdict import Verdict
@@ -46,7 +46,8 @@ def fuse(
 def fuse(model: Any, supported: Any = ..., *, why: Sequence[Any], **options: Any) -> Explanation: ...
 @overload
 def fuse(model: Any, supported: Any = ..., *, verify: Any, **options: Any) -> Verdict: ...
-def fuse(  # type: ignore[misc]
+@job()  # type: ignore[misc]
+def fuse(
     model: Any,
     supported: Any = None,
     *,
@@ -97,6 +98,7 @@ def fuse(  # type: ignore[misc]
         first, second = (source.owners.get(index, index) for index in pair)
         return _in_time(lambda: explain(task, first, second), timeout, _no_answer)
     save = _writer(source, ruleset, output) if output is not None else None
+    check_outputs(output, dot)
     solve = partial(task.solve, report=progress.publish if timeout else None)
     with caching(cache) as kept:
         if kept:
@@ -108,6 +110,7 @@ def fuse(  # type: ignore[misc]
         graphs.warn(
             f"the size of {listing(fusion.unsized)} is unknown and not counted; it crosses in any case"
         )
+    check_outputs(output, dot)  # the plan repository is an input too
     if save:
         save(fusion)
     if dot is not None:
@@ -151,8 +154,12 @@ def _writer(source: Source, ruleset: RuleSet, path: PathLike) -> Callable[[Fusio
         )
     if not any(map(orders_groups, ruleset.rules)):
         raise InputError("with the rule group_cycle off, the groups may have no order to be written in")
-    from ordain.reports.onnx import external_files, write_onnx
+    from ordain.readers.onnx import weight_files
+    from ordain.readers.onnx.bodies import external_files
+    from ordain.reports.onnx import check_writable, write_onnx
 
+    check_writable(source.onnx)
+    depends_on(*weight_files(source.onnx, path))
     home, target = (os.path.dirname(os.path.abspath(file)) for file in (source.graph.file, path))
     if source.graph.file and home != target and (files := external_files(source.onnx)):
         graphs.warn(f"the model keeps weights in {listing(files)}; copy them beside {os.fspath(path)}")

@@ -15,7 +15,7 @@ from typing import Any
 
 from ordain.api.inputs import is_path
 from ordain.model.errors import InputError, Position, nearest
-from ordain.model.files import read_text
+from ordain.model.files import depends_on, read_text
 from ordain.model.graph import GraphData
 from ordain.model.graph_builder import Graph, byte_count
 
@@ -56,9 +56,10 @@ def open_graph(model: Any, defines: Defines | None = None, sizes: bool = True) -
         graph = model._data if isinstance(model, Graph) else model
         return Source(graph, graph.operators)
     if is_path(model) or ("onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto)):
-        from ordain.readers.onnx import graph_of, load_onnx
+        from ordain.readers.onnx import graph_of, load_onnx, weight_files
 
         proto, file = (load_onnx(model), os.fspath(model)) if is_path(model) else (model, "")
+        depends_on(*weight_files(proto, file))
         return Source(graph_of(proto, defines, file, sizes), proto.graph.node, onnx=proto)
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.fx.GraphModule | torch.export.ExportedProgram):
@@ -94,10 +95,11 @@ def supported_operators(source: Source, supported: Any, unsupported: Any) -> lis
     """With neither given, all are supported."""
     if supported is not None and unsupported is not None:
         raise InputError("give the supported operators or the unsupported ones, not both")
+    calls = [i for i in source.graph.active if source.module is None or source.nodes[i].op != "get_attr"]
     if supported is None:
         refused = _predicate(source, () if unsupported is None else unsupported)
-        return [index for index in source.graph.active if not refused(index)]
-    return list(filter(_predicate(source, supported), source.graph.active))
+        return [index for index in calls if not refused(index)]
+    return list(filter(_predicate(source, supported), calls))
 
 
 def _predicate(source: Source, given: Any) -> Callable[[int], bool]:

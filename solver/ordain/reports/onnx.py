@@ -11,13 +11,23 @@ from onnx import helper
 from ordain.analyses.fuse.results import Fusion
 from ordain.model.errors import InputError
 from ordain.model.files import PathLike, replacing
-from ordain.readers.onnx import MAX_MODEL_BYTES
+from ordain.readers.onnx import DEFAULTS_SINCE, MAX_MODEL_BYTES
+from ordain.readers.onnx.bodies import initializers, nested, unshadow
 from ordain.readers.onnx.sizes import opsets_of
 
 DOMAIN = "ordain.fused"
 
 _FUNCTIONS_SINCE = 8  # ONNX's IR version
-_OVERRIDING_SINCE = 4
+_GRADIENT = ("ai.onnx.preview.training", "Gradient")
+
+
+def check_writable(model: onnx.ModelProto) -> None:
+    if model.training_info or any(
+        (node.domain, node.op_type) == _GRADIENT for each in nested(model.graph) for node in each.node
+    ):
+        raise InputError(
+            "the model's training step names tensors that groups would hide, so it is not written"
+        )
 
 
 def write_onnx(model: onnx.ModelProto, fusion: Fusion, path: PathLike) -> None:
@@ -32,10 +42,18 @@ def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
     fused = onnx.ModelProto()
     fused.CopyFrom(model)
     graph, main = fusion._graph, fused.graph
-    if model.ir_version < _OVERRIDING_SINCE:
-        # These were listed only because they had to be. From here on it would make them inputs.
-        del main.input[:]
-        main.input.extend(value for value in model.graph.input if value.name in graph.inputs)
+    if model.ir_version < DEFAULTS_SINCE:
+        # Initializers were listed only because they had to be. From here on it would make them inputs.
+        for each in nested(main):
+            stored = set(initializers(each))
+            _keep(each.input, [value for value in each.input if value.name not in stored])
+    unshadow(main)
+    ordered = list(main.node)
+    annotated = {
+        name
+        for note in main.quantization_annotation
+        for name in (note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names))
+    }
     fused.ir_version = max(model.ir_version, _FUNCTIONS_SINCE)
     del fused.opset_import[:]
     fused.opset_import.extend(opsets_of(model))
@@ -43,26 +61,29 @@ def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
         fused.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     taken = {function.name for function in model.functions} | {node.name for node in model.graph.node}
     names = (name for number in count() if (name := f"group_{number}") not in taken)
-    del main.node[:]
+    calls = []
     hidden = set()
     for step in graph.steps(fusion.groups):
-        nodes = [model.graph.node[index] for index in step.operators]
+        nodes = [ordered[index] for index in step.operators]
         if step.group is None:
-            main.node.extend(nodes)
+            calls += nodes
             continue
         name = next(names)
-        outputs = step.outputs or graph.operators[step.operators[-1]].outputs  # a call needs an output
+        made = [tensor for index in step.operators for tensor in graph.operators[index].outputs]
+        outputs = [*step.outputs, *(t for t in made if t in annotated and t not in step.outputs)]
+        outputs = outputs or made[-1:]  # a call needs an output
         fused.functions.append(
             helper.make_function(DOMAIN, name, step.inputs, outputs, nodes, opsets_of(model))
         )
-        main.node.append(helper.make_node(name, step.inputs, outputs, name=name, domain=DOMAIN))
-        hidden.update({tensor for node in nodes for tensor in node.output}.difference(outputs))
-    del main.value_info[:]
-    main.value_info.extend(value for value in model.graph.value_info if value.name not in hidden)
+        calls.append(helper.make_node(name, step.inputs, outputs, name=name, domain=DOMAIN))
+        hidden.update(set(made).difference(outputs))
+    _keep(main.node, calls)
+    _keep(main.value_info, [value for value in main.value_info if value.name not in hidden])
     return fused
 
 
-def external_files(model: Any) -> list[str]:
-    """The files that hold a model's weights, named relative to its folder."""
-    entries = (entry for weight in model.graph.initializer for entry in weight.external_data)
-    return sorted({str(entry.value) for entry in entries if entry.key == "location"})
+def _keep(field: Any, items: list[Any]) -> None:
+    """Makes a repeated field hold just these items, which may be its own."""
+    before = len(field)
+    field.extend(items)
+    del field[:before]

@@ -1,5 +1,6 @@
 """`ordain plan`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from ordain.cli.commands.plans import Repository
 from ordain.cli.exports import Exports
 from ordain.cli.output import show, show_json
 from ordain.model.errors import InputError
+from ordain.model.files import check_outputs, depends_on
 
 
 def plan(
@@ -39,6 +41,10 @@ def plan(
     if repository and not cache:
         raise InputError("--repository and --no-cache contradict each other")
     exports = Exports([model, repository, *(rules or ())], timeout, html=html, chrome=chrome, trace=output)
+    if (output or html or chrome) and os.path.isfile(model):  # a plan that is reused does not parse the model
+        from ordain.readers.onnx import load_onnx, weight_files
+
+        depends_on(*weight_files(load_onnx(model), model))
     tuning = {"launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort}
     result = ordain.plan(
         model,
@@ -52,6 +58,7 @@ def plan(
         timeout=timeout,
         **{name: value for name, value in tuning.items() if value is not None},
     )
+    check_outputs(output, html, chrome)
     if output:
         result.save(output)
     exports.write(result)

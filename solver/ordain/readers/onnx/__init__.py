@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +13,14 @@ from google.protobuf.message import DecodeError
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, opened
 from ordain.model.graph import GraphData, Operator, Tensor
+from ordain.readers.onnx.bodies import defined, external_files, given, initializers, reads
+from ordain.readers.onnx.effects import Purities, Purity
 from ordain.readers.onnx.sizes import dimension_values, sized
 
 MAX_MODEL_BYTES = 2**31  # protobuf's own limit
 
-_RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
+DEFAULTS_SINCE = 4
+"""From this IR version on, an initializer that is also an input is only its default."""
 
 
 def load_onnx(path: PathLike) -> onnx.ModelProto:
@@ -43,32 +44,44 @@ def graph_of(
     if not model.HasField("graph"):
         raise InputError("this is not an ONNX model: it has no graph", place)
     main = model.graph
-    weights = _weights(main)
-    inputs = tuple(value.name for value in main.input if value.name not in weights)
+    weights, names = _weights(model), dict.fromkeys(defined(main))
+    inputs = tuple(name for name in dict.fromkeys(given(main)) if name not in weights)
     outputs = tuple(value.name for value in main.output)
-    operators = [_operator(index, node) for index, node in enumerate(main.node)]
-    texts = [main.name, *weights, *inputs, *outputs, *(node.domain for node in main.node)]
+    operators = [_operator(index, node, names) for index, node in enumerate(main.node)]
+    texts = [main.name, *given(main), *outputs, *(node.domain for node in main.node)]
     texts += (text for op in operators for text in (op.name, op.op_type, *op.inputs, *op.outputs))
     for text in texts:
         if isinstance(text, bytes):
             raise InputError(f"the name {text!r} is not UTF-8 text", place)
-    origin = dict.fromkeys([*inputs, *weights], "the graph")
+    origin = dict.fromkeys([*inputs, *given(main)], "the graph")
     for op in operators:
         for name in op.outputs:
             if name in origin:
                 raise InputError(f"{op.name} produces {name!r}, which {origin[name]} gives already", place)
             origin[name] = op.name
-    for reader, names in [*((op.name, op.inputs) for op in operators), ("the graph's output", outputs)]:
-        for name in names:
+    for reader, wanted in [*((op.name, op.inputs) for op in operators), ("the graph's output", outputs)]:
+        for name in wanted:
             if name not in origin:
                 raise InputError(f"{reader} reads {name!r}, which nothing produces", place)
 
     graph = GraphData(tuple(operators), (), inputs, outputs, main.name, file)
-    constants = set(weights)
+    constants, purities = set(weights), Purities(model)
+    latest: tuple[int, ...] = ()
     for index in graph.order:
-        if constants.issuperset(operators[index].inputs) and _repeatable(main.node[index]):
-            operators[index] = replace(operators[index], constant=True)
-            constants.update(operators[index].outputs)
+        node, op = main.node[index], operators[index]
+        try:
+            purity = purities.of(node)
+        except RecursionError:
+            raise InputError(f"the functions that {op.name} calls nest too deeply", place) from None
+        if purity is Purity.UNKNOWN:  # No node can change a tensor, but two of these may share a state.
+            operators[index], latest = replace(op, after=latest), (index,)
+        elif (
+            purity is Purity.PURE
+            and constants.issuperset(op.inputs)
+            and (node.input or node.op_type == "Constant")
+        ):
+            operators[index] = replace(op, constant=True)
+            constants.update(op.outputs)
     tensors = tuple(Tensor(name, constant=name in constants) for name in origin)
     graph = replace(graph, operators=tuple(operators), tensors=tensors)
     values = dimension_values(main, defines or {}, graph)
@@ -79,43 +92,28 @@ def known_op_types() -> set[str]:
     return {schema.name for schema in onnx.defs.get_all_schemas()}
 
 
-def subgraphs(node: Any) -> Iterator[Any]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+def weight_files(model: onnx.ModelProto, file: PathLike) -> list[str]:
+    """The paths at which a model that is saved as `file` looks for its external data."""
+    folders = {os.path.dirname(file), os.path.dirname(os.path.realpath(file)) if file else ""}
+    names = (name for name in external_files(model) if "\0" not in name)
+    return [os.path.join(folder, name) for name in names for folder in folders]
 
 
-def _weights(graph: Any) -> dict[str, None]:
-    return dict.fromkeys(
-        [*(t.name for t in graph.initializer), *(t.values.name for t in graph.sparse_initializer)]
-    )
+def _weights(model: Any) -> set[str]:
+    """The initializers that neither a caller nor a step of training can replace."""
+    weights = set(initializers(model.graph))
+    if model.ir_version >= DEFAULTS_SINCE:
+        weights.difference_update(value.name for value in model.graph.input)
+    for training in model.training_info:
+        weights.difference_update(b.key for b in (*training.initialization_binding, *training.update_binding))
+    return weights
 
 
-def _operator(index: int, node: Any) -> Operator:
+def _operator(index: int, node: Any, names: Mapping[str, object]) -> Operator:
     return Operator(
         name=node.name or f"{node.op_type}_{index}",
         op_type=node.op_type,
-        inputs=tuple(dict.fromkeys(_reads(node))),
+        inputs=tuple(dict.fromkeys(reads(node, names))),
         outputs=tuple(name for name in node.output if name),
         aliases=(f"{node.domain}.{node.op_type}",) if node.domain else (),
     )
-
-
-def _reads(node: Any) -> Iterator[str]:
-    """Its inputs, then what its bodies take from outside. Protobuf bounds how deep bodies nest."""
-    yield from filter(None, node.input)
-    for body in subgraphs(node):
-        local = {*_weights(body), *(value.name for value in body.input)}
-        local.update(name for inner in body.node for name in inner.output)
-        used = [*(name for inner in body.node for name in _reads(inner)), *(v.name for v in body.output)]
-        yield from (name for name in used if name and name not in local)
-
-
-def _repeatable(node: Any) -> bool:
-    """Whether equal inputs give equal outputs. An unknown operator with no input is taken for a source."""
-    if node.op_type in _RANDOM or (node.op_type == "Dropout" and any(node.input[2:])):
-        return False
-    if not node.input:
-        return node.op_type == "Constant"
-    return all(_repeatable(inner) for body in subgraphs(node) for inner in body.node)

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper, shape_inference
 
 from ordain.model.errors import nearest
 from ordain.model.graph import GraphData
+from ordain.readers.onnx.bodies import initializers, tensors
 
 _SMALL = 1024  # Values of more elements than this are not shapes, and are never computed.
 _SHAPE_ARITHMETIC = frozenset(
@@ -61,12 +62,12 @@ def sized(graph: GraphData, model: Any, dimensions: Mapping[str, int]) -> GraphD
         operator = graph.operators[index]
         upstream = set().union(*(needs.get(name, ()) for name in operator.inputs))
         needs.update(dict.fromkeys(operator.outputs, upstream))
-    tensors = (
+    measured = (
         replace(t, bytes=size) if (size := sizes[t.name]) is not None
         else replace(t, needs=tuple(sorted(needs.get(t.name, ()))))
         for t in graph.tensors
     )  # fmt: skip
-    return replace(graph, tensors=tuple(tensors))
+    return replace(graph, tensors=tuple(measured))
 
 
 def _inferred(model: Any) -> dict[str, Any]:
@@ -112,7 +113,8 @@ def _without_weights(model: Any, graph: GraphData) -> Any:
     slim = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=opsets_of(model))
     slim.functions.extend(model.functions)
     slim.graph.node.extend(main.node[index] for index in graph.order)
-    slim.graph.input.extend(value for value in main.input if not graph.tensor[value.name].constant)
+    stored = set(initializers(main))  # An input that has a default has the size of that.
+    slim.graph.input.extend(value for value in main.input if value.name not in stored)
     slim.graph.value_info.extend(
         value for value in (*main.value_info, *main.output) if value.name in graph.producers
     )
@@ -146,7 +148,7 @@ def _follow_shape_arithmetic(model: Any, types: dict[str, Any]) -> None:
 
 def _computed(node: Any, types: Mapping[str, Any], values: Mapping[str, Any], opsets: dict[str, int]) -> Any:
     """A node's outputs where they are small and follow from what is known, else nothing."""
-    if node.domain or any(a.t.data_location == onnx.TensorProto.EXTERNAL for a in node.attribute):
+    if node.domain or any(t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(node)):
         return []
     if node.op_type in ("Shape", "Size") and (shape := _shape(types[node.input[0]])) is not None:
         ends = {attribute.name: attribute.i for attribute in node.attribute}
