@@ -195,3 +195,28 @@ def test_mutated_traces_raise_only_input_errors(tmp_path):
 def test_lines_that_recur_are_read_as_the_first_time(build, lines):
     trace = build(lines * 150)
     assert list(ordain.Trace.from_jsonl(trace.to_jsonl())._data) == list(trace._data)
+
+
+def test_an_empty_file_is_not_proved_in_silence(tmp_path):
+    (path := tmp_path / "empty.jsonl").touch()
+    assert ordain.check(path).assumptions == ("the trace has no steps",)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"kind": "op", "name": "a", "stream": "s", "stream": "t"}',
+        '{"kind": "op", "name": "a", "stream": "s", "writes": ["x"], "writ\\u0065s": []}',
+        '{"kind": "op", "name": "a\\u003a", "stream": "s", "stream": "t"}',
+        '{"kind": "op", "name": "a", "stream": "s", "reads": [{"buffer": "x", "buffer": "y"}]}',
+        '{"kind": "wait", "stream": "s", "event": "e", "event": "f"}',
+    ],
+)
+def test_no_key_hides_another(line):
+    with pytest.raises(ordain.InputError, match="appears twice"):
+        ordain.Trace.from_jsonl(line)
+
+
+def test_meta_may_repeat_a_key():
+    line = '{"kind": "op", "name": "a::b", "stream": "s", "reads": [], "meta": {"k": 1, "k": 2}}'
+    assert list(ordain.Trace.from_jsonl(line))[-1]["meta"] == {"k": 2}

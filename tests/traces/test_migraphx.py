@@ -146,4 +146,65 @@ def test_mutated_printouts_raise_only_input_errors(printout):
             outcomes.add(ordain.check(path, certify=False).status)
         except ordain.InputError:
             outcomes.add("refused")
-    assert outcomes == {"proved", "violated", "refused"}
+    assert outcomes == {"proved", "violated", "unknown", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "kinds"),
+    [
+        ("gpu::convolution(x,x,@2,{})", ["WAW"]),
+        ("gpu::quant_convolution(x,x,@2,{})", ["WAW"]),
+        ("gpu::convolution_backwards(x,x,@2,{})", ["WAW"]),
+        ("gpu::hip_gemm(x,x,@2,{})", ["WAW"]),
+        ("gpu::hip_quant_gemm(x,x,x,@2,{})", ["WAW"]),
+        ("gpu::conv_bias_relu(x,x,@2,x,{})", ["WAW"]),
+        ("gpu::hip_gemm(x,x,@2,{0},{0})", []),
+        ("gpu::gemm(x,x,@2,{})", []),
+    ],
+)
+def test_a_workspace_is_written(printout, kernel, kinds):
+    verdict = ordain.check(
+        printout("hip::allocate", kernel.format("@1"), OTHER, kernel.format("@3"), "@return(@6)")
+    )
+    assert [finding.kind for finding in verdict.findings] == kinds
+    assert not verdict.assumptions and verdict.reason is None
+
+
+@pytest.mark.parametrize("text", [": dot problem={a: [1, (x)} -> b = c solution=3", ": ", "[text=a]"])
+def test_a_comment_runs_nothing(printout, text):
+    comment = f"@comment{text} -> float_type, {{}}, {{}}"
+    assert ordain.check(printout(comment, OTHER, "gpu::gemm(x,x,@1)", "@return(@5)"))
+    assert ordain.check(printout("gpu::gemm(x,x,@1)", comment, OTHER, "@return(@3)")).status == "violated"
+
+
+def test_a_returned_buffer_waits_for_all_that_writes_it(printout):
+    verdict = ordain.check(printout("gpu::gemm(x,x,@1)", OTHER, "@return(@1)"))
+    assert [(f.kind, *(i.line for i in f.instances)) for f in verdict.findings] == [("RAW", 5, 7)]
+
+
+def test_a_kernel_that_is_not_known_is_named_where_it_matters(printout):
+    verdict = ordain.check(printout("gpu::gemm(x,x,@1)", OTHER, "gpu::novel(x,@2)", "@return(@5)"))
+    assert verdict and [text[:18] for text in verdict.assumptions] == ["line 7: gpu::novel"]
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        "nonmaxsuppression(x,@1)",
+        "gpu::join_streams",
+        "as_shape(@3)",
+        "gpu::gemm(x,x,@2) -> float_type, {4, 8}, {8, 1}, target_id=1",
+    ],
+)
+def test_what_is_not_modelled_beside_streams_is_unknown(printout, instruction):
+    verdict = ordain.check(printout(half(0), OTHER, instruction))
+    assert verdict.status == "unknown" and "line 7" in verdict.reason
+
+
+def test_an_instruction_behind_other_text_is_not_skipped(tmp_path):
+    line = "@3 = gpu::gemm(x,x,@1) -> float_type, {4, 8}, {8, 1}"
+    (path := tmp_path / "p.txt").write_text(f"{HEAD}Compiling ... {line}")
+    assert len(read_migraphx(path)) == 1
+    path.write_text(HEAD + line.replace("@3", "@4") + line)
+    with pytest.raises(ordain.InputError, match=r"p\.txt:5: this line holds two"):
+        read_migraphx(path)

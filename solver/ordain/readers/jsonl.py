@@ -22,6 +22,7 @@ from ordain.readers.jsonl_lines import VERSION, Line, Op, explain
 _BLOCK = 2**20
 # A step among this many first lines is not parsed again where the same text recurs.
 _REMEMBERED = 10_000
+_PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str).decode
 
 
 def read_trace(path: PathLike) -> TraceData:
@@ -37,7 +38,7 @@ def read_into(path: PathLike) -> TraceBuilder:
 
 
 def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
-    decode = msgspec.json.Decoder(Line).decode
+    decode, encode = msgspec.json.Decoder(Line).decode, msgspec.json.Encoder().encode
     seen: dict[bytes, tuple[Repeat, str | None]] = {}
     number = 0
     for number, text in enumerate(lines, 1):
@@ -47,8 +48,9 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
         trace.line, before = number, trace.count
         try:
             line = decode(text)
-            if type(line) is Op:
-                _check_lists(line, text)
+            # Each key has a colon, so most lines are cleared by having as many when written again.
+            if text.count(b":") != encode(line).count(b":") or b"\\u003" in text:
+                _refuse_repeats(text)
             line.add_to(trace)
         except InputError as error:
             raise InputError(error.message, Position(trace.file, number)) from None
@@ -60,20 +62,20 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
     trace.line = number + 1
 
 
-def _check_lists(op: Op, text: bytes) -> None:
-    """The decoder keeps only the last of two lists with one key, which would lose accesses."""
-    count = text.count
-    # Each such key ends in an s, so one count clears most lines.
-    if count(b's"') > 4 - (op.reads, op.writes, op.atomics, op.inputs).count(()) and (
-        count(b'"reads"') > 1 or count(b'"writes"') > 1 or count(b'"atomics"') > 1 or count(b'"inputs"') > 1
-    ):
-        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str)
+def _refuse_repeats(text: bytes) -> None:
+    """The decoder keeps only the last of two values with one key. What `meta` holds is the user's own."""
 
+    def check(value: Any) -> None:
+        if isinstance(value, tuple):
+            if len(keys := dict(value)) < len(value):
+                ((key, _),) = Counter(key for key, _ in value).most_common(1)
+                raise InputError(f"the key {key!r:.80} appears twice")
+            value = [part for key, part in keys.items() if key != "meta"]
+        for part in value:
+            if isinstance(part, tuple | list):
+                check(part)
 
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
-    for key, times in Counter(key for key, _ in pairs).items():
-        if times > 1:
-            raise InputError(f"the key {key!r:.80} appears twice")
+    check(_PAIRS(text.decode()))
 
 
 def lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ VERSION = 1
 Numbers = tuple[int, ...]
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     pass
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from ordain.model.errors import InputError, Position
@@ -12,15 +13,9 @@ from ordain.model.trace import Box, Place, Site, TraceData, Window
 from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.jsonl import lines_of
 from ordain.readers.migraphx_lines import Instruction, Tensor, instructions
+from ordain.readers.migraphx_operators import KERNELS, ORDERING, VIEWS, is_on_device, is_source, workspace
 
-_VIEWS = frozenset(
-    {"as_shape", "broadcast", "broadcast_for_dot", "broadcast_with_dims", "capture", "flatten"}
-    | {"get_tuple_elem", "identity", "multibroadcast", "reshape", "reshape_lazy", "scalar", "slice"}
-    | {"squeeze", "step", "transpose", "unsqueeze"}
-)
-_PASSING = _VIEWS | {"load", "hip::copy_to_gpu", "hip::sync_stream"}
-_ALLOCATIONS = frozenset({"allocate", "hip::allocate", "hip::hip_allocate_memory", "@outline"})
-_ORDERING = frozenset({"gpu::set_stream", "gpu::record_event", "gpu::wait_event"})
+_PASSING = VIEWS | {"load", "hip::copy_to_gpu", "hip::sync_stream"}
 
 
 class _Value(NamedTuple):
@@ -46,23 +41,36 @@ def parse_migraphx(lines: Iterable[bytes], file: str) -> TraceData:
     if not program:
         raise InputError("there is no MIGraphX instruction in it", Position(file))
     main = [each for each in program if each.module == program[0].module]
-    reader = _Reader(file, _returned(main))
+    streams = any(each.op in ORDERING for each in program)
+    reader = _Reader(file, _returned(main), streams)
     for each in main:
         reader.trace.line = each.line
         try:
             reader.add(each)
         except InputError as error:
             raise InputError(error.message, Position(file, each.line)) from None
-    if any(each.op in _ORDERING for each in program):
+    if streams:
         if all(each.op != "@return" for each in main):
             reader.trace.assumption("the printout has no @return; it is taken to be whole")
-        for each in program:
-            if each.calls or (each.op in _ORDERING and each.module != program[0].module):
-                reader.trace.gap(
-                    f"line {each.line}: {each.op} involves a submodule, and those are not modelled"
-                )
-                break
+        for doubt in islice(_not_modelled(program), 1):
+            reader.trace.gap(doubt)
+    elif len(main) < len(program):
+        reader.trace.assumption("only the first module is read; the others are taken to run on its stream")
+    if len(reader.busy) > 1:  # On one stream, it cannot matter which arguments a kernel writes.
+        for each in reader.new_kernels.values():
+            reader.trace.assumption(
+                f"line {each.line}: {each.op} is no kernel that Ordain knows; "
+                "it is taken to write only its output argument"
+            )
     return reader.trace.build()
+
+
+def _not_modelled(program: list[Instruction]) -> Iterator[str]:
+    for each in program:
+        if each.calls or (each.op in ORDERING and each.module != program[0].module):
+            yield f"line {each.line}: {each.op} involves a submodule, and those are not modelled"
+        elif each.elsewhere:
+            yield f"line {each.line}: {each.op} has a target_id, and several targets are not modelled"
 
 
 def _returned(program: list[Instruction]) -> set[str]:
@@ -75,12 +83,17 @@ def _returned(program: list[Instruction]) -> set[str]:
 
 
 class _Reader:
-    def __init__(self, file: str, returned: set[str]) -> None:
+    def __init__(self, file: str, returned: set[str], streams: bool) -> None:
         self.trace = TraceBuilder(file, "migraphx")
-        self._returned = returned
+        self._returned, self._streams = returned, streams
         self._values: dict[str, _Value] = {}
         self._buffers: set[str] = set()
         self._stream = "0"
+        self.busy: set[str] = set()
+        """The streams that run kernels."""
+        self.new_kernels: dict[str, Instruction] = {}
+        """The first use of each device operator that is not in the table."""
+        self._strangers: set[str] = set()
 
     def add(self, each: Instruction) -> None:
         if each.name in self._values:
@@ -105,20 +118,43 @@ class _Reader:
                 return _viewed(each, args) if args else self._fresh(each)
             case "@return":
                 # The caller waits for the current stream only, so the results must be ready on it.
-                trace.op(each.op, self._stream, [name for arg in args for name in arg.makers], site=site)
+                made = [name for arg in args for name in arg.makers]
+                trace.op(each.op, self._stream, [*made, *(arg.place for arg in args)], site=site)
             case "load":
                 return _loaded(each, args)
             case "reshape" if len(args) == 2:
                 return self._kernel(each, args)
-            case op if op in _VIEWS and args:
+            case "as_shape" if args and isinstance(args[0].place, Window):
+                self._stranger(each, args)  # its new strides may leave the slice
+            case op if op in VIEWS and args:
                 return _viewed(each, args)
             case "hip::copy_to_gpu" if len(args) == 1:
                 return args[0]
             case "hip::copy_from_gpu" if len(args) == 1:
                 return self._kernel(each, [*args, self._fresh(each)])
-            case op if args and op not in _ALLOCATIONS:
+            case op if is_source(op):
+                pass
+            case op if args and is_on_device(op) and not each.calls:
+                if op not in KERNELS:
+                    self.new_kernels.setdefault(op, each)
                 return self._kernel(each, args)
+            case _:
+                self._stranger(each, args)
         return self._fresh(each)
+
+    def _stranger(self, each: Instruction, args: list[_Value]) -> None:
+        """What is no kernel, such as an operator that runs on the host. No race is blamed on it."""
+        if each.op not in self._strangers:
+            self._strangers.add(each.op)
+            if self._streams or (is_on_device(each.op) and not each.calls):
+                self.trace.gap(f"line {each.line}: {each.op} is not modelled")
+            else:
+                self.trace.assumption(
+                    f"line {each.line}: {each.op} is taken to run in order on the one stream"
+                )
+            self.trace.line = each.line
+        reads = [] if self._streams else [arg.place for arg in args]
+        self.trace.op(each.op, self._stream, reads, site=Site(self.trace.file, each.line))
 
     def _fresh(self, each: Instruction) -> _Value:
         buffer = each.attribute("id") or each.name
@@ -132,12 +168,20 @@ class _Reader:
         position = each.number("output_arg", -1)
         if not -len(args) <= position < len(args):
             raise InputError(f"output_arg is {position}, but there are {len(args)} arguments")
-        output = args.pop(position)
+        spare = workspace(each.op, len(args))
+        scratch = [] if spare is None else [args[spare].place]
+        written = {position % len(args), (position if spare is None else spare) % len(args)}
+        output, args = args[position], [arg for k, arg in enumerate(args) if k not in written]
+        self.busy.add(self._stream)
         makers = (each.name,) if each.name in self._returned else ()
         reads, symbol = [arg.place for arg in args], each.attribute("symbol_name")
         name = f"{each.op}::{symbol}" if symbol else each.op
         self.trace.op(
-            name, self._stream, reads, [output.place, *makers], site=Site(self.trace.file, each.line)
+            name,
+            self._stream,
+            reads,
+            [output.place, *scratch, *makers],
+            site=Site(self.trace.file, each.line),
         )
         return output._replace(makers=makers)
 

@@ -41,6 +41,8 @@ class Instruction(NamedTuple):
     """Whether it runs other modules."""
     tensor: Tensor | None
     """None for a tuple, a dynamic shape, or an element type that is not known here."""
+    elsewhere: bool = False
+    """Whether it is for another target than the first."""
 
     def attribute(self, key: str) -> str | None:
         found = re.search(rf"(?:^|,) ?{key}=([^,]*)", self.attributes)
@@ -66,7 +68,7 @@ def instructions(lines: Iterable[bytes], file: str) -> Iterator[Instruction]:
             text = data.decode().strip()
             if re.fullmatch(r'module: ".*"', text):
                 module += 1
-            elif text and not _DRIVER.match(text):
+            elif text and not (_DRIVER.match(text) and " = " not in text):
                 yield _instruction(text, number, module)
         except UnicodeError:
             raise InputError("this is not UTF-8 text; save it as UTF-8", Position(file, number)) from None
@@ -76,6 +78,8 @@ def instructions(lines: Iterable[bytes], file: str) -> Iterator[Instruction]:
 
 def _instruction(text: str, line: int, module: int) -> Instruction:
     name, equals, rest = text.partition(" = ")
+    if equals and rest.startswith("@comment"):  # its text is free, and may hold any bracket
+        rest = "@comment" + "".join(rest.rpartition(" -> ")[1:])
     head = re.match(r"@param:.+?(?= -> )|[^\s\[({,]+", rest)
     if not equals or not head:
         raise InputError("this is not an instruction of the form NAME = OPERATOR(ARGUMENTS) -> SHAPE")
@@ -89,8 +93,12 @@ def _instruction(text: str, line: int, module: int) -> Instruction:
     whole = rest.startswith(" -> ") and _SHAPE.match(shape) and shape.count("{") == shape.count("}")
     if not whole and not (op == "@return" and args):
         raise InputError("this instruction is cut off: it does not end with -> and a whole shape")
+    if re.search(r"@[0-9]+ = ", rest):
+        raise InputError("this line holds two instructions")
     names = tuple(arg.strip() for arg in args.split(",")) if args else ()
-    return Instruction(line, module, name, op, attributes, names, calls, _tensor(shape))
+    return Instruction(
+        line, module, name, op, attributes, names, calls, _tensor(shape), "target_id=" in shape
+    )
 
 
 def _group(text: str, brackets: str) -> tuple[str, str]:
