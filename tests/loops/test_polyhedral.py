@@ -286,3 +286,62 @@ def test_a_statement_distributed_out_of_a_loop_that_it_only_shares_a_level_with(
     path = tmp_path / "peeled.jscop"
     path.write_text(json.dumps({"context": "[n] -> { : n > 0 }", "statements": statements}))
     assert [loop.statements for loop in ordain.deps(path, apply="distribute(i)").loops] == [("A",)]
+
+
+def extension(text):
+    return "</OpenScop>", f"{text}\n</OpenScop>"
+
+
+def loop(private, directive, more=""):
+    return extension(f"<loop>\n1\nt1\n1\n1\n{private}\n{directive}\n{more}</loop>")
+
+
+@pytest.mark.parametrize(
+    ("original", "change", "named"),
+    [
+        (ROWS, ('"context"', '"parallel": [0], "context"'), "the key 'parallel'"),
+        (ROWS, ('"relation"', '"may": true, "relation"'), "the key 'may'"),
+        (SUM, extension("<irregular>\n1\n</irregular>"), "<irregular>"),
+        (SUM, extension("<pluto_unroll>\n1\nt1\n1\n4\n0\n</pluto_unroll>"), "<pluto_unroll>"),
+        (SUM, extension("<clay>\nreverse([0], 1);\n</clay>"), "<clay>"),
+        (SUM, ("1\n<body>", "2\n<annotation>\n1\n</annotation>\n<body>"), "<annotation>"),
+        (SUM, loop("(null)", "8 omp parallel for"), "the directive 8"),
+        (SUM, loop("lb,s", 1), "the private copy of s"),
+        (SUM, ("WRITE", "READ"), "what it writes"),
+    ],
+)
+def test_what_a_file_says_and_is_not_modelled_is_named(edited, original, change, named):
+    changed = edited(original, *change)
+    verdict = ordain.legal(changed, changed)
+    assert verdict.status == "unknown" and re.search(rf"line [1-9]\d*: .*{named}", verdict.reason)
+
+
+def test_extensions_that_only_describe_are_no_obstacle(edited):
+    notes = "<comment>\nhello\n</comment>\n<clay>\nreverse([0], 1);\n</clay>"
+    assert ordain.legal(edited(SUM, *extension(notes)), SUM)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (loop("(null)", 0, "t1\n1\n1\n(null)\n1\n"), "more here than the number of the loops"),
+        (extension("<scatnames>\nt2\n</scatnames>"), "<scatnames> twice"),
+        (("</arrays>", "</arrays> <irregular>"), "must end its line"),
+        (("</OpenScop>", "</OpenScop>\n<OpenScop> C"), "a line of its own"),
+        (("1\n1 s", "2\n1 s\n1 t"), "the same number"),
+    ],
+)
+def test_no_part_of_an_openscop_file_is_passed_over(edited, change, message):
+    with pytest.raises(ordain.InputError, match=message):
+        ordain.check(edited(SUM, *change))
+
+
+def test_marks_and_leaves_of_a_tree_are_not_passed_over():
+    def tree(child):
+        return f'{{ domain: "{{ S1[i] }}", child: {{ schedule: "[{{ S1[i] -> [(i)] }}]", child: {child} }} }}'
+
+    verdict = ordain.legal(SUM, schedule=tree('{ mark: "tile" }'))
+    assert verdict and any("'tile'" in text for text in verdict.assumptions)
+    with pytest.raises(ordain.InputError, match="holds nothing"):
+        ordain.legal(SUM, schedule=tree('{ leaf: { mark: "parallel" } }'))
+    assert "'omp for' is not modelled" in ordain.legal(SUM, schedule=tree('{ mark: "omp for" }')).reason

@@ -173,6 +173,6 @@ def _versions(
     from ordain.readers.scop import program_of
 
     old = parse_jscop(before) if kinds[0] == "jscop" else parse_openscop(before)
-    new = parse_jscop(after, old) if kinds[1] == "jscop" else parse_openscop(after)
+    new = parse_jscop(after, old) if kinds[1] == "jscop" else parse_openscop(after, transformed=True)
     (program,) = specialised([program_of(old)], defines or {})
     return judge_pair(old, new, program, options, **how)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import islpy as isl
@@ -36,12 +37,14 @@ class _Array(msgspec.Struct):
     name: str
     sizes: list[str | int] = []
     type: str = ""
+    allocation: str = ""
 
 
 class _File(msgspec.Struct):
     context: str
     statements: list[_Statement]
     name: str = ""
+    location: str = ""
     arrays: list[_Array] = []
 
 
@@ -52,7 +55,7 @@ def read_jscop(path: PathLike) -> Program:
 def parse_jscop(path: PathLike, original: Scop | None = None) -> Scop:
     """A file's content. Given the `original`, it must fit that as Polly requires of a file to import."""
     file, text = os.fspath(path), read_text(path)
-    content = _decode(text, file)
+    content, document = _decode(text, file)
     context = _set(content.context, "the context", Position(file, _line(text, "context", content.context)))
     if not context.is_params() or context.is_empty():
         message = "the context must be a set of parameter values with a member, like '[n] -> { : n > 0 }'"
@@ -66,21 +69,28 @@ def parse_jscop(path: PathLike, original: Scop | None = None) -> Scop:
         statements[given.name] = _statement(given, params, position)
     shapes = {array.name: tuple(map(_extent, array.sizes)) for array in content.arrays}
     layouts = {array.name: (array.type, *map(str, array.sizes[1:])) for array in content.arrays}
-    scop = Scop(content.name, file, params, context, tuple(statements.values()), shapes, layouts)
+    if len(shapes) < len(content.arrays):
+        raise InputError("two arrays have the same name", Position(file, _line(text, "arrays")))
+    gaps = tuple(
+        f"line {_line(text, key)}: the key {key!r:.80} in {file} is not modelled"
+        for key in dict.fromkeys(_unread(content, document))
+    )
+    scop = Scop(content.name, file, params, context, tuple(statements.values()), shapes, layouts, gaps=gaps)
     _check_ranks(scop)
     if original:
         _check_fit(scop, original)
     return scop
 
 
-def _decode(text: str, file: str) -> _File:
+def _decode(text: str, file: str) -> tuple[_File, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(result := dict(pairs)) < len(pairs):
             raise InputError("an object has the same key twice", Position(file))
         return result
 
     try:
-        return msgspec.convert(json.loads(text, object_pairs_hook=unique), _File)
+        document = json.loads(text, object_pairs_hook=unique)
+        return msgspec.convert(document, _File), document
     except json.JSONDecodeError as error:
         raise InputError(
             f"this is not JSON: {error.msg}", Position(file, error.lineno, error.colno)
@@ -93,8 +103,19 @@ def _decode(text: str, file: str) -> _File:
         raise InputError(f"this is not JSCoP: {error}", Position(file)) from None
 
 
-def _line(text: str, key: str, value: str) -> int:
-    found = re.search(rf'"{key}"\s*:\s*{re.escape(json.dumps(value))}', text)
+def _unread(content: Any, document: Any) -> Iterator[str]:
+    """The keys of a document that its decoding has no field for."""
+    if isinstance(content, list):
+        for pair in zip(content, document):
+            yield from _unread(*pair)
+    elif isinstance(content, msgspec.Struct):
+        for key, value in document.items():
+            yield from _unread(getattr(content, key), value) if key in content.__struct_fields__ else [key]
+
+
+def _line(text: str, key: str, value: str | None = None) -> int:
+    after = "" if value is None else re.escape(json.dumps(value))
+    found = re.search(rf'"{re.escape(key)}"\s*:\s*{after}', text)
     return text.count("\n", 0, found.start()) + 1 if found else 0
 
 

@@ -20,8 +20,15 @@ from ordain.readers.scop import Scop, ScopStatement, Touch, parameter_space, pro
 _OUT = isl.dim_type.out
 _ACCESSES = ("READ", "WRITE", "MAY_WRITE")
 _CONCURRENT = 1 | 2 | 4  # the parallel, MPI and vector bits of a loop's directive
+# Extensions that are read, or that only describe what the relations say. Any other is not modelled.
+_STATEMENT_EXTENSIONS = ("body", "extbody", "comment", "null")
+_EXTENSIONS = (
+    *("arrays", "scatnames", "loop", "comment", "coordinates", "dependence", "symbols", "strings", "null"),
+    "clay",
+)
 _FOLDS = {"+": "+", "-": "+", "*": "*"}
 _LOOSER = {"+": "<>&|^?,", "-": "<>&|^?,", "*": "<>&|^?,+-/%"}  # operators that would take in `x op ...`
+_ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
 _UPDATE = re.compile(
     r"(?P<cell>(?P<array>\w+)(?:\[[^=;]*\])?)(?:(?P<short>[-+*])=|=(?P=cell)(?P<long>[-+*]))(?P<value>[^=;]*);?"
 )
@@ -35,24 +42,26 @@ class _Part:
     relations: list[list[Matrix]]
     iterators: list[str] = field(default_factory=list)
     body: str = ""
+    gaps: list[str] = field(default_factory=list)
 
 
 def read_openscop(path: PathLike) -> Program:
     return program_of(parse_openscop(path))
 
 
-def parse_openscop(path: PathLike) -> Scop:
+def parse_openscop(path: PathLike, transformed: bool = False) -> Scop:
+    """A `<clay>` script is a request to Clay, so a file that is said to be `transformed` may not have one."""
     file, text = os.fspath(path), read_text(path)
     cursor = Cursor(text, file)
     regions: list[Scop] = []
     while cursor.seek("<OpenScop>"):
-        regions.append(_region(cursor, sum(len(region.statements) for region in regions)))
+        regions.append(_region(cursor, sum(len(region.statements) for region in regions), transformed))
     if not regions:
         raise InputError("this is not OpenScop: it has no <OpenScop> line", Position(file))
     return replace(regions[0] if len(regions) == 1 else _in_sequence(regions), source=text)
 
 
-def _region(cursor: Cursor, earlier: int) -> Scop:
+def _region(cursor: Cursor, earlier: int, transformed: bool) -> Scop:
     cursor.words("the language")
     context = cursor.relation(("CONTEXT",))
     count = context[0].params
@@ -62,8 +71,13 @@ def _region(cursor: Cursor, earlier: int) -> Scop:
         raise InputError(f"the context needs {count} distinct parameter names", context[0].position)
     parts = [_part(cursor) for _ in range(cursor.count("the number of statements"))]
     extensions: dict[str, Cursor] = {}
+    gaps = [gap for part in parts for gap in part.gaps]
     while not cursor.accept("</OpenScop>"):
         tag, content = cursor.extension()
+        if tag in extensions and tag in ("arrays", "scatnames", "loop"):
+            raise InputError(f"this region has <{tag}> twice", content.position)
+        if tag not in _EXTENSIONS or (tag == "clay" and transformed and not content.is_done()):
+            gaps.append(_not_modelled(f"the extension <{tag}>", content))
         extensions[tag] = content
     values = _set(context, params).params()
     if context[0].outputs or values.is_empty():
@@ -72,8 +86,12 @@ def _region(cursor: Cursor, earlier: int) -> Scop:
     statements = [
         _statement(part, f"S{k}", params, arrays, cursor.file) for k, part in enumerate(parts, earlier + 1)
     ]
-    gaps = _mark_loops(statements, extensions) if "loop" in extensions else []
+    gaps += _mark_loops(statements, extensions) if "loop" in extensions else []
     return Scop(Path(cursor.file).stem, cursor.file, params, values, tuple(statements), gaps=tuple(gaps))
+
+
+def _not_modelled(what: str, content: Cursor) -> str:
+    return f"line {content.position.line}: {what} in {content.file} is not modelled"
 
 
 def _part(cursor: Cursor) -> _Part:
@@ -83,6 +101,8 @@ def _part(cursor: Cursor) -> _Part:
     )
     for _ in range(cursor.count("the number of a statement's extensions")):
         tag, content = cursor.extension()
+        if tag not in _STATEMENT_EXTENSIONS:
+            part.gaps.append(_not_modelled(f"the extension <{tag}>", content))
         if tag == "extbody":
             for _ in range(content.count("the number of accesses")):
                 content.words("the place of an access")
@@ -91,6 +111,8 @@ def _part(cursor: Cursor) -> _Part:
                 content.words("the iterators") if content.count("the number of iterators") else []
             )
             part.body, part.line = " ".join(content.rest()), content.position.line
+    if _ASSIGNS.search(part.body) and not any(union[0].kind.endswith("WRITE") for union in part.relations):
+        part.gaps.append(f"line {part.line}: this body assigns, but no relation says what it writes")
     return part
 
 
@@ -101,12 +123,14 @@ def _set(union: Sequence[Matrix], params: Sequence[str]) -> Any:
 
 
 def _array_names(content: Cursor) -> dict[int, str]:
-    names = {}
+    names: dict[int, str] = {}
     for _ in range(content.count("the number of arrays")):
         words = content.words("an array's number and name")
         if len(words) != 2 or not re.fullmatch(r"[0-9]{1,9}", words[0]):
             raise InputError("expected an array's number and name", content.position)
-        names[int(words[0])] = words[1]
+        if names.setdefault(int(words[0]), words[1]) != words[1]:
+            raise InputError("two arrays have the same number", content.position)
+    content.finish("the arrays")
     if len(set(names.values())) < len(names):
         raise InputError("two arrays have the same name", content.position)
     return names
@@ -161,7 +185,8 @@ def _reduction(body: str, touches: Sequence[Touch]) -> str:
     operator, value = found["short"] or found["long"], found["value"]
     if found["long"] and set(_outside_brackets(value)) & set(_LOOSER[operator]):
         return ""
-    return "" if found["array"] in re.findall(r"\w+", value) else _FOLDS[operator]
+    others = re.findall(r"\w+", f"{found['cell']} {value}")[1:]
+    return "" if found["array"] in others else _FOLDS[operator]
 
 
 def _outside_brackets(text: str) -> Iterator[str]:
@@ -178,8 +203,14 @@ def _mark_loops(statements: list[ScopStatement], extensions: Mapping[str, Cursor
     for _ in range(content.count("the number of loops")):
         iterator = content.words("a loop's iterator")[0]
         members = [content.count("a statement's number") for _ in range(content.count("a loop's size"))]
-        content.words("the private variables")
-        if not content.count("a loop's directive", alone=False) & _CONCURRENT:
+        private = set(re.findall(r"\w+", " ".join(content.words("the private variables"))))
+        directive = content.count("a loop's directive", alone=False)
+        if directive & ~_CONCURRENT:
+            gaps.append(_not_modelled(f"the directive {directive} of the loop {iterator!r}", content))
+        if not directive & _CONCURRENT:
+            continue
+        if copied := private.intersection(touch.array for s in statements for touch in s.touches):
+            gaps.append(_not_modelled(f"the private copy of {min(copied)}", content))
             continue
         if iterator not in levels or not all(1 <= member <= len(statements) for member in members):
             gaps.append(f"line {content.position.line}: cannot tell which loop {iterator!r} is")
@@ -189,6 +220,7 @@ def _mark_loops(statements: list[ScopStatement], extensions: Mapping[str, Cursor
             statements[member - 1] = replace(
                 statement, parallel=(*statement.parallel, levels.index(iterator))
             )
+    content.finish("the loops")
     return gaps
 
 

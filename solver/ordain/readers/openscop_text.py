@@ -60,14 +60,24 @@ class Cursor:
             found += self.words("a line")
         return found
 
+    def is_done(self) -> bool:
+        return not self._peek()[1]
+
+    def finish(self, what: str) -> None:
+        if not self.is_done():
+            self.words(what)
+            raise InputError(f"there is more here than the number of {what} says", self.position)
+
     def accept(self, tag: str) -> bool:
         return self._peek()[1] == [tag] and bool(self.words(tag))
 
     def seek(self, tag: str) -> bool:
         """Moves past the next line that is this tag. The format ignores whatever stands outside its tags."""
         while self._peek()[1]:
-            if self.words(tag) == [tag]:
+            if (words := self.words(tag)) == [tag]:
                 return True
+            if words[0].startswith(tag) or words[0] == tag.replace("<", "</"):
+                raise InputError(f"a region starts with {tag} on a line of its own", self.position)
         return False
 
     def integers(self, what: str) -> list[int]:
@@ -92,6 +102,8 @@ class Cursor:
             if closing in self._lines[last]:
                 inside = "\n".join(self._lines[first : last + 1]).partition(found[0])[2].partition(closing)[0]
                 self._next = last + 1
+                if self._lines[last].partition(closing)[2].partition("#")[0].strip():
+                    raise InputError(f"{closing} must end its line", self.position)
                 return found[1], Cursor(inside, self.file, opening.line)
         raise InputError(f"{found[0]} is never closed", opening)
 

@@ -35,11 +35,11 @@ def read_schedule(text: str, program: Program, position: Position) -> NewSchedul
     }
     notes: tuple[str, ...] = ()
     if _TREE.match(text):
-        from ordain.readers.schedule_tree import COINCIDENT, TreeReader
+        from ordain.readers.schedule_tree import TreeReader
 
         reader = TreeReader(position.file, list(known))
         leaves = [(branch.times, branch.marks) for branch in reader.leaves(text)]
-        notes = (COINCIDENT,) * reader.coincident
+        notes = tuple(reader.notes)
     else:
         relation = parse_isl(text, position, list(known))
         if not isinstance(relation, isl.UnionMap):

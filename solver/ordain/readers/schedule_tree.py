@@ -17,7 +17,7 @@ from ordain.model.schedule import Mark
 
 MAX_DEPTH = 200
 MAX_NODES = 10_000
-COINCIDENT = (
+_COINCIDENT = (
     "the loops of every band run in order: a `coincident` flag is not a request to run one in parallel, "
     'a `mark: "parallel"` above the band is'
 )
@@ -26,6 +26,7 @@ _KINDS = ("domain", "schedule", "sequence", "set", "filter", "mark", "context", 
 _BAND_KEYS = ("permutable", "coincident", "options")
 _UNSUPPORTED = ("extension", "expansion", "contraction")
 _PARALLEL_MARKS = ("parallel", "vectorize", "simd")
+_CONCURRENT = re.compile(r"(?i)parallel|vector|simd|thread|(?<![a-z])(omp|openmp|kernel|forall)(?![a-z])")
 _UNQUOTED = re.compile(r"(?m)^([ -]*(?:domain|schedule|filter|context|guard) *: *)([^\s\"'].*)$")
 _PARAMS = r"(?:\[[\w\s,']*\]\s*->\s*)?"
 _MEMBER = _PARAMS + r"\{[^{}]*\}"
@@ -51,7 +52,8 @@ class TreeReader:
     def __init__(self, file: str, params: Sequence[str]) -> None:
         self._file, self._params = file, params
         self._nodes = 0
-        self.coincident = False
+        self.notes: dict[str, None] = {}
+        """What the tree says that is taken to change no order."""
 
     def leaves(self, text: str) -> list[Branch]:
         quoted = _UNQUOTED.sub(lambda found: found[1] + json.dumps(found[2]), text.expandtabs(8))
@@ -84,17 +86,30 @@ class TreeReader:
         elif kind == "schedule":
             branch = self._band(value, branch)
             flags = entries["coincident"].value if "coincident" in entries else ()
-            self.coincident |= any(getattr(flag, "value", flag) != "0" for flag in flags)
+            if any(getattr(flag, "value", flag) != "0" for flag in flags):
+                self.notes[_COINCIDENT] = None
         elif kind == "filter":
             branch = replace(branch, times=branch.times.intersect_domain(self._set(value)))
         elif kind == "mark":
-            branch = replace(branch, parallel=branch.parallel or self._text(value).lower() in _PARALLEL_MARKS)
+            branch = replace(branch, parallel=self._is_parallel(value) or branch.parallel)
         elif kind in ("context", "guard"):
             branch = replace(branch, times=branch.times.intersect_params(self._limit(value)))
+        elif value is not node and value.value not in ("", [], "~", "null"):
+            self._fail(value, "a `leaf` holds nothing")
         if "child" in entries:
             yield from self._walk(entries["child"], branch, depth + 1)
         else:
             yield branch
+
+    def _is_parallel(self, node: Any) -> bool:
+        if (mark := self._text(node)).lower() in _PARALLEL_MARKS:
+            return True
+        if _CONCURRENT.search(mark):
+            raise UndecidedError(
+                f"the mark {mark!r:.80} is not modelled; for a parallel loop write 'parallel'", self._at(node)
+            )
+        self.notes[f"line {self._at(node).line}: the mark {mark!r:.80} is taken to change no order"] = None
+        return False
 
     def _entries(self, node: Any) -> tuple[str, dict[str, Any]]:
         """A node's kind, and the value of each of its keys."""
