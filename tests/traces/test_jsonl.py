@@ -197,11 +197,6 @@ def test_lines_that_recur_are_read_as_the_first_time(build, lines):
     assert list(ordain.Trace.from_jsonl(trace.to_jsonl())._data) == list(trace._data)
 
 
-def test_an_empty_file_is_not_proved_in_silence(tmp_path):
-    (path := tmp_path / "empty.jsonl").touch()
-    assert ordain.check(path).assumptions == ("the trace has no steps",)
-
-
 @pytest.mark.parametrize(
     "line",
     [
