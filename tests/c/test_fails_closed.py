@@ -95,8 +95,8 @@ CHECKS = {
     "aliases through a function pointer": (loop("p[i] = q[i + 1];", head="double *p, double *q") + "int main() { int (*h)() = f; h(a, a); }", "unknown", "two pointers"),
     "new memory that is kept": (loop("r[0][i] = p[i + 1];", "double *p; double *g() { return p = malloc(99); }", "double *r[1]; r[0] = g();"), "unknown", "pointer"),
     "max from elsewhere": (loop("a[i * max(0, 1)] = 1;", "int max(int, int);"), "proved", "max is assumed"),
-    "static starts at 0": (loop("if (k) a[0] = i;", "static int k;"), "proved", ""),
-    "global starts at 0": (loop("if (k) a[0] = i;", "int k;", name="main"), "proved", ""),
+    "static starts at 0": (loop("a[i * !k] = 1;", "static int k;"), "proved", ""),
+    "global starts at 0": (loop("a[i * !k] = 1;", "int k;", name="main"), "proved", ""),
     "declared twice": (loop("if (k) a[0] = i;", "int k = 1; int k;", name="main"), "violated", ""),
     "rounded to double": (loop("a[i * k] = 1;", before="int k = (double) 9007199254740993L - 9007199254740992L;"), "violated", ""),
     # Attributes
@@ -146,16 +146,21 @@ UP, DOWN = "for (int i = 0; i < 9; i++)", "for (int i = 8; i >= 0; i--)"
 NEST = UP + " for (k = 0; k < i; k++) a[9 * i + k] = 1;"
 LATER = "\n#pragma scop\nb[k] = 1;\n#pragma endscop"
 ORDERS = {
-    "returned": (scop(NEST, before="int k;", after="return k;"), "unknown", "k is read after"),
-    "perhaps set again": (scop(NEST, before="int k;", after="if (n) k = 0; return k;", head="int n"), "unknown", "k is read after"),
+    "returned": (scop(NEST, before="int k;", after="return k;"), "unknown", "k is read after its loop"),
+    "perhaps set again": (scop(NEST, before="int k;", after="if (n) k = 0; return k;", head="int n"), "unknown", "k is read after its loop"),
     "set again": (scop(NEST, before="int k;", after="for (k = 0; k < 2; k++) b[k] = 0; return k;"), "proved", ""),
-    "read by a later region": (scop(NEST, before="int k;", after=LATER), "unknown", "k is read after"),
-    "read in the next round": (scop(NEST, before="int k = 0; for (int t = 0; t < 2; t++) { b[t] = k;", after="}"), "unknown", "k is read after"),
+    "read by a later region": (scop(NEST, before="int k;", after=LATER), "unknown", "k is read after its loop"),
+    "read in the next round": (scop(NEST, before="int k = 0; for (int t = 0; t < 2; t++) { b[t] = k;", after="}"), "unknown", "k is read after its loop"),
     "address taken": (scop(NEST, before="int k;", after="show(&k);"), "unknown", "address of the counter k"),
     "global": (scop(NEST, "int k;"), "proved", "leave in k"),
-    "global that the caller reads": (scop(NEST, "int k;") + "int main() { f(); return k; }", "unknown", "k is read after"),
+    "global that the caller reads": (scop(NEST, "int k;") + "int main() { f(); return k; }", "unknown", "k is read after its loop"),
     "helper": (scop(UP + " { k = i; a[k] = 1; }", before="int k;", after="return k;"), "violated", ""),
     "helper of a later region": (scop(UP + " { k = i; a[k] = 1; }", before="int k;", after=LATER), "violated", ""),
+    "field of a struct that is copied": (scop(UP + " { s.k = i; a[s.k] = 1; }", before="struct { int k; } s, t;", after="t = s; return t.k;"), "violated", ""),
+    "in a block expression": (scop(UP + " { k = i; a[k] = 1; }", before="int k;", after="return ({ k; });"), "violated", ""),
+    "read in the region": (scop(NEST + " b[0] = k;", before="int k;"), "violated", ""),
+    "set in a header": (scop(UP + " for (k = 0, *q = i; k < 1; k++) a[i] = 1;", before="int k;", head="int *q"), "violated", ""),
+    "atomic store": (scop(UP + " x = i;", "_Atomic int x;"), "unknown", "protected writes to x"),
     "volatile": (scop(UP + " p[i] = 1;", head="volatile int *p"), "unknown", "volatile p"),
     "cast to volatile": (scop(UP + " ((volatile double *) a)[i] = 1;"), "unknown", "volatile a"),
     "clock": (scop(UP + " a[i] = clock();"), "unknown", "clock"),
@@ -179,3 +184,24 @@ def test_a_counter_that_is_read_later_is_no_obstacle_to_check_or_to_the_same_val
     before.write_text(text := scop("for (k = 0; k < 9; k++) a[k] = 1;", before="int k;", after="return k;"))
     after.write_text(text.replace("a[k]", "a[8 - k]"))
     assert ordain.check(before).status == ordain.legal(before, after).status == "proved"
+
+
+DIFFERENT = {
+    "sign of zero": (scop(UP + " a[i] = @b[i];"), "-", "0 - "),
+    "size of a struct": (scop(UP + " a[i] = sizeof(T);", "typedef struct { @ x; } T;"), "int", "long"),
+    "order of fields": (scop(UP + " a[i] = s[i].x;", "struct S { double @; };", head="struct S *s"), "x, y", "y, x"),
+    "stored pointer": (scop(UP + " r[i] = @;", "double *r[9];"), "i ? a : 0", "a"),
+    "allocator": (scop(UP + " { double *t = @; a[i] = t[0]; }"), "calloc(1, 8)", "malloc(8)"),
+    "designator": (scop(UP + " { double t[2] = {[@] = 1}; a[i] = t[0]; }"), "0", "1"),
+    "punned read": (scop(UP + " a[i] = ((@ *) c)[i];", "int c[9];"), "int", "float"),
+    "punned write": (scop(UP + " ((@ *) c)[i] = 1;", "int c[9];"), "int", "float"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", DIFFERENT)
+def test_versions_that_compute_something_else(name, tmp_path):
+    text, *parts = DIFFERENT[name]
+    paths = [tmp_path / "before.c", tmp_path / "after.c"]
+    for path, part in zip(paths, parts):
+        path.write_text(text.replace("@", part))
+    assert ordain.legal(*paths, certify=False).status == "unknown"

@@ -191,7 +191,8 @@ class Model:
 def compare(program, sizes, log):
     """Asserts that sure accesses happen, in order, and that no others do but those that may."""
     model = Model(program, sizes)
-    if not span(settled(program.context, sizes, True), model.box)[1]:
+    limited = any("fit the rows" in text for text in program.assumptions)
+    if not span(settled(program.context, sizes, not limited), model.box)[1]:
         return "outside the assumed sizes"
     if any(_unknown(n, sizes) for array in program.arrays for n in array.shape):
         return "with rows of a length that is not known"

@@ -97,6 +97,8 @@ class Calls(Expressions):
         if name == "realloc" and values and values[0].address != NULL:
             self._library("free", values[:1])
             self.mark("entangled", self.storage(self.key(node), "", VOID, "heap"))
+        if name == "calloc":
+            self.not_comparable("the clearing of new memory")
         if name in library.ALLOCATORS:
             return self._allocate(node)
         if name == "posix_memalign" and values:
@@ -120,6 +122,8 @@ class Calls(Expressions):
         if not self.region:
             self.rely(truth, assumption)
             self.assume(truth)
+        elif self.region.scop and not self.sure(truth):
+            self.assumptions.append(f"the assert at line {self.line} is assumed not to fail")
 
     def _with_second_results(self, name: str, values: Sequence[Value]) -> Value:
         for place in (self.target(v) for k, v in enumerate(values) if k in library.SECOND_RESULTS[name]):

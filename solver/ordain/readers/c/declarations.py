@@ -99,7 +99,7 @@ class Declarations(Calls):
         ):
             converted = (self.convert(value, cell).term for value in values)
             storage.table = tuple(number for number in converted if isinstance(number, int))
-        return self.unknown(VOID, "{} = " + "{}," * len(values), Value(VOID, form=storage.name), *values)
+        return self.unknown(VOID, "{} = " + _skeleton(node), Value(VOID, form=storage.name), *values)
 
     def _fill(self, place: Value, node: Node) -> list[Value]:
         """Runs an initialiser in braces. Only a struct's own scalars keep their values."""
@@ -131,6 +131,16 @@ class Declarations(Calls):
         if isinstance(node, c_ast.InitList):
             return [value for part in node.exprs for value in self._parts(part)]
         return [self.evaluate(node)]
+
+
+def _skeleton(initialiser: Node) -> str:
+    """The braces and designators of an initialiser, with a hole for each value."""
+    if isinstance(initialiser, c_ast.NamedInitializer):
+        designator = ".".join(map(show, initialiser.name)).replace("{", "{{").replace("}", "}}")
+        return f"{designator}: {_skeleton(initialiser.expr)}"
+    if isinstance(initialiser, c_ast.InitList):
+        return f"({', '.join(map(_skeleton, initialiser.exprs))})"
+    return "{}"
 
 
 def _completed(type: Type, initialiser: Node) -> Type:

@@ -39,6 +39,7 @@ from ordain.readers.c.datatypes import (
 from ordain.readers.c.directives import has_pragmas
 from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
 from ordain.readers.c.parse import Node, assigns, is_volatile, names_in, show, walk
+from ordain.readers.c.places import form_of
 
 _INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})([ul]*)")
 _CHARACTER = re.compile(r"""'([ -\[\]-~]|\\([abfnrtv'"\\]|1?[0-7]{1,2}|x[0-7]?[0-9a-fA-F]))'""")
@@ -121,6 +122,8 @@ class Expressions(Arithmetic, ABC):
         if has_pragmas(node):
             self.gaps.append(f"line {self.line}: a pragma inside an expression is not modelled")
         if not isinstance(node, c_ast.CompoundLiteral | c_ast.InitList):
+            for storage in self.knowledge.storages.values():
+                self.note_read(storage if storage.root.name in names_in(node) else None)
             self.clobber(self.knowledge.storages.values())
             self.mark("tangled", None)
             self.not_followed(names_in(node))
@@ -172,10 +175,8 @@ class Expressions(Arithmetic, ABC):
         )
         value = self.convert(value, place.type)
         self.store(place, value)
-        assert place.address
-        name = place.address.storage.name if place.address.storage else "*"
         whole = self.unknown(
-            VOID, "{} = {}", Value(VOID, form=name + place.form, operands=place.operands), value
+            VOID, "{} = {}", Value(VOID, form=form_of(place), operands=place.operands), value
         )
         if isinstance(place.type, PointerTo):
             value = self.peek(place)
@@ -222,6 +223,8 @@ class Expressions(Arithmetic, ABC):
         value = self.evaluate(node.expr)
         if op == "!":
             return self.of_truth(terms.negate(self.truth(value)), "!{}", value)
+        if op == "-" and value.term is None:  # of zero, that is not `0 - x`
+            return self.unknown(value.type, "(-{})", value)
         return value if op == "+" else self.binary("-", self.number(0 if op == "-" else -1), value)
 
     def _type_of(self, node: Node) -> Type:

@@ -14,29 +14,29 @@ from ordain.readers.c.memory import Address, Knowledge, LaterRead, Storage
 
 
 def counters(knowledge: Knowledge) -> list[Storage]:
-    """The variables that the headers of loops in regions set, and that outlive their region."""
+    """The variables that the headers of loops in regions set."""
     storages = knowledge.storages.values()
-    return [s for s in storages if ("counts in a region", s) in knowledge.marks and not s.root.temporary]
+    return [s for s in storages if ("counts in a region", s) in knowledge.marks]
 
 
 def read_counters(knowledge: Knowledge, reads: Iterable[LaterRead]) -> Iterator[str]:
     first = {read.storage: read.line for read in reversed(list(reads))}
     for counter in counters(knowledge):
         if counter in first:
-            what = "is read after the region, and a new order may leave another value in it"
+            what = "is read after its loop, and a new order may leave another value in it"
             yield f"line {first[counter]}: the counter {counter.name} {what}"
 
 
 def exposed_counters(knowledge: Knowledge) -> Iterator[str]:
     for counter in counters(knowledge):
-        if ("exposed", counter.root) in knowledge.marks:
+        if ("exposed", counter.root) in knowledge.marks and not counter.root.temporary:
             what = "is taken, and a new order may leave another value in it"
             yield f"line {counter.line}: the address of the counter {counter.name} {what}"
 
 
 def lasting_counters(knowledge: Knowledge) -> Iterator[str]:
     if names := dict.fromkeys(s.name for s in counters(knowledge) if s.origin == "global"):
-        yield f"other functions are assumed not to use what the loops leave in {', '.join(names)}"
+        yield f"other calls are assumed not to use what the loops leave in {', '.join(names)}"
 
 
 def last_values(knowledge: Knowledge, reads: Iterable[LaterRead]) -> dict[str, frozenset[str | None]]:

@@ -73,6 +73,8 @@ class Machine:
         self.drafts: list[Draft] = []
         self.gaps: list[str] = []
         self.assumptions: list[str] = []
+        self.incomparable: list[str] = []
+        """The gaps that matter only where two versions are compared."""
         self.overlaps: set[tuple[Task, Task]] = set()
         self.ranges: dict[str, Formula] = {}
         """What its type says of each parameter."""
@@ -113,6 +115,10 @@ class Machine:
         if self.region and not self.state.dead:
             self.gaps.append(f"line {self.line}: {what}")
             self.region.doubtful |= doubtful
+
+    def not_comparable(self, what: str) -> None:
+        if self.region and not self.state.dead:
+            self.incomparable.append(f"line {self.line}: {what} is not compared")
 
     def rely(self, about: Term, assumption: str) -> None:
         if not self.state.dead:

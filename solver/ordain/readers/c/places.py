@@ -13,6 +13,7 @@ from ordain.readers.c.datatypes import (
     UNKNOWN,
     ArrayOf,
     Integer,
+    Plain,
     PointerTo,
     Record,
     Type,
@@ -136,11 +137,7 @@ class Places(Machine):
         if storage not in self.counters:
             for leaf in self.leaves(place):
                 self.touch(leaf, writes=False)
-        if storage and storage in self.state.left and storage not in self.counters and not self.state.dead:
-            last = self.state.values.get(storage)
-            self.read_later.append(LaterRead(storage, self.line, last, self.region is not None))
-            if storage in self._set_inside:
-                self.in_memory.add(storage)
+                self.note_read((leaf.address or ANYWHERE).storage)
         if storage in self.trusted:
             assert storage
             self.assumptions.append(f"{self.trusted[storage]} is assumed not to change {storage.name}")
@@ -149,13 +146,24 @@ class Places(Machine):
             self.consulted.add(storage)
             if value.address == ANYWHERE or (value.term is not None and terms.is_opaque(value.term)):
                 self.in_memory.add(storage)
+                if self.marked("counts in a region", storage) and storage not in self.counters:
+                    self.read_later.append(LaterRead(storage, self.line, None, in_region=True))
         return value
+
+    def note_read(self, storage: Storage | None) -> None:
+        """If an earlier region may have set a variable, that is no longer only a helper's value."""
+        if storage and storage in self.state.left and storage not in self.counters and not self.state.dead:
+            last = self.state.values.get(storage)
+            self.read_later.append(LaterRead(storage, self.line, last, self.region is not None))
+            if storage in self._set_inside:
+                self.in_memory.add(storage)
 
     def peek(self, place: Value) -> Value:
         """What a place holds, without counting as an access."""
         assert place.address
         storage, type = place.address.storage, place.type
-        held = Value(type, form=(storage.name if storage else "*") + place.form, operands=place.operands)
+        self.note_read(storage)
+        held = Value(type, form=form_of(place), operands=place.operands)
         if isinstance(type, Record):
             return replace(held, address=place.address)
         known = self.value_of(storage, type) if storage and self._followed(place) else None
@@ -230,6 +238,10 @@ class Places(Machine):
                 self._write_anywhere(leaf.type)
                 continue
             self.clobber([leaf.address.storage])
+            if isinstance(leaf.type, PointerTo) and (
+                any(leaf.address.path) or self._lasts(leaf.address.storage)
+            ):
+                self.not_comparable("the value of a pointer that is stored")
             if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
                 self.mark("tangled", leaf.address.storage)
         if storage and not any(place.address.path):
@@ -283,13 +295,16 @@ class Places(Machine):
         self.draft.touches.append(
             Touch(writes, storage, place.address.path, self.when, padded, task, self._lock_on(place))
         )
-        lasting = storage.origin != "local" or self.marked("exposed", storage.root)
-        if writes and not self.counting:
+        counts = self.counting and storage.origin in ("local", "global")
+        if writes and not counts:
             self.assigned.add(storage)
         if not self._followed(place) or (
-            writes and (self.shared(storage) or (lasting and not self.counting))
+            writes and (self.shared(storage) or (self._lasts(storage) and not counts))
         ):
             self.in_memory.add(storage)
+
+    def _lasts(self, storage: Storage) -> bool:
+        return storage.origin != "local" or self.marked("exposed", storage.root)
 
     def _keep_to_section(self, span: Span, address: Address) -> None:
         margins, name = span.margins(address.path), span.storage.name
@@ -313,6 +328,15 @@ class Places(Machine):
         inner = self.teams[-1] if self.teams else None
         outlives_tasks = inner is not None and inner is not team and inner.task not in storage.root.tasks
         return outlives_tasks or any(loop.parallel for loop in loops[depth:])
+
+
+def form_of(place: Value) -> str:
+    """A place as it is shown in a form, with its type if that is not its storage's own."""
+    storage = place.address and place.address.storage
+    if not storage:
+        return f"*{place.form}"
+    punned = isinstance(place.type, Integer | Plain) and place.type != storage.cell
+    return f"({spelling(place.type)})" * punned + storage.name + place.form
 
 
 def _search(index: Term, runs: list[tuple[int, Term]]) -> Term:

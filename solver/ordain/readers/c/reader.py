@@ -117,10 +117,18 @@ class _Reading:
         order_gaps = list(leftovers.exposed_counters(knowledge))
         order_assumptions = list(leftovers.lasting_counters(knowledge))
         if self.whole:  # the settings tell whether two versions leave the same values
-            gaps, assumptions = gaps + order_gaps, assumptions + order_assumptions
+            gaps += order_gaps + run.incomparable
+            assumptions += order_assumptions
             order_gaps, order_assumptions = [], []
         else:
             order_gaps += leftovers.read_counters(knowledge, run.read_later)
+        # Atomic accesses are taken to commute, as updates that fold in a value do.
+        order_gaps += dict.fromkeys(
+            f"line {draft.line}: the order of protected writes to {touch.storage.name} is not modelled"
+            for draft in run.drafts
+            for touch in draft.touches
+            if touch.lock and touch.writes and not draft.reduction and not touch.storage.root.temporary
+        )
         program = replace(
             program,
             gaps=tuple(dict.fromkeys(gaps)),

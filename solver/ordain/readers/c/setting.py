@@ -103,7 +103,9 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
 
     around = {name for piece in kept for name in (*piece.names, piece.sets)}
     facts: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for name, what, text in chain(_of_storages(run, touches, around), _of_constants(tree, used)):
+    for name, what, text in chain(
+        _of_storages(run, touches, around), _of_constants(tree, used), _of_records(tree)
+    ):
         facts[name, what].add(text)
     doubts, homes = caveats(run, around)
     for name, home in homes:
@@ -137,6 +139,15 @@ def _of_constants(tree: Node, used: set[str]) -> Iterator[tuple[str, str, str]]:
         for count, member in enumerate(members, 1):
             if member.name in used:
                 yield member.name, "value", " ".join(map(show, members.enumerators[:count]))
+
+
+def _of_records(tree: Node) -> Iterator[tuple[str, str, str]]:
+    """The members of each struct, which is known by its tag or else by what it is declared for."""
+    for node in walk(tree):
+        record = getattr(node, "type", None)
+        if isinstance(record, c_ast.Struct | c_ast.Union) and record.decls:
+            name = f"struct {record.name}" if record.name else getattr(node, "declname", None) or "a struct"
+            yield name, "definition", "; ".join(map(show, record.decls))
 
 
 def _function(run: OpenMP, name: str) -> list[_Piece]:
