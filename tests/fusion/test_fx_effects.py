@@ -80,6 +80,7 @@ KNOWN = [
     Call(torch.clamp_, (), {"min": 0, "input": data(4)}),
     Call(aten.add.out, (data(4), data(4)), {"out": torch.zeros(4)}),
     Call(aten.max, (data(2, 2), 0), {"max": torch.zeros(2), "max_values": torch.zeros(2, dtype=torch.long)}),
+    Call(F.normalize, (data(3, 2), 2.0, 1, 1e-5, torch.zeros(3, 2)), {}),
     Call(torch._foreach_add_, ([data(2), data(3)], 1), {}),
     Call("set_", (data(4), data(4) + 1), {}),
     Call("__setitem__", (data(4), 0, 9), {}),
@@ -92,6 +93,7 @@ UNKNOWN = [
     Call(relu, (data(4),), {}),
     Call(torch.ops.ordain_tests.noisy.default, (data(4),), {}),
     Call(nn.init.kaiming_uniform_, (data(2, 2),), {}),
+    Call("__idiv__", (data(4), 2), {}),
     Call(torch.manual_seed, (5,), {}),
     Call(setattr, (data(4), "data", torch.ones(4)), {}),
     Call(Mine(2, 2), (data(2),), {}),
@@ -115,13 +117,21 @@ def test_a_sample_of_pytorchs_own_operators_and_modules():
     assert sum(torch_effects.compare(info, rng, 1)["known"] for info in chosen) > len(chosen)
 
 
+def test_a_method_of_another_class_keeps_its_place():
+    def step(x, log):
+        a = x + 1
+        log.append(torch.sigmoid(x))
+        log.append(a)
+
+    def run(module):
+        module(data(4), log := [])
+        return log
+
+    assert_kept(fx.symbolic_trace(step), ("add", "append_1"), run)
+
+
 def test_a_function_is_known_by_identity_and_not_by_name():
     assert not torch_effects.assert_recorded(Call(disguised, (data(4),), {}))
-
-
-class Leaves(fx.Tracer):
-    def is_leaf_module(self, module, name):
-        return True
 
 
 def assert_kept(module, chosen, run=lambda module: module(data(4))):

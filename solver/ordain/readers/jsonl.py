@@ -48,8 +48,12 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
         trace.line, before = number, trace.count
         try:
             line = decode(text)
-            # Each key has a colon, so most lines are cleared by having as many when written again.
-            if text.count(b":") != encode(line).count(b":") or b"\\u003" in text:
+            # Each key has a colon, so a line is cleared by having as many when it is written again.
+            # The first way is quicker, but leaves out keys that are given their defaults.
+            colons = text.count(b":")
+            if b"\\u003" in text or (
+                colons != encode(line).count(b":") and colons != encode(msgspec.json.decode(text)).count(b":")
+            ):
                 _refuse_repeats(text)
             line.add_to(trace)
         except InputError as error:

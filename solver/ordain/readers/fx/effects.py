@@ -88,7 +88,8 @@ class Effects:
                 shares = (id(value), *storages(value))
             elif node.op == "placeholder":
                 shares = tuple(storages(recorded(node)))
-            self._places[node] = frozenset({(node,), *self.places(shares)})
+            # What may be a view needs no place of its own: all its aliases have its source's too.
+            self._places[node] = frozenset(self.places(shares) or [(node,)])
             # An opaque call may keep what it is given, and hand out that or anything in the module.
             self._join([OPAQUE, node, *node.all_input_nodes] if effect.opaque else effect.joins)
         if any(effect.opaque for effect in self.effects):

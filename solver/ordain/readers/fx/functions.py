@@ -89,6 +89,8 @@ def function_effect(node: Node) -> Effect:
     """That of a `call_function` or a `call_method`."""
     target, inputs = _callee(node), tuple(node.all_input_nodes)
     name = short_name(target)
+    if target is None:
+        return OPAQUE
     if target in _SWITCHES:
         return Effect(writes=(SETTINGS,))
     if target in _CHECKS:
@@ -126,8 +128,9 @@ def gives_list(node: Node) -> bool:
 def _operator_effect(node: Node, target: Any, name: str) -> Effect:
     overloads, inputs = _overloads(target), tuple(node.all_input_nodes)
     calls = list(_bindings(node, target))
+    outs = nodes_in([call.get("out") for call in calls if inspect.isfunction(target)], node.kwargs.get("out"))
     results = nodes_in(
-        node.kwargs.get("out"),
+        outs,
         [_bound(node, op).get(formal) for op in overloads for formal in _written(op)],
         [call.get("input") for call in calls if call.get("inplace")],
     )
@@ -147,13 +150,13 @@ def _operator_effect(node: Node, target: Any, name: str) -> Effect:
         writes=tuple(writes),
         shares=results if _is_fresh(target) else inputs,
         joins=inputs if name in _REBINDING else (),
-        reshapes=bool(results) and ("out" in node.kwargs or not pointwise),
+        reshapes=bool(results) and (bool(node.kwargs or outs) or not pointwise),
         sequence=not overloads or any(map(_gives_several, overloads)),
     )
 
 
 def _callee(node: Node) -> Any:
-    """A call's target, with a method of Tensor as its name, and `__iadd__` as `operator.iadd`."""
+    """A call's target, with a method of Tensor as its name, and `__iadd__` as `operator.iadd`, or None."""
     target = node.target
     if node.op == "call_method":
         value = recorded(node.args[0]) if node.args and isinstance(node.args[0], Node) else None
