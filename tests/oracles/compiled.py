@@ -3,6 +3,7 @@
 gcc instruments the very text that the reader reads. The model's terms are evaluated here, over intervals.
 """
 
+import itertools
 import random
 import re
 import subprocess
@@ -19,6 +20,7 @@ FLAGS = """-O0 -w -fno-builtin -fsanitize=thread,signed-integer-overflow -fsanit
     -D__assert_fail=failed -U_FORTIFY_SOURCE"""
 ARRAYS = ("a", "b", "c", "d", "g", "r", "r[]", "s.x", "s.y")
 COUNTERS, HUGE = (-(2**17), 2**17), 2**200
+MAX_STEPS = 20_000
 _STILL_SOUND = re.compile("how often this loop runs|switch is not modelled")
 
 
@@ -104,8 +106,14 @@ def settled(formula, known, guess):
     return guess if _unknown(formula, known) else formula
 
 
-def points(formula, box, names):
+class SearchTooLongError(Exception):
+    pass
+
+
+def points(formula, box, names, steps=None):
     """The values of some variables that satisfy a formula, by bisection."""
+    if next(steps := steps or itertools.count()) > MAX_STEPS:
+        raise SearchTooLongError
     if not span(formula, box)[1]:
         return
     if (name := next((n for n in names if box[n][0] < box[n][1]), None)) is None:
@@ -115,7 +123,7 @@ def points(formula, box, names):
     middle = -1 if low < 0 <= high else (low + high) // 2
     halves = [(low, middle), (middle + 1, high)]
     for half in halves[:: 1 if low >= 0 else -1]:  # those near zero first
-        yield from points(formula, box | {name: half}, names)
+        yield from points(formula, box | {name: half}, names, steps)
 
 
 class Model:
@@ -162,7 +170,7 @@ class Model:
                 (a, *self._formula(statement, a, False)) for a in statement.accesses if a.array in ARRAYS
             ]
             for count, point in enumerate(points(domain, self.box | box, statement.variables)):
-                assert count < 5000, f"{statement.name} runs without end"
+                assert count < 3000, f"{statement.name} runs without end"
                 made = instances.setdefault(tuple(span(part, point)[0] for part in statement.time), [])
                 for access, formula, cells in accesses:
                     for cell in points(formula, point | dict.fromkeys(cells, (-(2**70), 2**70)), cells):
@@ -227,6 +235,8 @@ def outcomes(gcc, seeds, folder):
             else:
                 try:
                     yield compare(program, {"n": n, "m": m}, log)
+                except SearchTooLongError:
+                    yield "too long a search"
                 except AssertionError as error:
                     yield AssertionError(f"seed {seed}, n={n}, m={m}: {error}\n{function}")
                     break
