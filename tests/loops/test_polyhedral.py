@@ -345,3 +345,9 @@ def test_marks_and_leaves_of_a_tree_are_not_passed_over():
     with pytest.raises(ordain.InputError, match="holds nothing"):
         ordain.legal(SUM, schedule=tree('{ leaf: { mark: "parallel" } }'))
     assert "'omp for' is not modelled" in ordain.legal(SUM, schedule=tree('{ mark: "omp for" }')).reason
+
+
+def test_an_empty_access_is_named(edited):
+    path = edited(ROWS, "i1 + 1] }", "i1 + 1] : 1 = 0 }")
+    for verdict in (ordain.check(path), ordain.legal(path, path)):
+        assert any("Stmt_body has a read that touches no cell" in note for note in verdict.assumptions)

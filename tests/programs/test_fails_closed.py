@@ -184,3 +184,34 @@ def test_an_uncertified_proof_says_why(monkeypatch):
     monkeypatch.setattr("ordain.analyses.certify.review._SECONDS", 0)
     verdict = ordain.check(path)
     assert verdict and "Z3 ran out of time" in verdict.uncertified
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        ("f(x[0])", "f"),
+        ("f(scale=x[0, 1:])", "f"),
+        ("lib.mix([x[0], x[0, 0]])", "lib.mix"),
+        ("atomic_add(x[0, 0], 1)", "atomic_add"),
+        ("torch.relu_(x[0, 0])", "torch.relu_"),
+        ("f(x[0, 0], inplace=False)", None),
+        ("sum(x[0])", None),
+        ("f(x[0]) if N < 1 else 0", None),
+    ],
+)
+def test_a_call_that_could_write_its_argument_is_named(call, named):
+    trusted = f"line 5: `{named}` is taken to only read its arguments, and to return a value of its own"
+    found = notes(f"x, y = buffer(N, 2), buffer(N)\ny[0] = {call}")
+    assert [note for note in found if "is taken to" in note] == [trusted] * bool(named)
+
+
+@pytest.mark.parametrize("keyword", ["out=x", "inplace=True", "inplace=N > 1", "**x"])
+def test_a_call_that_asks_to_write_is_an_error(keyword):
+    with pytest.raises(ordain.InputError, match="only reads its arguments"):
+        notes(f"x, y = buffer(N), buffer(N)\ny[0] = f(x, {keyword})")
+
+
+def test_a_trace_that_touches_no_memory_says_so():
+    trace = ordain.Trace()
+    trace.op("fill", "a")
+    assert trace.check().assumptions == ("no step touches any memory",)

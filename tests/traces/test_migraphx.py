@@ -208,3 +208,28 @@ def test_an_instruction_behind_other_text_is_not_skipped(tmp_path):
     path.write_text(HEAD + line.replace("@3", "@4") + line)
     with pytest.raises(ordain.InputError, match=r"p\.txt:5: this line holds two"):
         read_migraphx(path)
+
+
+def test_a_load_reaches_as_far_as_its_shape(printout):
+    short = "load[offset=64,end=128](@0) -> float_type, {{{}}}, {{1}}"
+    for items, status in ((16, "proved"), (17, "violated")):
+        path = printout(short.format(items), "gpu::gemm(x,x,@3)", OTHER, "gpu::gemm(x,x,@2)")
+        assert ordain.check(path).status == status
+
+
+def test_a_step_touches_only_its_own_bytes(printout):
+    even_rows = "step[axes={0},steps={2}](@1) -> float_type, {2, 8}, {16, 1}"
+    for row, status in ((1, "proved"), (2, "violated")):
+        one = f"slice[axes={{0}},starts={{{row}}},ends={{{row + 1}}}](@1) -> float_type, {{1, 8}}, {{8, 1}}"
+        path = printout(even_rows, one, "gpu::gemm(x,x,@3)", OTHER, "gpu::gemm(x,x,@4)")
+        assert ordain.check(path).status == status
+
+
+def test_a_shape_that_outgrows_its_input_is_unknown(printout):
+    verdict = ordain.check(printout("as_shape(@1) -> float_type, {64}, {1}", OTHER, "gpu::gemm(x,x,@3)"))
+    assert verdict.status == "unknown" and "line 5: as_shape" in verdict.reason
+
+
+def test_a_slice_of_unknown_bytes_is_named(printout):
+    path = printout("slice[axes={1}](@1,x)", "gpu::gemm(x,x,@3)", OTHER, "gpu::gemm(x,x,@2)", "@return(@6)")
+    assert "line 5: slice is taken for all of its input" in ordain.check(path).assumptions[0]

@@ -165,9 +165,10 @@ def _statement(given: _Statement, params: tuple[str, ...], position: Position) -
                 raise InputError(f"{what} has more than {MAX_RANK} coordinates", position)
         return [_aligned(part, params, what, position) for part in parts]
 
-    touches = []
+    touches, empty = [], []
     for access in given.accesses:
-        parts = relation(access.relation, "an access")
+        if not (parts := relation(access.relation, "an access")):
+            empty.append(access.kind)
         if len(parts) > 1 or any(not part.get_tuple_name(_OUT) or part.range_is_wrapping() for part in parts):
             raise InputError(f"an access of {given.name} must lead to one named array", position)
         touches += [Touch(access.kind, part.get_tuple_name(_OUT), nameless(part)) for part in parts]
@@ -175,7 +176,14 @@ def _statement(given: _Statement, params: tuple[str, ...], position: Position) -
     domain = domain.reset_tuple_id()
     schedule = united(relation(given.schedule, "the schedule"), domain)
     return ScopStatement(
-        given.name, position.line, variables, domain, schedule, tuple(touches), listed=len(given.accesses)
+        given.name,
+        position.line,
+        variables,
+        domain,
+        schedule,
+        tuple(touches),
+        listed=len(given.accesses),
+        empty=tuple(empty),
     )
 
 

@@ -16,6 +16,7 @@ from ordain.readers.migraphx_lines import Instruction, Tensor, instructions
 from ordain.readers.migraphx_operators import KERNELS, ORDERING, VIEWS, is_on_device, is_source, workspace
 
 _PASSING = VIEWS | {"load", "hip::copy_to_gpu", "hip::sync_stream"}
+_SELECTING = ("slice", "step", "get_tuple_elem")
 
 
 class _Value(NamedTuple):
@@ -62,6 +63,11 @@ def parse_migraphx(lines: Iterable[bytes], file: str) -> TraceData:
                 f"line {each.line}: {each.op} is no kernel that Ordain knows; "
                 "it is taken to write only its output argument"
             )
+        for each in reader.widened.values():
+            reader.trace.assumption(
+                f"line {each.line}: {each.op} is taken for all of its input, "
+                "so a race on it may concern other bytes than its own"
+            )
     return reader.trace.build()
 
 
@@ -93,6 +99,8 @@ class _Reader:
         """The streams that run kernels."""
         self.new_kernels: dict[str, Instruction] = {}
         """The first use of each device operator that is not in the table."""
+        self.widened: dict[str, Instruction] = {}
+        """The first view of each kind that picks a part of its input, where it is not known which."""
         self._strangers: set[str] = set()
 
     def add(self, each: Instruction) -> None:
@@ -124,10 +132,13 @@ class _Reader:
                 return _loaded(each, args)
             case "reshape" if len(args) == 2:
                 return self._kernel(each, args)
-            case "as_shape" if args and isinstance(args[0].place, Window):
-                self._stranger(each, args)  # its new strides may leave the slice
+            case "as_shape" if args and _may_leave(each, args[0]):
+                self._stranger(each, args)
             case op if op in VIEWS and args:
-                return _viewed(each, args)
+                view = _viewed(each, args)
+                if op in _SELECTING and view.start is None:
+                    self.widened.setdefault(op, each)
+                return view
             case "hip::copy_to_gpu" if len(args) == 1:
                 return args[0]
             case "hip::copy_from_gpu" if len(args) == 1:
@@ -195,18 +206,25 @@ def _loaded(each: Instruction, args: list[_Value]) -> _Value:
     (base,) = args
     if base.start is None:
         return base
-    start, stop = base.start + offset, base.start + end
+    length = max(end - offset, each.tensor.bytes if each.tensor else 0)  # a kernel goes by the shape
+    start, stop = base.start + offset, base.start + offset + length
     return _Value(base.buffer, Box(base.buffer, (start,), (stop,)), start, stop, makers=base.makers)
 
 
+def _may_leave(each: Instruction, base: _Value) -> bool:
+    """Whether a new shape may reach bytes that its input does not hold."""
+    grows = each.tensor and base.tensor and each.tensor.bytes > base.tensor.bytes
+    return bool(grows) or isinstance(base.place, Window)
+
+
 def _viewed(each: Instruction, args: list[_Value]) -> _Value:
-    """A view stands for all of its input, unless it is a slice whose bytes the printout tells."""
+    """A view stands for all of its input, unless it is a slice or a step whose bytes the printout tells."""
     base = args[0]._replace(makers=tuple(dict.fromkeys(name for arg in args for name in arg.makers)))
     whole, part = base.tensor, each.tensor
     vague = base._replace(start=None)
-    if each.op != "slice":
+    if each.op not in ("slice", "step"):
         return base if whole and part and whole.bytes == part.bytes else vague
-    axes, starts = each.numbers("axes"), each.numbers("starts")
+    axes, starts = (each.numbers("axes"), each.numbers("starts")) if each.op == "slice" else ((0,), (0,))
     if len(args) > 1 or not (whole and part and axes and starts) or base.start is None or base.stop is None:
         return vague
     if len(axes) != len(starts) or not all(-len(whole.lens) <= axis < len(whole.lens) for axis in axes):

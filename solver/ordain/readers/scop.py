@@ -12,7 +12,7 @@ import islpy as isl
 from ordain.model import terms
 from ordain.model.errors import InputError, Position
 from ordain.model.isl_terms import formula_of, terms_of
-from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
+from ordain.model.program import Access, Array, Caveat, Loop, Mode, Program, Statement
 from ordain.model.schedule import Mark
 from ordain.model.terms import Opaque, Term, Var, ys
 from ordain.readers.schedule import function_on, padded
@@ -43,6 +43,8 @@ class ScopStatement:
     """The levels of its schedule that the file marks as parallel."""
     listed: int = 0
     """How many accesses a JSCoP file lists, empty ones included."""
+    empty: tuple[Mode, ...] = ()
+    """Those whose relation is empty. isl keeps no array's name for them."""
 
     @property
     def marks(self) -> tuple[Mark, ...]:
@@ -110,6 +112,9 @@ def _statement(given: ScopStatement, scop: Scop, ranks: Mapping[str, int], gaps:
         accesses,
         text=given.text,
         reduction=given.reduction,
+        caveats=tuple(
+            Caveat(True, f"{given.name} has a {mode} that touches no cell") for mode in given.empty
+        ),
     )
 
 

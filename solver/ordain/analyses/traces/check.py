@@ -75,6 +75,8 @@ def _idle_accesses(trace: TraceData) -> Iterator[str]:
             return any(map(operator.eq, place.lower, place.upper))
         return 0 in (trace.shapes.get(place, ()) if isinstance(place, str) else place.shape)
 
+    if len(trace) and not len(trace.access_places):
+        yield "no step touches any memory"
     if empty := [k for k, place in enumerate(trace.places) if is_empty(place)]:
         uses = np.flatnonzero(np.isin(trace.access_places, empty))
         _, firsts = np.unique(np.asarray(trace.access_places)[uses], return_index=True)

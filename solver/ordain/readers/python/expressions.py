@@ -13,6 +13,7 @@ from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.program import Access, Caveat, Mode
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
+from ordain.readers.python.calls import asks_to_write, taken_for_pure
 from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, negated, operate
 from ordain.readers.python.names import Words
 from ordain.readers.python.slices import bound
@@ -44,7 +45,7 @@ class Expressions:
         self.sizes: set[str] = set()
         self.reads: list[Access] = []
         self.caveats: list[Caveat] = []
-        """Those of the slices whose accesses have been taken since the last statement."""
+        """Those of the slices and calls that have been evaluated since the last statement."""
         self.values: dict[ast.AST, object] = {}
         self._words = words
         self._guard: Formula = True
@@ -388,7 +389,7 @@ class Expressions:
             self.fail(
                 node, "only a pure function can be called here, as in f(x[i]); use op(...) for the rest"
             )
-        if any(keyword.arg in ("out", None) for keyword in node.keywords):
+        if any(map(asks_to_write, node.keywords)):
             self.fail(node, "a call here only reads its arguments; assign its result, or use op(...)")
         name = "" if node.keywords else self.builtin(node.func)
         match name, node.args:
@@ -396,7 +397,10 @@ class Expressions:
                 return self._length(whole)
             case "divmod", [a, b]:
                 return Items(tuple(self.arithmetic(node, op, a, b) for op in (ast.FloorDiv(), ast.Mod())))
-        found = [self.operand(arg) for arg in (*node.args, *(keyword.value for keyword in node.keywords))]
+        given = (*node.args, *(keyword.value for keyword in node.keywords))
+        found = list(map(self.operand, given))
+        if trust := taken_for_pure(node.func, self.builtin(node.func), [self.values[arg] for arg in given]):
+            self.caveats.append(Caveat(self._guard, trust))
         if Data(False) not in found:
             args = [self._as_term(*pair) for pair in zip(node.args, found)]
             if name in ("min", "max") and len(args) > 1:
