@@ -205,3 +205,27 @@ def test_versions_that_compute_something_else(name, tmp_path):
     for path, part in zip(paths, parts):
         path.write_text(text.replace("@", part))
     assert ordain.legal(*paths, certify=False).status == "unknown"
+
+
+NEVER = "`b[0] = 1` runs at no size"
+DROPPED = {
+    "if (0)": (loop("a[i] = 1; if (0) b[0] = 1;"), f"line 6: {NEVER}"),
+    "else of a constant": (loop("if (on) a[i] = 1; else { b[0] = 1; }", before="int on = 1;"), NEVER),
+    "while (0)": (loop("a[i] = 1; while (0) b[0] = 1;"), NEVER),
+    "an empty range": (loop("a[i] = 1; for (int j = 3; j < 3; j++) b[0] = 1;"), "runs at no size"),
+    "after continue": (loop("a[i] = 1; continue; b[0] = 1;"), NEVER),
+    "a declaration": (loop("a[i] = 1; continue; double t = b[0]++;"), "`double t = b[0]++` runs at no size"),
+    "in a callee": (loop("g(i, 0);", top="void g(int i, int on) { a[i] = 1; if (on) b[0] = 1; }"), NEVER),
+    "a whole construct": (loop("a[i] = 1;", before=f"if (0) {{ {FOR} b[0] = 1; }}"), "`#pragma omp parallel for` runs at no size"),
+    "in a scop": (scop("a[0] = 1; if (sizeof(long) == 4) b[0] = 1;"), NEVER),
+    "run by another call": (loop("g(i, 0); g(i, 1);", top="void g(int i, int on) { if (on) a[i] = 1; }"), ""),
+    "outside the regions": (loop("a[i] = 1;", before="if (0) b[0] = 1;"), ""),
+    "only a jump": (loop("a[i] = 1; if (0) continue;"), ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", DROPPED)
+def test_work_that_constants_rule_out_is_named(tmp_path, name):
+    code, words = DROPPED[name]
+    (tmp_path / "k.c").write_text(code)
+    assert_verdict(ordain.check(tmp_path / "k.c", certify=False), "proved", words)

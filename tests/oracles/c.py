@@ -52,13 +52,13 @@ def place(rng, names):
     return array, tuple(expression(rng, names) for _ in range({"a": 1, "c": 2, "t": 0}[array]))
 
 
-def block(rng, names, free, in_parallel):
+def block(rng, names, free, in_parallel, in_simd):
     body = []
     for _ in range(rng.randint(1, 2)):
         kind = rng.choice(["copy", "copy", "if", "continue", "index"] + ["loop"] * 2 * bool(free))
         test = f"{expression(rng, names)} {rng.choice(['<', '==', '>='])} {expression(rng, names)}"
         if kind == "loop":
-            body.append(loop(rng, names, free, not in_parallel or rng.random() < 0.2, in_parallel))
+            body.append(loop(rng, names, free, not in_parallel or rng.random() < 0.2, in_parallel, in_simd))
         elif kind == "if":
             body.append(("if", test, [("copy", place(rng, names), place(rng, names))]))
         elif kind == "continue":
@@ -70,12 +70,13 @@ def block(rng, names, free, in_parallel):
     return body
 
 
-def loop(rng, names, free, parallel, in_parallel=False):
+def loop(rng, names, free, parallel, in_parallel=False, in_simd=False):
     name, step = free[0], rng.choice([1, 1, 1, 2, -1, -2])
     ends = [rng.choice(["0", "1", "0 - 2", *names]), rng.choice(["n", "n", "3", "n - 1"])]
     private = [own for own in ("j", "k", "t") if own != name and rng.random() < 0.8] if parallel else None
-    window = rng.choice([None, None, None, 2]) if parallel else None
-    body = block(rng, [*names, name], free[1:], in_parallel or parallel)
+    # OpenMP lets no `parallel` stand in a `simd`.
+    window = rng.choice([2] if in_simd else [None, None, None, 2]) if parallel else None
+    body = block(rng, [*names, name], free[1:], in_parallel or parallel, in_simd or bool(window))
     return ("loop", name, *(ends if step > 0 else ends[::-1]), step, private, window, body)
 
 

@@ -28,13 +28,13 @@ def caveats(run: OpenMP, used_outside: set[str]) -> Caveats:
     homes, unified = [], pragmas.shares_memory(run.unit)
     for storage, faults, lost, sides in transfers.outcomes(log, run.drafts, run.prover):
         root = storage.root
-        if run.marked("constant", root) and not faults:
+        if (run.marked("constant", root) or storage in log.attached) and not (faults or lost):
             continue
         doubts += faults
-        if lost and ((root.origin != "local" and not root.temporary) or root.name in used_outside):
+        if lost and (root.origin != "local" or root.name in used_outside):
             doubts.append(lost)
         # The caller, or a directive outside the regions, may have left it on the device.
-        lasting = root.origin == "global" and root.name in run.on_device and bool(sides - {"host"})
+        lasting = root.origin == "global" and root.name in log.declared and bool(sides - {"host"})
         apart = bool(log.outside) or lasting or ("unmapped" in sides and not unified)
         if apart and "host" in sides and len(sides) > 1:
             doubts.append(

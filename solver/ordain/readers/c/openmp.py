@@ -100,7 +100,13 @@ class OpenMP(Privates):
         """Evaluates the clauses. Gives, for the words that they limit, when each has more than one."""
         limits: dict[str, Formula] = {}
         for clause, text, words in clauses.expressions(directive):
-            node = directive.expression(text)
+            try:
+                node = directive.expression(text)
+            except InputError as error:
+                if clause in ("if", "num_threads"):
+                    raise
+                self.gaps.append(f"line {self.line}: in {clause}, {error.message}")
+                continue
             if clauses.has_side_effect(node):
                 self.gaps.append(f"line {self.line}: OpenMP does not say how often {clause}({text}) is run")
             with self.statement(node, "test") if clause == "if" else self.reading_clause(directive, text):
@@ -120,9 +126,8 @@ class OpenMP(Privates):
     def _executed(self, directive: Directive) -> None:
         """Runs a construct that offloads its statement, starts threads for it, or divides it."""
         settled, limits = self.region is None, self._limits(directive)
-        one_thread = limits.pop("thread_limit", True) is False or (
-            self.one_thread and not directive.has("target")
-        )
+        inherited = self.one_thread and not directive.has("target") and not directive.texts("thread_limit")
+        one_thread = inherited or limits.get("thread_limit") is False
         if one_thread and directive.has("parallel"):
             limits["parallel"] = False
         with ExitStack() as stack:

@@ -286,7 +286,7 @@ class Places(Machine):
         if not storage:
             self.gap("it is not known what this pointer points to, or which members of this type overlap")
             return
-        if storage.root.section and place.address.path[0]:
+        if storage.root.section:
             self._keep_to_section(Span(storage.root, storage.root.section), place.address)
         team, depth = self._owner(storage)
         copy: list[Term] = [Var(loop.variable) for loop in self.draft.loops[:depth]]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pycparser import c_ast
 
 from ordain.readers.c import library
-from ordain.readers.c.directives import Directive, directive, is_openmp, pragma_text, split
+from ordain.readers.c.directives import directive, is_openmp, pragma_text, split
 from ordain.readers.c.parse import Node, Unit, walk
 
 _HARMLESS = re.compile(
@@ -80,14 +80,10 @@ def device_globals(unit: Unit) -> frozenset[str]:
         if isinstance(node, c_ast.Decl) and depth and node in unit.tree.ext:
             names.add(node.name)
         elif is_openmp(node) and (found := directive(node, unit)).words[-2:] == ("declare", "target"):
-            listed = found.names("target", "to", "enter")
+            listed = found.names("target", "to", "enter", "link")
             names.update(listed)
-            depth += -1 if found.has("end") else _opens(found, listed)
+            depth += -1 if found.has("end") else not listed
     return frozenset(names)
-
-
-def _opens(found: Directive, listed: list[str]) -> bool:
-    return not listed and not found.texts("link")
 
 
 def shares_memory(unit: Unit) -> bool:

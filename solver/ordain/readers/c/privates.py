@@ -76,8 +76,8 @@ class Privates(Loops):
             if copy.inherits:
                 self._hand_in(directive, place, copy)
             lanes = directive.has("simd") or directive.words == ("teams", "loop")
-            if clause == "firstprivate" and lanes:
-                self.gap(f"iterations of `{directive}` that run at once may share the firstprivate {name}")
+            if lanes and changes and (clause == "firstprivate" or (clause == "private" and not item)):
+                self.gap(f"iterations of `{directive}` that run at once may share the {clause} {name}")
             if clause == "linear":
                 linear += self._linear(directive, copy, place, modifier, nest)
             elif clause == "reduction":

@@ -114,6 +114,7 @@ class _Reading:
         assumptions += ["other functions are not compared"] * (
             self.whole and len(self.outline.functions) > len(roots)
         )
+        assumptions += run.never_run()
         order_gaps = list(leftovers.exposed_counters(knowledge))
         order_assumptions = list(leftovers.lasting_counters(knowledge))
         if self.whole:  # the settings tell whether two versions leave the same values

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ordain.model import terms
+from ordain.model.errors import InputError
 from ordain.model.terms import Term
 from ordain.readers.c import datatypes
+from ordain.readers.c.clauses import has_side_effect
 from ordain.readers.c.directives import Directive, split
 from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.memory import Value
@@ -13,6 +15,13 @@ from ordain.readers.c.spans import Span, offset
 
 def section_of(run: Expressions, directive: Directive, item: str) -> Span | None:
     """The cells from an item's first to its last; None where it is not known which those are."""
+    try:
+        return _section(run, directive, item)
+    except InputError:  # such as `([n][m]) a`, which is OpenMP's and not C
+        return None
+
+
+def _section(run: Expressions, directive: Directive, item: str) -> Span | None:
     head = item
     ranges: list[list[str]] = []
     while head.endswith("]"):
@@ -20,9 +29,15 @@ def section_of(run: Expressions, directive: Directive, item: str) -> Span | None
         head, ranges = head[:start].rstrip(), [split(head[start + 1 : -1], ":"), *ranges]
 
     def number(text: str) -> Term:
-        return run.integer(run.evaluate(directive.expression(text)))
+        if has_side_effect(node := directive.expression(text)):
+            run.gaps.append(f"line {run.line}: OpenMP does not say how often {text} is run")
+        return run.integer(run.evaluate(node))
 
     first = last = run.locate(directive.expression(head))
+    through_pointer = bool(ranges) and isinstance(first.type, datatypes.PointerTo)
+    pointer = (
+        first.address.storage if through_pointer and first.address and not any(first.address.path) else None
+    )
     for bounds in ranges:
         low = number(bounds[0] or "0")
         extent = first.type.extent if isinstance(first.type, datatypes.ArrayOf) else None
@@ -41,7 +56,7 @@ def section_of(run: Expressions, directive: Directive, item: str) -> Span | None
     if not ranges and not any(a.path) and not item.startswith("*"):
         return Span(a.storage)
     cells = offset(((extents, 1),))
-    return Span(a.storage, (offset(a.path[-1]), terms.add(offset(b.path[-1]), cells)), a.path[:-1])
+    return Span(a.storage, (offset(a.path[-1]), terms.add(offset(b.path[-1]), cells)), a.path[:-1], pointer)
 
 
 def _element(run: Expressions, place: Value, subscript: Term) -> Value:

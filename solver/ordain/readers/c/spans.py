@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from ordain.model import terms
@@ -24,7 +24,9 @@ class Span:
     """The first cell and the one past the last, with rows laid end to end. None is the whole storage."""
     within: tuple[Offsets, ...] = ()
     """For `s[i].x[0:n]`, the path to s[i]."""
-    entire: bool = False
+    pointer: Storage | None = field(default=None, compare=False)
+    """The variable that points to them, if the item goes through one."""
+    entire: bool = field(default=False, compare=False)
     """The bounds are the constant ones that the array is declared with."""
 
     def margins(self, path: Sequence[Offsets]) -> list[Term]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from typing import Any
 
 from pycparser import c_ast
@@ -14,7 +15,7 @@ from ordain.model.errors import InputError
 from ordain.model.terms import Formula
 from ordain.readers.c.calls import Frame
 from ordain.readers.c.declarations import Declarations
-from ordain.readers.c.directives import Directive, Item, Scop, structure
+from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, pragma_text, structure
 from ordain.readers.c.memory import Draft, State, Value
 from ordain.readers.c.parse import Node, show
 
@@ -38,6 +39,8 @@ class Statements(Declarations):
         self.targets: list[Target] = []
         self._outer_targets: list[Target] = []
         self._blocks: dict[Node, tuple[Item, ...]] = {}
+        self._ran: set[Node] = set()
+        self._passed_over: dict[Node, None] = {}
 
     @abstractmethod
     def loop(self, node: Node) -> None: ...
@@ -53,9 +56,15 @@ class Statements(Declarations):
         return self._blocks[node]
 
     def run(self, item: Item | None) -> None:
-        if item is None or (self.state.dead and not isinstance(item, _NEVER_SKIPPED)):
+        if item is None:
             return
-        self.line = self.unit.line(item.node if isinstance(item, Directive | Scop) else item) or self.line
+        if not self.state.dead:
+            self._ran.add(_node_of(item))
+        else:
+            self._pass_over(item)
+            if not isinstance(item, _NEVER_SKIPPED):
+                return
+        self.line = self.unit.line(_node_of(item)) or self.line
         match item:
             case Scop():
                 with self.inside(scop=True):
@@ -76,6 +85,8 @@ class Statements(Declarations):
                 tests, truth = self.state.tests, self.test(item.cond)
                 jumps = self.jumps
                 self.branch(truth, lambda: self.run(item.iftrue), lambda: self.run(item.iffalse))
+                if isinstance(truth, bool):
+                    self._pass_over(item.iffalse if truth else item.iftrue)
                 if self.jumps == jumps:
                     self.state = replace(self.state, tests=tests)
             case c_ast.For() | c_ast.While() | c_ast.DoWhile():
@@ -100,6 +111,24 @@ class Statements(Declarations):
     def run_all(self, items: Sequence[Item]) -> None:
         for item in items:
             self.run(item)
+
+    def _pass_over(self, item: Item | None) -> None:
+        """Notes the work, of a region or with one in it, that constants keep from running here."""
+        if isinstance(item, c_ast.Compound):
+            for part in self.items(item):
+                self._pass_over(part)
+        elif item is not None and not isinstance(item, _NO_WORK):
+            node = _node_of(item)
+            if (self.region or has_pragmas(node)) and (not isinstance(node, c_ast.Decl) or node.init):
+                self._passed_over[node] = None
+
+    def never_run(self) -> list[str]:
+        """Names what was passed over wherever it was met. It has no statement for `vacuity` to find."""
+        return [
+            f"line {self.unit.line(node)}: `{_opening(node)}` runs at no size"
+            for node in self._passed_over
+            if node not in self._ran
+        ]
 
     def test(self, node: Node) -> Formula:
         """Evaluates a condition. One on data comes to control the statements that follow."""
@@ -228,6 +257,19 @@ class Statements(Declarations):
 
 
 _NEVER_SKIPPED = (c_ast.Decl, c_ast.Typedef, c_ast.Label, c_ast.Case, c_ast.Default)
+_NO_WORK = (
+    *(c_ast.Typedef, c_ast.Label, c_ast.Case, c_ast.Default, c_ast.EmptyStatement, c_ast.StaticAssert),
+    *(c_ast.Break, c_ast.Continue, c_ast.Return, c_ast.Goto),
+)
+
+
+def _node_of(item: Item) -> Node:
+    return item.node if isinstance(item, Directive | Scop) else item
+
+
+def _opening(node: Node) -> str:
+    text = f"#pragma {pragma_text(node)}" if isinstance(node, c_ast.Pragma) else show(node)
+    return shorten(text, 60, placeholder=" ...")
 
 
 def _without_result(node: Node) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Literal
 
@@ -17,6 +17,7 @@ from ordain.readers.c.datatypes import ArrayOf, Integer, PointerTo, Record
 from ordain.readers.c.directives import Directive, names_under, split, variable_in
 from ordain.readers.c.memory import Address, Level, Storage, Value
 from ordain.readers.c.outline import parameters
+from ordain.readers.c.parse import names_in, walk
 from ordain.readers.c.privates import Privates
 from ordain.readers.c.prover import conjuncts
 from ordain.readers.c.sections import section_of
@@ -31,48 +32,49 @@ _TYPES = {"to": {"to"}, "from": {"from"}, "tofrom": {"to", "from"}, "alloc": set
 @contextmanager
 def on_device(run: Privates, log: Log, directive: Directive, declared: frozenset[str]) -> Iterator[None]:
     """Runs the `target` word of a construct. `declared` are the names in `declare target`."""
-    maps, passed = _maps(run, log, directive), _named(run, directive, "firstprivate")
+    declared |= _globals_of_callees(run, directive)
+    log.declared |= declared
+    maps = _maps(run, log, directive)
     unmapped = _implicit(run, directive, maps, declared)
-    passed += unmapped
-    # The device's value of these may be an old one. Outside a region it would pass for a parameter.
-    lasting = [s for s in run.knowledge.storages.values() if s.origin == "global" and s.name in declared]
-    lasting = [s for s in lasting if s.name in run.outline.changed]
-    stale = [s for s in (*lasting, *(span.storage for span in maps)) if s in lasting or s in log.sent]
-    stale = [
-        s for s in stale if not _is_current(run, log, s) and not maps.get(Span(s), set()) >= {"always", "to"}
-    ]
-    blank = [
-        span.storage for span, types in maps.items() if "to" not in types and span.storage not in log.sent
-    ]
-    own = [(name, text) for name, text in directive.clauses if name in ("private", "firstprivate")]
-    clauses = (*own * (directive.words == ("target",)), *(("firstprivate", s.name) for s in unmapped))
-    leaf = replace(directive, words=("target",), clauses=clauses)
+    passed = frozenset([*_named(run, directive, "firstprivate"), *unmapped])
     reachable = {s for s in run.scope.values() if isinstance(s, Storage)}
     reachable |= {a.storage.root for a in run.state.values.values() if isinstance(a, Address) and a.storage}
-    key = run.key(directive.node, "device")
-    with ExitStack() as stack:
-        if any(map(_is_followed, stale)):
-            stack.enter_context(run.inside(scop=False))
+    own = [(name, text) for name, text in directive.clauses if name in ("private", "firstprivate")]
+    implied = [("firstprivate", s.name) for s in unmapped if s.name in run.scope]
+    leaf = replace(directive, words=("target",), clauses=(*own * (directive.words == ("target",)), *implied))
+
+    scalars, key = _scalars(maps), run.key(directive.node, "device")
+    changing = declared & run.outline.changed
+    everything = run.knowledge.storages.values()
+    lasting = [s for s in everything if s.origin == "global" and s.root.name in changing and _is_followed(s)]
+    lasting += [s for s in scalars if s in log.sent]
+    stale = [
+        s for s in lasting if not _is_current(run, log, s) and not {"always", "to"} <= scalars.get(s, set())
+    ]
+    blank = [s for s, types in scalars.items() if "to" not in types and s not in lasting]
+    for storage in (span.storage for span, types in maps.items() if "to" not in types):
+        if storage.table:
+            run.gaps.append(f"line {run.line}: the table {storage.name} may not be copied to the device")
+    # Outside a region, the device's old value of a variable would pass for a parameter.
+    with run.inside(scop=False) if stale else nullcontext():
         _copy_beside_others(run, directive, maps, writes=False)
         _record(run, log, "enter", maps)
-        first, before = len(run.drafts), dict(run.state.values)
-        run.forget(part for storage in (*stale, *blank) for part in storage.family() if _is_followed(part))
-        for storage in (s for s in blank if s.table):
-            run.gaps.append(f"line {run.line}: the table {storage.name} is not copied to the device")
+        first, before = len(run.drafts), {s: run.value_of(s, s.type) for s in (*stale, *blank)}
+        run.forget(before)
         with run.watching(key), run.privatised(leaf, len(run.levels)):
             yield
-        run.line, optional = directive.position.line, _is_optional(directive)
-        log.offloads.append(
-            Offload(range(first, len(run.drafts)), frozenset(passed), frozenset(reachable), optional)
-        )
+        run.line, drafts = directive.position.line, range(first, len(run.drafts))
+        log.offloads.append(Offload(drafts, passed, frozenset(reachable), _is_optional(directive)))
         _record(run, log, "exit", maps)
         _copy_beside_others(run, directive, maps, writes=True)
+
     # Whether the host sees a write that is not copied back depends on whether the device shares its memory.
-    back = {span.storage for span, types in maps.items() if types >= {"to", "from"}} - {*stale, *log.sent}
     written = run.written(key)
-    run.state.values.update({s: before[s] for s in (*stale, *blank) if s in before and s not in written})
-    run.forget(s for s in written if s.root not in back)
-    run.clobber(s for s in (*blank, *stale) if _is_followed(s) and "from" in maps.get(Span(s), ()))
+    run.state.values.update({s: value for s, value in before.items() if s not in written})
+    run.forget(s for s in written if s in lasting or not {"to", "from"} <= scalars.get(s, set()))
+    run.clobber(s for s in before if "from" in scalars.get(s, ()))
+    for storage in written.intersection(lasting):
+        run.mark("changes on the device", storage)
 
 
 @contextmanager
@@ -83,9 +85,7 @@ def data_moved(run: Privates, log: Log, directive: Directive) -> Iterator[None]:
         log.outside.append(f"{directive} {' '.join(f'{name}({text})' for name, text in directive.clauses)}")
     if _is_optional(directive):
         log.doubts.append(f"line {run.line}: `{directive}` with an `if` clause is not modelled")
-    scalars = {
-        part: types for span, types in maps.items() for part in span.storage.family() if _is_followed(part)
-    }
+    scalars = _scalars(maps)
     new = [storage for storage in scalars if storage not in log.sent]
     if directive.has("update"):
         _record(run, log, "update", maps)
@@ -93,11 +93,14 @@ def data_moved(run: Privates, log: Log, directive: Directive) -> Iterator[None]:
         _record(run, log, "enter", maps)
     for storage, types in () if directive.has("exit") else scalars.items():
         # Only in a straight line of code is it sure which value was sent last.
-        plain = directive.body is not None or not (run.state.guards or run.watchers[len(run.frames) :])
-        if "to" in types and (storage in new or directive.has("update")):
-            log.sent[storage] = run.value_of(storage, storage.type) if plain else None
-        elif "to" in types and "always" in types:
-            log.sent[storage] = None
+        plain = not (run.state.guards or run.watchers[len(run.frames) :])
+        first = storage in new and not directive.has("update")
+        if "to" in types and (
+            (first and directive.body is not None) or (plain and (first or directive.has("update")))
+        ):
+            log.sent[storage] = run.value_of(storage, storage.type)
+        elif "to" in types and (first or directive.has("update") or "always" in types):
+            run.mark("changes on the device", storage)
         log.sent.setdefault(storage, None)
     yield
     run.line = directive.position.line
@@ -109,13 +112,29 @@ def data_moved(run: Privates, log: Log, directive: Directive) -> Iterator[None]:
         del log.sent[storage]
 
 
+def _globals_of_callees(run: Privates, directive: Directive) -> set[str]:
+    """A function that the device calls is compiled for it, and uses its copies of global variables."""
+    outline = run.outline
+    names: set[str] = set()
+    for called in outline.functions.keys() & set(names_under(directive)):
+        for function in map(outline.functions.__getitem__, outline.reached_from(called)):
+            own = {n.name for n in walk(function) if isinstance(n, c_ast.Decl) and "extern" not in n.storage}
+            names |= names_in(function.body) - own
+    return names
+
+
+def _scalars(maps: _Maps) -> dict[Storage, set[str]]:
+    """The integers and pointers that are mapped, alone or in a struct."""
+    return {s: types for span, types in maps.items() for s in span.storage.family() if _is_followed(s)}
+
+
 def _is_followed(storage: Storage) -> bool:
     return isinstance(storage.type, Integer | PointerTo) and storage.origin in ("local", "global")
 
 
 def _is_current(run: Privates, log: Log, storage: Storage) -> bool:
     """Whether the device's lasting copy of a variable holds what the host's does."""
-    if not _is_followed(storage):
+    if run.marked("changes on the device", storage):
         return False
     value = run.value_of(storage, storage.type)
     return log.sent.get(storage) == value and (isinstance(value, Address) or not terms.is_opaque(value))
@@ -144,7 +163,12 @@ def _maps(run: Privates, log: Log, directive: Directive) -> _Maps:
                 span = section_of(run, directive, item)
             if not span:
                 log.doubts.append(f"line {run.line}: it is not known which cells {item} are")
-            elif not span.bounds or span.bounds[0] != span.bounds[1]:
+                continue
+            if span.pointer and clause == "map" and not directive.has("exit"):
+                log.attached.add(span.pointer)
+                if span.pointer.origin == "global":
+                    log.sent[span.pointer] = run.value_of(span.pointer, span.pointer.type)
+            if not span.bounds or span.bounds[0] != span.bounds[1]:
                 maps.setdefault(_whole_if_declared(run, directive, item, span), set()).update(types)
     if len({span.storage for span in maps}) < len(maps) and not directive.has("update"):
         log.doubts.append(f"line {run.line}: two parts of one array are mapped, which is not modelled")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from ordain.model import terms
 from ordain.model.program import Loop
 from ordain.model.terms import Formula, Term, Var, conj
 from ordain.readers.c.datatypes import Record, split
-from ordain.readers.c.layout import Rows, Use, monomials
+from ordain.readers.c.layout import Index, Rows, Use, monomials
 from ordain.readers.c.memory import Draft, Region, Storage, Touch
 from ordain.readers.c.prover import Prover, bearing_on, conjuncts
 from ordain.readers.c.spans import Span, divided, nonnegative, summed
@@ -60,6 +60,10 @@ class Log:
     doubts: list[str] = field(default_factory=list)
     """Why results may differ from those of one memory. They bear on comparisons, and not on races."""
     devices: set[str] = field(default_factory=set)
+    declared: frozenset[str] = frozenset()
+    """The names of the global variables that have a lasting copy on the device."""
+    attached: set[Storage] = field(default_factory=set)
+    """The pointers through which sections are mapped. The device's copies of them point to its own memory."""
     outside: list[str] = field(default_factory=list)
     """The directives that move data outside every region."""
     sent: dict[Storage, object] = field(default_factory=dict)
@@ -315,7 +319,9 @@ class _Replay:
         else:
             wanted = conj(event.known, terms.all_equal(cell, indices[accesses.index(event)]))
         ways = []
-        for write, index in zip(accesses, indices):
+        for write, index in _either_way(
+            [(a, index) for a, index in zip(accesses, indices) if a is not event]
+        ):
             own = {loop.variable: Var(f"w.{k}") for k, loop in enumerate(write.draft.loops)}
             own = {name: new for name, new in own.items() if all(name != o.variable for o in start.loops)}
             made = terms.substitute(
@@ -324,8 +330,28 @@ class _Replay:
             if isinstance(event, _Access):
                 time = [terms.substitute(part, own) for part in write.draft.time]
                 made = conj(made, terms.lex_less(time, event.draft.time))
-            ways += [terms.exists(*own.values(), made)] * (write is not event)
+            ways.append(terms.exists(*own.values(), made))
         return self.prover.implies(wanted, terms.disj(*ways))
+
+
+def _either_way(writes: Sequence[tuple[_Access, Index]]) -> list[tuple[_Access, Index]]:
+    """The writes, and one that needs no test for each cell that both sides of a test on data write."""
+    found: list[tuple[_Access, Index]] = []
+    for write, index in writes:
+        found.append((write, index))
+        while write.draft.tests and write.touch.when is True:
+            test, shared = write.draft.tests[-1], len(conjuncts(write.draft.tests[-1].domain))
+            opposite = terms.negate(conj(*write.guards[shared:]))
+            if not any(
+                (other.draft.tests, other.draft.loops, other.touch.when, at)
+                == (write.draft.tests, write.draft.loops, True, index)
+                and conj(*other.guards[shared:]) == opposite
+                for other, at in found
+            ):
+                break
+            write = replace(write, draft=replace(write.draft, domain=test.domain, tests=test.tests))
+            found.append((write, index))
+    return found
 
 
 def _joined(states: Sequence[tuple[_Mapping, frozenset[_Access]]]) -> _States:
