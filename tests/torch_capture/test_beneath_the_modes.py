@@ -54,6 +54,8 @@ class Logging(TorchDispatchMode):
         "x.as_subclass(Logged).cpu()",
         "with Logging(): torch.eye(2)",
         "with Logging(): x.cpu()",
+        "torch.ones(1).apply_(lambda _: x.cpu().dim())",
+        "import collections; torch.tensor(collections.UserList([x[0]]))",
         "torch.vmap(torch.sin)(x)",
         "torch.func.functionalize(torch.sin)(x)",
         "torch.func.jvp(torch.sin, (x,), (x,))",
@@ -83,6 +85,9 @@ def test_this_use_is_followed(judge, use):
         ("torch._C._data_address(x)", "_data_address"),
         ("s.byteswap(torch.float32)", "_byteswap"),
         ("torch.ones(2).pin_memory().share_memory_()", "_share_f"),
+        ("torch.ones(2).pin_memory().numpy().ctypes", "ctypes"),
+        ("with torch.overrides._pop_mode_temporarily(): x.tolist()", "function modes turned off"),
+        ("torch.linalg.matrix_rank(x.view(2, 4), out=x[0].long())", "`out` of linalg_matrix_rank"),
         ("torch._lazy_clone(x)", "copy-on-write"),
         ("torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)", "quantized"),
         ("torch.nested.nested_tensor([x, x[1:]])", "nested"),
@@ -145,6 +150,15 @@ def test_a_mode_from_before_the_capture_is_named():
 )
 def test_whatever_is_on_the_gpu_says_so(judge, device):
     assert judge(X, f"assert torch.ones(2, device={device}).is_cuda")
+
+
+def test_the_script_sees_a_cuda_build(judge):
+    built = "torch.version.cuda and torch.backends.cuda.is_built() and torch.backends.cudnn.is_available()"
+    assert judge(X, f"assert {built}")
+
+
+def test_a_gradient_that_is_known_to_be_zero_is_on_the_gpu(judge):
+    assert judge(X, "x.requires_grad_().sgn().sum().backward(); assert x.grad.is_cuda")
 
 
 @pytest.mark.parametrize("index", ["[i[0], i[1]], :", "[i[0]] * 32"])

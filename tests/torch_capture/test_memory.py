@@ -108,6 +108,10 @@ def test_an_upload_reads_pinned_memory_late_unless_the_host_must_rearrange_it(ju
     assert judge(start, f"{target}.copy_({source}, non_blocking=True)", "host.zero_()").status == status
 
 
+def test_a_proof_says_that_plain_arrays_are_only_compared(judge):
+    assert "only where it changes a byte" in judge(UPLOAD, "plain[0] = 0").assumptions[1]
+
+
 def test_pageable_memory_is_staged_before_the_upload_returns(judge):
     assert judge("host = torch.zeros(8); x = host.cuda(non_blocking=True); host.fill_(1)")
 
@@ -135,7 +139,8 @@ def test_it_is_held_only_where_the_allocator_can_find_it(judge, part, before, st
 
 
 @pytest.mark.parametrize(
-    "read", ["host.sum()", "host.tolist()", "host.numpy()", "repr(host)", "host[0].item()"]
+    "read",
+    ["host.sum()", "host.tolist()", "host.numpy()", "repr(host)", "host[0].item()", "host.resize_(99)"],
 )
 @pytest.mark.parametrize(
     "download",

@@ -41,6 +41,7 @@ ORDERS = [
     "y.nonzero()",
     "torch.where(mask)",
     "y[mask]",
+    "y[mask] = torch.ones(6, device='cuda')",
     "y.unique()",
     "y.masked_select(mask)",
     "torch.equal(y, y + 1)",
@@ -132,8 +133,15 @@ def test_the_first_turns_of_a_loop_may_wait_for_what_later_ones_record(judge, aw
     assert verdict.reason is None and {finding.rule for finding in verdict.findings} == rules
 
 
-def test_a_poll_that_gives_up_is_not_a_wait(judge):
-    lines = "tries = 0\nwhile tries < 5 and not event.query(): tries += 1"
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "tries = 0\nwhile tries < 5 and not event.query(): tries += 1",
+        "tries = 0\nwhile not event.query():\n    tries += 1\n    if tries > 3: break",
+        "left = 3\nwhile left: event.query(); left -= 1",
+    ],
+)
+def test_a_poll_that_gives_up_is_not_a_wait(judge, lines):
     assert judge(PRODUCE, lines, CONSUME).status == "violated"
 
 

@@ -22,6 +22,9 @@ from ordain.readers.capture.steps import Block, Span, Step
 from ordain.readers.capture.timeline import Timeline
 
 _WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
+_BY_CONTENT = (
+    "a write to pinned memory through a plain NumPy array or a buffer is seen only where it changes a byte"
+)
 _SHAPE_FUNCTIONS = {"shape", "ndim", "size", "empty_like", "zeros_like", "ones_like", "full_like"}
 
 
@@ -120,6 +123,10 @@ class Arrays:
         self._timeline.host_op(f"numpy.{name}", self._spans(reads), written)
         self.written(written)
 
+    def pointer_taken(self, array: Any) -> None:
+        if self._spans(array):
+            self._timeline.doubt("a raw pointer (ctypes) to pinned memory is not modelled")
+
     def close(self) -> None:
         self.compare()
         self._uploads.clear()
@@ -129,6 +136,7 @@ class Arrays:
 
     def _watch(self, step: Step, span: Span, storage: Any) -> None:
         if self._running(step):
+            self._timeline.assumptions[_BY_CONTENT] = None
             self._uploads.append(_Upload(step, span, storage, _bytes(span)))
 
     def _spans(self, value: Any) -> list[Span]:
@@ -168,6 +176,12 @@ class WatchedArray(np.ndarray):
     def _touch(self, name: str, reads: Any = (), writes: Any = ()) -> None:
         if self._arrays and (arrays := self._arrays()):
             arrays.touch(name, reads, writes)
+
+    @property
+    def ctypes(self) -> Any:
+        if self._arrays and (arrays := self._arrays()):
+            arrays.pointer_taken(self)
+        return _plain(self).ctypes
 
     def _part(self, key: Any) -> Any:
         """The view that an index selects, or the whole array where it selects by data."""

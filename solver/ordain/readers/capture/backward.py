@@ -169,9 +169,10 @@ class Backward:
 
     def _send(self, this: _Pass, grad: Any, node: Any, slot: int) -> None:
         block = self._memory.block(grad) if isinstance(grad, torch.Tensor) else None
-        if grad is None and this.on_device and node.next_functions:
+        opaque = grad is not None and storage_of(grad) is None
+        if this.on_device and (opaque or (grad is None and node.next_functions)):
             this.ready.setdefault(node, {})  # it runs on its own stream all the same, with no wait
-        elif grad is not None and storage_of(grad) is None and node.metadata[_KEY] is not this.queue:
+        if opaque and node.metadata[_KEY] is not this.queue:
             self._timeline.lose_track("a batched, sparse or wrapper gradient between streams is not modelled")
         if block is None or block.kind != "device":
             return

@@ -14,7 +14,7 @@ from ordain.readers.capture.backward import Backward
 from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of
 from ordain.readers.capture.pointers import Pointers
-from ordain.readers.capture.steps import DEFAULT, Queue, Span
+from ordain.readers.capture.steps import DEFAULT, HOST, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 
 CUDA = torch.device("cuda", 0)
@@ -46,7 +46,6 @@ class Device:
         self.faults = Faults(self.timeline.doubt)
         self._local = _PerThread()
         self.backward = Backward(self.timeline, self.memory, self._local)
-        self.assumptions: dict[str, None] = {}
         self.closed = False
 
     def close(self) -> None:
@@ -97,17 +96,17 @@ class Device:
             )
 
     def resized(self, storage: torch.UntypedStorage) -> None:
-        """Follows a storage that may have moved, which copies what it held on the current stream."""
+        """Follows a storage that may have moved, which copies what it held: on the current stream, if on the device."""
         old = self.memory.block_of(storage)
         if old is None or (old.address, old.size) == (address_of(storage), storage.nbytes()):
             return
-        kept = min(old.size, storage.nbytes()) if old.kind == "device" else 0
+        kept, queue = min(old.size, storage.nbytes()), self.queue if old.kind == "device" else HOST
         if kept:
-            self.timeline.op("resize_", self.queue, reads=[Span(old, 0, (kept,), (1,))])
+            self.timeline.op("resize_", queue, reads=[Span(old, 0, (kept,), (1,))])
         new = self.memory.adopt(storage, old.kind, self.queue)
         new.name = old.name
         if kept:
-            self.timeline.op("resize_", self.queue, writes=[Span(new, 0, (kept,), (1,))])
+            self.timeline.op("resize_", queue, writes=[Span(new, 0, (kept,), (1,))])
 
     def fetch(self, name: str, given: list[torch.Tensor]) -> None:
         """The host takes the values of tensors: from the device by a blocking copy on the current stream."""

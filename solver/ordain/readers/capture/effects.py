@@ -83,6 +83,8 @@ def waits(name: str, given: dict[str, Any], call: Call, memory: Memory) -> bool:
     """Whether the CUDA kernel is sure to make the host wait for the current stream."""
     if name == "_local_scalar_dense" and id(given["self"]) in call.arguments:
         return True  # a tensor given as a number, as in `torch.zeros(n)`
+    if name == "index_put_" and call.name == "__setitem__" and given["values"].numel() > 1:
+        return _has_mask(given, memory)  # one value is a masked fill, which counts nothing
     if call.name not in _WAITING_CALLS or not all(tensor.numel() for tensor in tensors(given)):
         return False
     match name:
@@ -90,8 +92,12 @@ def waits(name: str, given: dict[str, Any], call: Call, memory: Memory) -> bool:
             first, second = given["self"], given["other"]
             return first.shape == second.shape and memory.block(first) is not memory.block(second)
         case "index":
-            masks = [index for index in tensors(given["indices"]) if index.dtype in (torch.bool, torch.uint8)]
-            return any(map(memory.on_device, masks))
+            return _has_mask(given, memory)
         case "repeat_interleave":
             return given.get("output_size") is None and call.name == name
     return name == "_local_scalar_dense" or name in _COUNTING
+
+
+def _has_mask(given: dict[str, Any], memory: Memory) -> bool:
+    masks = [index for index in tensors(given["indices"]) if index.dtype in (torch.bool, torch.uint8)]
+    return any(mask.numel() and memory.on_device(mask) for mask in masks)

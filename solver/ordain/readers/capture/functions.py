@@ -16,11 +16,13 @@ from ordain.readers.capture.faults import forward, guarded, refuse
 from ordain.readers.capture.memory import tensors, without_functions
 from ordain.readers.capture.operators import is_watching
 from ordain.readers.capture.pointers import POINTERS
+from ordain.readers.capture.steps import Span
 
 _DEVICE_ANSWERS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _PASSED_ON = {"device", "_parse_to", "__set__", "__delete__", "untyped_storage", "_set_grad_enabled"}
 _METADATA = {"size", "dim", "stride", "numel", "storage_offset", "element_size", "is_contiguous", "__len__"}
+_CALLING_BACK = {"apply_", "map_", "map2_", "triplet_margin_with_distance_loss"}
 _NAMES = {"device": "cuda", "host": "cpu"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
 # `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
@@ -164,8 +166,14 @@ class Functions(TorchFunctionMode):
         if name in _FROM_DATA and not _gives_sizes(name, args):
             return self._from_data(func, name, args, kwargs, place)
         device.fetch(name, _read_by_the_host(name, args, kwargs))
+        if name in _CALLING_BACK:
+            args = [self._watched(value) for value in args]
+            kwargs = {key: self._watched(value) for key, value in kwargs.items()}
+        outs, start = tensors(kwargs.get("out")), len(device.timeline.steps)
         with device.calling(Call(name, place, on_device, frozenset(map(id, given)))), _autocast(on_device):
             result = forward(func, *args, **kwargs)
+        if outs:
+            self._check_written(name, outs, start)
         if name in _PACKING:
             with device.calling(Call(name, "host")):
                 result = (result[0], result[1].to(result[1].dtype, copy=True))
@@ -173,11 +181,25 @@ class Functions(TorchFunctionMode):
             device.backward.note(tensor.grad_fn for tensor in tensors(result))
         return result
 
+    def _watched(self, argument: Any) -> Any:
+        """A function that PyTorch is to call back, as `apply_` does."""
+        return as_users(self._device, argument) if callable(argument) else argument
+
     def _check_watched(self, name: str) -> None:
         if name not in _METADATA and not is_watching(self._device):
             self._device.timeline.lose_track(
                 f"{name} with PyTorch's dispatch modes turned off is not modelled"
             )
+
+    def _check_written(self, name: str, outs: list[torch.Tensor], start: int) -> None:
+        """Under a dispatch mode some functions, such as `matrix_rank`, leave their `out` untouched."""
+        timeline = self._device.timeline
+        written = {
+            span.block for step in timeline.steps[start:] for span in step.writes if isinstance(span, Span)
+        }
+        blocks = {span.block for span in self._memory.spans(outs) if span.block.kind == "device"}
+        if blocks and not blocks & written and not name.startswith("empty"):
+            timeline.doubt(f"the argument `out` of {name} is not modelled")
 
     def _from_data(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], place: str | None) -> Any:
         """`torch.tensor` and its kin build on the host, and then make a blocking copy."""
@@ -260,12 +282,24 @@ class Functions(TorchFunctionMode):
         return moved
 
 
+def is_intercepting(device: Device) -> bool:
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(isinstance(mode, Functions) and mode._device is device for mode in modes)
+
+
 def intercepting(device: Device) -> AbstractContextManager[Any]:
     """Turns the mode on where it is off: in another thread, or in user code that a PyTorch function calls."""
-    modes = torch.overrides._get_current_function_mode_stack()
-    if any(isinstance(mode, Functions) and mode._device is device for mode in modes):
-        return nullcontext()
-    return Functions(device)
+    return nullcontext() if is_intercepting(device) else Functions(device)
+
+
+def as_users(device: Device, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's function, made to run as their other code does, although PyTorch calls it."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with intercepting(device), device.calling(None):
+            return forward(function, *args, **kwargs)
+
+    return run
 
 
 def _overrides(kind: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
@@ -26,7 +26,7 @@ def tensors(value: Any) -> list[torch.Tensor]:
         return [value]
     if isinstance(value, dict):
         value = list(value.values())
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, list | tuple | deque | UserList):
         return [tensor for part in value if not isinstance(part, int | float) for tensor in tensors(part)]
     return []
 
@@ -37,7 +37,8 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         while _functorch.is_functorch_wrapped_tensor(tensor):
             tensor = _functorch.get_unwrapped(tensor)
         plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
-        if not plain or tensor._python_dispatch or tensor.is_quantized or not torch._C._has_storage(tensor):
+        plain = plain and not (tensor._python_dispatch or tensor.is_quantized or tensor._is_zerotensor())
+        if not plain or not torch._C._has_storage(tensor):
             return None
         return tensor.untyped_storage()
 

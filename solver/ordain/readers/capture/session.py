@@ -55,7 +55,7 @@ class Session:
         """Adds all that was captured so far."""
         timeline = self._device.timeline
         self._device.arrays.compare()
-        for text in (_ONE_RUN, *self._device.assumptions):
+        for text in (_ONE_RUN, *timeline.assumptions):
             builder.assumption(text)
         for text in timeline.doubts.values():
             builder.gap(text)

@@ -94,9 +94,26 @@ def _spinning_lines(file: str) -> set[int]:
     for node in _nodes(file):
         if isinstance(node, ast.While | ast.For):
             within = set(range(node.lineno, (node.end_lineno or 0) + 1))
-            endless = isinstance(node, ast.While) and not isinstance(node.test, ast.BoolOp | ast.Compare)
+            endless = isinstance(node, ast.While) and not _may_give_up(node)
             lines = lines | within if endless else lines - within
     return lines
+
+
+def _may_give_up(loop: ast.While) -> bool:
+    """Whether a way out of the loop depends on a comparison, or on something that the loop counts."""
+    nodes = list(ast.walk(loop))
+    counted = {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+    exits = [
+        node.test
+        for node in nodes
+        if isinstance(node, ast.If)
+        and any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node))
+    ]
+    return any(
+        isinstance(test, ast.BoolOp | ast.Compare)
+        or any(ast.unparse(part) in counted for part in ast.walk(test))
+        for test in (loop.test, *exits)
+    )
 
 
 def _statements(file: str) -> dict[tuple[int | None, int | None], str]:

@@ -67,7 +67,7 @@ class Streams:
         timeline = self.device.timeline
         if timeline.has_ended(work):
             return True
-        self.device.assumptions[_POLLED] = None
+        timeline.assumptions[_POLLED] = None
         site = timeline.sites.here()
         key = (subject, frozenset(work.items()), site)
         self._polls[key] += 1

@@ -17,6 +17,7 @@ class Timeline:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.doubts: dict[str, str] = {}
+        self.assumptions: dict[str, None] = {}
         self.end: int | None = None
         """How many steps there were when the capture lost track."""
         self.sites = Sites()

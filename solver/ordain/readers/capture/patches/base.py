@@ -44,7 +44,12 @@ class Patches:
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Replaces a function or method by one that gets the original as its first argument."""
         original = partial(forward, getattr(owner, name))
-        self._set(owner, **{name: lambda *args, **kwargs: wrapper(original, *args, **kwargs)})
+
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        replacement.__name__ = name
+        self._set(owner, **{name: replacement})
 
     def _doubting(self, what: str, then: Callable[..., Any], orders: bool = False) -> Callable[..., Any]:
         timeline = self._device.timeline

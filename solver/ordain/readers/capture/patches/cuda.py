@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,8 +12,11 @@ from ordain.readers.capture.device import CUDA
 from ordain.readers.capture.faults import guarded
 from ordain.readers.capture.memory import contents
 from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
+from ordain.readers.capture.pointers import caller
+from ordain.readers.capture.sites import is_users
 from ordain.readers.capture.streams import Event, Stream, Streams
 
+_CUDA_VERSION = "13.0"
 _PROPERTIES = {"name": "Ordain capture", "major": 8, "minor": 0, "multi_processor_count": 108}
 
 
@@ -34,6 +37,7 @@ class Cuda(Patches):
     def apply(self) -> None:
         self._set(Streams, active=self._streams)
         self._runtime()
+        self._build()
         self._queues()
         self._tensor_types()
 
@@ -85,6 +89,22 @@ class Cuda(Patches):
         self._set(torch, Generator=class_for(torch.Generator, _generator))
         torch.get_device_module.cache_clear()
         self._undo.callback(torch.get_device_module.cache_clear)
+
+    def _build(self) -> None:
+        """The user's code sees a CUDA build. Libraries would go on to load its missing parts."""
+
+        def answer(original: Any) -> bool:
+            return is_users(caller()) or original()
+
+        class Version(ModuleType):
+            @property
+            def cuda(self) -> Any:
+                return vars(self)["cuda"] or (_CUDA_VERSION if is_users(caller()) else None)
+
+        self._wrap(torch.backends.cuda, "is_built", answer)
+        self._wrap(torch.backends.cudnn.m, "is_available", answer)
+        self._undo.callback(setattr, torch.version, "__class__", type(torch.version))
+        torch.version.__class__ = Version
 
     def _queues(self) -> None:
         device, streams = self._device, self._streams

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ordain.readers.capture.device import CUDA
 from ordain.readers.capture.faults import forward
-from ordain.readers.capture.functions import intercepting
+from ordain.readers.capture.functions import as_users, intercepting
 from ordain.readers.capture.operators import Operators
 from ordain.readers.capture.patches.base import Patches
 
@@ -53,13 +52,6 @@ class Library(Patches):
                     return engine()
                 return device.backward.run(tensors, grad_tensors, engine)
 
-        def as_users(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
-            def run(value: Any) -> Any:
-                with intercepting(device), device.calling(None):
-                    return forward(hook, value)
-
-            return run
-
         def group(original: Any, lists: Any, with_indices: bool = False) -> Any:
             """Optimizers move tensors to the device in these keys, and "cpu" there would be a false wait."""
             groups = {}
@@ -81,7 +73,8 @@ class Library(Patches):
         def flatten(original: Any, module: Any) -> None:
             """cuDNN copies a recurrent layer's weights to new memory, on the current stream."""
             weights = module._flat_weights
-            if torch.backends.cudnn.enabled and all(w is not None and memory.on_device(w) for w in weights):
+            uses_cudnn = torch.backends.cudnn.enabled and not torch._C._are_functorch_transforms_active()
+            if uses_cudnn and all(w is not None and memory.on_device(w) for w in weights):
                 for weight in weights:
                     name = memory.block(weight).name  # type: ignore[union-attr]
                     weight.data = weight.data.clone()
@@ -95,7 +88,7 @@ class Library(Patches):
         self._wrap(
             torch._C._autograd,
             "_push_saved_tensors_default_hooks",
-            lambda original, pack, unpack: original(as_users(pack), as_users(unpack)),
+            lambda original, pack, unpack: original(as_users(device, pack), as_users(device, unpack)),
         )
         self._wrap(torch._C, "_group_tensors_by_device_and_dtype", group)
         self._wrap(torch.nn.Module, "_apply", apply)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import _thread
+import inspect
 import os
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from itertools import takewhile
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -16,11 +21,13 @@ import torch._dynamo  # PyTorch imports it on demand, and its tables must not ta
 
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.faults import forward
-from ordain.readers.capture.functions import intercepting
+from ordain.readers.capture.functions import Functions, intercepting, is_intercepting
 from ordain.readers.capture.operators import Operators, is_on_stack
 from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.sites import is_machinery
+
+_HANDLER = inspect.unwrap(Functions.__torch_function__).__code__
 
 
 class Unmodelled(Patches):
@@ -62,6 +69,15 @@ class Unmodelled(Patches):
                 timeline.doubt("replacing a kernel of ATen is not modelled")
             return original(library, *args, **kwargs)
 
+        def reach(name: str, original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            """These need no dispatcher, so with the function mode off nothing else would see them."""
+            seen = is_intercepting(self._device) and torch._C._is_torch_function_mode_enabled()
+            if not seen and self._device.memory.block(tensor) and not _is_handed_on():
+                timeline.lose_track(f"{name} with PyTorch's function modes turned off is not modelled")
+            return original(tensor, *args, **kwargs)
+
+        for name in ("tolist", "numpy", "data_ptr"):
+            self._wrap(torch.Tensor, name, partial(reach, name))
         self._set(torch._C, DisableTorchFunction=class_for(disable, disabling))
         for name in ("impl", "fallback"):
             self._wrap(torch.library.Library, name, implement)
@@ -106,6 +122,12 @@ class Unmodelled(Patches):
             "submit",
             lambda original, pool, work, /, *args, **kwargs: original(pool, watched(work), *args, **kwargs),
         )
+
+
+def _is_handed_on() -> bool:
+    """Whether the function mode has been called since the user's code last ran."""
+    frames = takewhile(is_machinery, (frame for frame, _ in traceback.walk_stack(sys._getframe())))
+    return any(frame.f_code is _HANDLER for frame in frames)
 
 
 def _watching(device: Device) -> ExitStack:
