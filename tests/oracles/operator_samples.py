@@ -62,8 +62,9 @@ def module_cases(info, most=None):
             module = info.module_cls(*made.args, **made.kwargs).train(training)
             if info.is_lazy:
                 module(*given.args, **given.kwargs)
-            state = dict((*module.named_parameters(), *module.named_buffers()))
-            name, arguments = f"{info.name}[{number}] {training=}", ([state, given.args, given.kwargs], {})
+            varied, buffers = (dict(module.named_parameters()), given.args[:1]), dict(module.named_buffers())
+            name = f"{info.name}[{number}] {training=}"
+            arguments = [varied, buffers, given.args[1:], given.kwargs], {}
             function = partial(_apply, module)
             yield Case(name, function, arguments)
             yield Case(f"{name} backward", partial(_differentiate, function), arguments)
@@ -73,8 +74,9 @@ def _spread(samples, most):
     return list(enumerate(samples))[:: -(-len(samples) // most) if most and samples else 1]
 
 
-def _apply(module, state, args, kwargs):
-    return torch.func.functional_call(module, state, tuple(args), kwargs)
+def _apply(module, varied, buffers, rest, kwargs):
+    parameters, first = varied
+    return torch.func.functional_call(module, (parameters, buffers), (*first, *rest), kwargs)
 
 
 def _differentiate(function, *args, **kwargs):

@@ -91,9 +91,7 @@ class Device:
         if storage is None:
             self.timeline.doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
         else:
-            self.memory.adopt(
-                storage, kind, self.queue, tuple(tensor.shape) if tensor.is_contiguous() else ()
-            )
+            self.memory.adopt(storage, kind, self.queue, tensor)
 
     def resized(self, storage: torch.UntypedStorage) -> None:
         """Follows a storage that may have moved, which copies what it held: on the current stream, if on the device."""

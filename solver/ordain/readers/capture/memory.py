@@ -37,7 +37,7 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         while _functorch.is_functorch_wrapped_tensor(tensor):
             tensor = _functorch.get_unwrapped(tensor)
         plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
-        plain = plain and not (tensor._python_dispatch or tensor.is_quantized or tensor._is_zerotensor())
+        plain = plain and not (tensor._python_dispatch or tensor.is_quantized)
         if not plain or not torch._C._has_storage(tensor):
             return None
         return tensor.untyped_storage()
@@ -81,15 +81,17 @@ class Memory:
         self._exposed: dict[int, Block] = {}
         """Host blocks that NumPy has seen."""
 
-    def adopt(self, storage: Any, kind: Any, home: Queue, shape: tuple[int, ...] = ()) -> Block:
-        """Takes a storage to have been allocated just now."""
+    def adopt(self, storage: Any, kind: Any, home: Queue, owner: torch.Tensor | None = None) -> Block:
+        """Takes a storage to have been allocated just now, for the tensor `owner`."""
         timeline, key = self._timeline, key_of(storage)
         self._release(key)
         timeline.collect()
         name = timeline.sites.here().name or "tensor"
-        block = Block(
-            name, kind, address_of(storage), storage.nbytes(), shape, home, timeline.allocator.freed
-        )
+        block = Block(name, kind, home=home, born=timeline.allocator.freed)
+        if owner is None or not owner._is_zerotensor():  # autograd's zeros have a device, but no memory
+            block.address, block.size = address_of(storage), storage.nbytes()
+        if owner is not None and owner.is_contiguous():
+            block.shape = tuple(owner.shape)
         self._blocks[key] = block
         self._watch(storage)
         return block
@@ -134,7 +136,7 @@ class Memory:
                 while _functorch.is_functorch_wrapped_tensor(tensor):
                     tensor = _functorch.get_unwrapped(tensor)
                 block = self.block(tensor)
-                if block and tensor.numel():
+                if block and block.size and tensor.numel():
                     size = tensor.element_size()
                     storage = tensor.untyped_storage()
                     offset = 0 if key_of(storage) in self._blocks else address_of(storage) - block.address

@@ -71,7 +71,7 @@ class Operators(TorchDispatchMode):
     def _run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         device, memory = self._device, self._memory
         given = dict(zip((argument.name for argument in func._schema.arguments), args)) | kwargs
-        inputs, call = _holding_values(given), device.call
+        inputs, call = tensors(given), device.call
         on_device = any(map(memory.on_device, inputs))
         self._check_known(func, inputs, given, on_device)
         storages = {key_of(s) for s in map(storage_of, inputs) if s is not None}
@@ -88,11 +88,7 @@ class Operators(TorchDispatchMode):
         if name == "_to_copy" and on_device and place == "host" and given.get("non_blocking"):
             place = "pinned"
         outputs = tensors(result)
-        fresh = [
-            t
-            for t in _holding_values(outputs)
-            if not t.is_meta and _key(t) not in storages and not memory.block(t)
-        ]
+        fresh = [t for t in outputs if not t.is_meta and _key(t) not in storages and not memory.block(t)]
         if place != "host":
             for tensor in fresh:
                 if not memory.block(tensor):
@@ -149,7 +145,7 @@ class Operators(TorchDispatchMode):
     def _check_sides(self, name: str, given: dict[str, Any]) -> None:
         for key, value in given.items():
             if key not in _HOST_ARGUMENTS and not (name in effects.SHAPED_LIKE and key == "self"):
-                for tensor in _holding_values(value):
+                for tensor in tensors(value):
                     if tensor.dim() and tensor.numel() and not self._memory.on_device(tensor):
                         self._timeline.doubt(
                             f"{name} is given both CPU and GPU tensors, which is not modelled"
@@ -168,11 +164,6 @@ def is_on_stack(device: Device) -> bool:
 def is_watching(device: Device) -> bool:
     """Whether an operator that is called now would be seen."""
     return is_on_stack(device) and not torch._C._dispatch_tls_is_dispatch_key_excluded(_PYTHON)
-
-
-def _holding_values(value: Any) -> list[torch.Tensor]:
-    """Autograd's zero tensors have no memory."""
-    return [tensor for tensor in tensors(value) if not tensor._is_zerotensor()]
 
 
 def _key(tensor: torch.Tensor) -> int | None:
