@@ -149,6 +149,7 @@ def _spare(draft: Draft, options: RuleOptions | None) -> tuple[list[int], bool]:
     engine = engine_for(draft.trace)
     steps, legacy = engine.steps, under_legacy_order(engine.steps)
     waits = [(record, wait) for record, wait in bindings(steps) if steps.streams[wait]]
+    waits = waits[len(waits) == steps.size :]  # an empty trace is not proved
     simple = [(record, wait) for record, wait in waits if record >= 0 and not legacy[record] | legacy[wait]]
     others = sorted(set(waits).difference(simple), key=lambda edge: edge[1])
     try:

@@ -94,7 +94,7 @@ class Device:
             self.memory.adopt(storage, kind, self.queue, tensor)
 
     def resized(self, storage: torch.UntypedStorage) -> None:
-        """Follows a storage that may have moved, which copies what it held: on the current stream, if on the device."""
+        """Follows a storage that may have moved. On the device, the current stream copies what it held."""
         old = self.memory.block_of(storage)
         if old is None or (old.address, old.size) == (address_of(storage), storage.nbytes()):
             return
