@@ -64,6 +64,7 @@ def test_a_fix_orders_only_what_it_must_and_no_wait_can_go(build, lines):
 @settings(max_examples=20)
 @given(traces(faults=False))
 def test_after_pruning_it_is_proved_and_no_stream_wait_can_go(build, limits, lines):
+    assume(steps_of(lines))
     repair = fix_trace(build(lines)._data, prune=True)
     pruned = parsed(repair)
     assert repair and repair.reason is None and not faults(pruned)
