@@ -28,6 +28,9 @@ EITHER = "\na[0] += 1;\n#else\na[i] += 1;\n#endif"
 VIEW = "view.p[i] = a[i + 1];"
 CALLED = "void k({}) {{\n#pragma scop" + FOR + " {};\n#pragma endscop\n}}\nint main() {{ {} }}"
 CHECKS = {
+    "a double rounds": (loop("a[(long)(9007199254740992.0 - 1 + i) - 9007199254740991L] = 1;"), "unknown", ""),
+    "remainder in #if": (loop("#if -7 % 2 == -1" + EITHER), "unknown", "division in #if"),
+    "a header's macro in #if": (loop("#ifndef INT_MAX" + EITHER), "proved", "INT_MAX (line 6) to be defined"),
     # Loops
     "!= already passed": (loop("for (int j = 3; j < 9 && j != i; j++) a[j] += 1;"), "violated", ""),
     "!= ends it early": (loop("for (int j = 4 * i; j < 99 && j != 4 * i + 4; j++) a[j] = 1;"), "proved", ""),
@@ -188,6 +191,15 @@ def test_a_counter_that_is_read_later_is_no_obstacle_to_check_or_to_the_same_val
 
 DIFFERENT = {
     "sign of zero": (scop(UP + " a[i] = @b[i];"), "-", "0 - "),
+    "minus zero": (scop(UP + " a[i] = @0.0;"), "-", "0 - "),
+    "type of the other side": (scop(UP + " a[i] = (1 ? c[i] : @) / 2;", "int c[9];"), "0", "0.0"),
+    "sign of the other side": (scop(UP + " a[i] = 1 ? c[i] : @;", "int c[9];"), "0", "0u"),
+    "a static that hides a global": (scop(UP + " a[i] = 1;", before="@"), "", "static double a[99];"),
+    "typedef used later": (scop(UP + " a[i] = 1;", "typedef @ T;", after="return (T)b[0];"), "char", "long"),
+    "extent used later": (scop(UP + " a[i] = 1;", before="char w[@];", after="return sizeof w;"), "2", "3"),
+    "scope": (scop(UP + " a[i] = s;", before="double s = 0; { @ s = 1; }"), "", "double s;"),
+    "callee's result": (scop(UP + " a[i] = 1;", "@ h(int z) { return z; }", after="return h(300);"), "int", "char"),
+    "callee's parameters": (scop(UP + " a[i] = 1;", "int h(@) { return z; }", after="return h(1, 2);", head="int n"), "int n, int z", "int z, int n"),
     "size of a struct": (scop(UP + " a[i] = sizeof(T);", "typedef struct { @ x; } T;"), "int", "long"),
     "order of fields": (scop(UP + " a[i] = s[i].x;", "struct S { double @; };", head="struct S *s"), "x, y", "y, x"),
     "stored pointer": (scop(UP + " r[i] = @;", "double *r[9];"), "i ? a : 0", "a"),

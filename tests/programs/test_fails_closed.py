@@ -139,6 +139,8 @@ def test_code_that_is_not_read_is_listed():
     text = PLAIN.replace("@program", "from numpy import *\n@program\n@unroll(4)")
     first, second = ordain.check(parsed(text)).assumptions
     assert "from numpy import *" in first and "@unroll" in second
+    (note,) = ordain.check(parsed(PLAIN.replace("@program", "globals()['H'] = 3\n@program"))).assumptions
+    assert "`globals`" in note
 
 
 @pytest.mark.parametrize("change", ["both[0] = x[0]", "both += [x]", "both = both * 2"])

@@ -182,3 +182,45 @@ def test_deterministic_algorithms_fill_new_memory(judge):
         assert judge(*lines).status == "violated"
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "s[16:32].fill_(0)",
+        "torch.empty(0, device='cuda').set_(s[8:24]).zero_()",
+        "torch.as_strided_copy(x[:2], (8,), (1,))",
+        "torch.ops.aten._reshape_alias_copy(x[:2], (8,), (1,))",
+        "torch.as_strided_scatter(x[:2], x[:1], (1,), (1,))",
+    ],
+)
+def test_a_way_past_the_view_that_is_given(judge, line):
+    assert judge(X, "side.wait_stream(main)", "with side: x[4:].zero_()", line).status == "violated"
+
+
+def test_a_generator_state_is_read_by_the_host(judge):
+    lines = "g = torch.get_rng_state().pin_memory(); g.copy_(g.cuda(), non_blocking=True)"
+    assert judge(lines, "torch.set_rng_state(g)").status == "violated"
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("with torch.autocast('cuda'): x.softmax(0)", "autocast"),
+        ("side.wait_stream(main)\nwith side: y = x + 1\ndel x, s; z.add_(1)", "temporary memory"),
+        ("y = torch.empty(8, device='cuda')\nwith side: y.zero_()", "temporary memory"),
+    ],
+)
+def test_what_cuda_may_do_otherwise_is_said(judge, lines, words):
+    start = X + "; z = x + 1"
+    assert words in " ".join(judge(start, lines).assumptions)
+    assert words not in " ".join(judge(start).assumptions)
+
+
+def test_a_fused_optimizer_only_reads_gradients(judge):
+    lines = """
+        w = torch.ones(4, device="cuda", requires_grad=True); w.sum().backward(); side.wait_stream(main)
+        with side: norm = w.grad.norm()
+        torch.optim.Adam([w], fused=True).step()
+    """
+    assert judge(lines).status == "proved"

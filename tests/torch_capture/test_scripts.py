@@ -154,3 +154,12 @@ def test_an_internal_error_is_neither_swallowed_nor_the_scripts(tmp_path, monkey
     )
     with pytest.raises(RuntimeError, match="the capture failed with TypeError"):
         ordain.torch.check_script(tmp_path / "script.py")
+
+
+def test_the_trace_does_not_replace_a_file_that_the_script_read(tmp_path):
+    script, data = tmp_path / "s.py", tmp_path / "data.txt"
+    script.write_text("import sys; open(sys.argv[1]).read()")
+    data.write_text("kept")
+    with pytest.raises(ordain.InputError, match="this is an input"):
+        ordain.torch.check_script(script, [data], output=data)
+    assert data.read_text() == "kept"

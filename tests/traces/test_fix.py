@@ -88,7 +88,7 @@ def fixed(folder, lines, rules="", **options):
 
 def test_pruning_leaves_a_trace_that_can_be_proved(tmp_path):
     repair = fixed(tmp_path, ['{"kind": "wait", "stream": "b", "on": "a"}'] * 2, prune=True)
-    assert repair and len(parsed(repair)) == 1
+    assert repair and len(repair.text.splitlines()) == 1
 
 
 def test_a_file_keeps_its_other_lines(tmp_path):

@@ -18,7 +18,7 @@ from ordain.api.check import check
 from ordain.api.limits import limited_verdict
 from ordain.api.trace import Trace
 from ordain.model.errors import InputError, Position
-from ordain.model.files import PathLike, opened
+from ordain.model.files import PathLike, depends_on, job, opened
 from ordain.model.verdict import Verdict
 from ordain.readers.capture.faults import CaptureError
 from ordain.torch.capturing import capture
@@ -53,7 +53,8 @@ def check_script(
             trace.save(output)
         return check(trace, **options)
 
-    return replace(limited_verdict(work, timeout), file=file)
+    with job():
+        return replace(limited_verdict(work, timeout), file=file)
 
 
 def _compiled(file: str) -> types.CodeType:
@@ -70,7 +71,7 @@ def _compiled(file: str) -> types.CodeType:
 def _run(code: types.CodeType, file: str, args: Sequence[str]) -> Trace:
     trace = None
     try:
-        with _as_main(file, args) as namespace, capture() as trace, _staying():
+        with _as_main(file, args) as namespace, capture() as trace, _staying(), _noting_files():
             exec(code, namespace)
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt) and callable(signal.getsignal(signal.SIGINT))
@@ -103,6 +104,23 @@ def _as_main(file: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
         sys.modules["__main__"], sys.argv, sys.path[:], sys.stdout, sys.stderr = before
         os.chdir(folder)
         sys.stdout.flush()
+
+
+@contextmanager
+def _noting_files() -> Iterator[None]:
+    """Counts each file that the script opens among the job's inputs. Python never removes a hook."""
+    paths: list[str] | None = []
+
+    def note(event: str, args: tuple[Any, ...]) -> None:
+        if paths is not None and event == "open" and isinstance(args[0], str | os.PathLike):
+            paths.append(os.path.abspath(args[0]))
+
+    sys.addaudithook(note)
+    try:
+        yield
+    finally:
+        seen, paths = paths or [], None
+        depends_on(*filter(os.path.isfile, seen))
 
 
 @contextmanager

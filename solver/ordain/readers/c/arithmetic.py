@@ -83,8 +83,15 @@ class Arithmetic(Places):
     def may_be_huge(self, term: Term, span: int) -> bool:
         """Whether a term may pass half of a range even where the sizes are modest, as a hash does."""
         if terms.is_opaque(term) or any(terms.non_affine(term)):
-            return any(isinstance(part, int) and abs(part) >= _MODEST for part in terms.subterms(term))
+            return _has_large_constant(term)
         return not self.sure(terms.conj(terms.le(-span // 2, term), terms.lt(term, span // 2)), _MODEST)
+
+    def _in_double(self, value: Value) -> Term | None:
+        """The whole number that a value is, unless a `double` may round it."""
+        whole = None if value.term is None else self.integer(value)
+        if whole is None or not _has_large_constant(whole):
+            return whole
+        return None if self.may_be_huge(whole, 2 * _WHOLE_DOUBLES) else whole
 
     def _natural(self, term: Term) -> bool:
         """Whether a term is sure not to be negative."""
@@ -103,8 +110,7 @@ class Arithmetic(Places):
         if isinstance(type, Record):
             return replace(value, address=value.address or ANYWHERE)
         if not isinstance(type, Integer):
-            whole = None if value.term is None or type != DOUBLE else self.integer(value)
-            whole = None if isinstance(whole, int) and abs(whole) > _WHOLE_DOUBLES else whole
+            whole = self._in_double(value) if type == DOUBLE else None
             return Value(type, whole, form=value.form, operands=value.operands, ratio=value.ratio)
         if type == BOOL:
             return replace(self.of_truth(self.truth(value), "{}", value), type=BOOL)
@@ -175,9 +181,8 @@ class Arithmetic(Places):
         )
 
     def _on_reals(self, op: str, form: str, a: Value, b: Value) -> Value:
-        whole = a.term is not None and b.term is not None
+        whole = a.term is not None and b.term is not None and None not in map(self._in_double, (a, b))
         x, y = self.integer(a), self.integer(b)
-        whole &= not any(isinstance(side, int) and abs(side) > _WHOLE_DOUBLES for side in (x, y))
         if op in _COMPARISONS:
             truth = _COMPARISONS[op](x, y) if whole else self.opaque(form.format(a.form, b.form)[:60])
             return self.of_truth(truth, form, a, b)
@@ -185,6 +190,7 @@ class Arithmetic(Places):
             (side.type for side in (a, b) if side.type != DOUBLE and isinstance(side.type, Plain)), DOUBLE
         )
         term = terms.BUILD[op](x, y) if whole and op in ("+", "-", "*") else None
+        term = self._in_double(Value(type, term))
         ratio = (x, y) if whole and op == "/" and isinstance(y, int) and y > 0 else None
         return self.result(type, term, form, a, b, ratio=ratio)
 
@@ -230,6 +236,10 @@ class Arithmetic(Places):
         if self.prover.implies(test, terms.eq(x, y)):
             return y
         return x if self.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen
+
+
+def _has_large_constant(term: Term) -> bool:
+    return any(isinstance(part, int) and abs(part) >= _MODEST for part in terms.subterms(term))
 
 
 def _typed(form: str, type: Integer) -> str:

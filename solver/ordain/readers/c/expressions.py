@@ -85,13 +85,7 @@ class Expressions(Arithmetic, ABC):
             case c_ast.Cast():
                 if is_volatile(node.to_type, self.unit.volatile):
                     self._volatile(show(node.expr)[:40])
-                value = self.convert(self.evaluate(node.expr), type := self.resolve(node.to_type))
-                exact = isinstance(type, Integer) and not terms.is_opaque(self.integer(value))
-                return (
-                    value
-                    if exact or value.address
-                    else replace(value, form=f"({spelling(type)}){value.form}")
-                )
+                return self._cast(self.evaluate(node.expr), self.resolve(node.to_type))
             case c_ast.FuncCall():
                 return self.call(node)
             case c_ast.ExprList():
@@ -102,14 +96,25 @@ class Expressions(Arithmetic, ABC):
 
     def _as_if_beside(self, value: Value, other: Node) -> Value:
         """The side of `?:` that a constant picks, in the type that it shares with the other side."""
-        if not isinstance(value.type, Integer):
+        if value.address:
             return value
         if assigns(other) or any(isinstance(part, c_ast.FuncCall | c_ast.Compound) for part in walk(other)):
-            natural = self.sure(terms.le(0, self.integer(value)))  # then it is the same in any type
-            return value if natural else self.unknown(value.type, "{}", value)
+            return self.unknown(UNKNOWN, "({} beside {})", value, Value(VOID, form=show(other)))
         with self.changed(state=self.state.given(False), draft=None, consulted=set(), in_memory=set()):
             type = self.evaluate(other).type
-        return self.convert(value, common(value.type, type) if isinstance(type, Integer) else type)
+        if isinstance(value.type, Integer):
+            type = common(value.type, type) if isinstance(type, Integer) else type
+        if type == value.type or (isinstance(type, Integer) and not isinstance(value.type, Integer)):
+            return value
+        if not isinstance(value.type, Integer):
+            return self.unknown(UNKNOWN, f"({{}} beside {spelling(type)})", value)
+        return self._cast(value, type)
+
+    def _cast(self, value: Value, type: Type) -> Value:
+        """A conversion that shows in the value's form."""
+        value = self.convert(value, type)
+        exact = isinstance(type, Integer) and not terms.is_opaque(self.integer(value))
+        return value if exact or value.address else replace(value, form=f"({spelling(type)}){value.form}")
 
     def _volatile(self, name: str) -> None:
         if self.region and self.region.scop:
@@ -223,8 +228,9 @@ class Expressions(Arithmetic, ABC):
         value = self.evaluate(node.expr)
         if op == "!":
             return self.of_truth(terms.negate(self.truth(value)), "!{}", value)
-        if op == "-" and value.term is None:  # of zero, that is not `0 - x`
-            return self.unknown(value.type, "(-{})", value)
+        if op == "-" and not isinstance(value.type, Integer):  # of zero, that is not `0 - x`
+            negated = None if value.term is None else terms.sub(0, value.term)
+            return self.result(value.type, negated, "(-{})", value)
         return value if op == "+" else self.binary("-", self.number(0 if op == "-" else -1), value)
 
     def _type_of(self, node: Node) -> Type:

@@ -31,6 +31,7 @@ _PREDEFINED = (
     "ULONG_MAX 18446744073709551615UL", "SIZE_MAX 18446744073709551615UL", "UINT8_MAX 255",
     "UINT16_MAX 65535", "UINT32_MAX 4294967295u", "UINT64_MAX 18446744073709551615UL",
 )  # fmt: skip
+_FROM_HEADERS = frozenset(text.split()[0] for text in _PREDEFINED if text[0].isupper())
 _SYSTEM_HEADERS = frozenset(
     f"{name}.h"
     for name in "assert complex ctype float limits malloc math omp stdbool stddef stdint stdio stdlib string time unistd".split()  # noqa: E501, SIM905
@@ -146,6 +147,8 @@ class _Preprocessor(pcpp.Preprocessor):
         self._defaults: list[list[Guess]] = [[]]
         """For each open conditional, the guesses that are no news unless it has an `#else`."""
         self._has_assert_h = False
+        self._evaluate: Any = vars(self)["evaluator"]
+        self.evaluator = self._evaluated
         self.macros.pop("__PCPP__", None)
         self._tokens_seen = 0
         self._fixed = set(macros)
@@ -221,6 +224,14 @@ class _Preprocessor(pcpp.Preprocessor):
                 token.source, token.lineno = self._directive.source, self._directive.lineno
         return super().evalexpr(tokens)
 
+    def _evaluated(self, tokens: list[Any], **names: Any) -> Any:
+        """pcpp takes a remainder as Python does, and divides in floating point."""
+        text = "".join(str(token.value) for token in tokens)
+        negative, huge = re.search("[-~]", text), re.search(r"(?i)<<|\w{14}|[-~].*u|u.*[-~]", text)
+        if ("%" in text and negative) or ("/" in text and huge):
+            self._gap(self._directive.source, self._directive.lineno, "this division in #if is not modelled")
+        return self._evaluate(tokens, **names)
+
     def on_unknown_macro_in_defined_expr(self, token: Any) -> bool:
         self._guess(token.value)
         return False
@@ -289,6 +300,9 @@ class _Preprocessor(pcpp.Preprocessor):
             self._defaults.pop()
         if directive.value != "define":
             self._just_guessed = len(self.guesses)
+        if directive.value in ("if", "elif", "ifdef", "ifndef"):
+            for name in {token.value for token in tokens} & _FROM_HEADERS - self._fixed:
+                self._guess(name, "defined")
         if directive.value == "pragma" and not tokens:
             raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
         if directive.value == "include" and directive.source == self.main:

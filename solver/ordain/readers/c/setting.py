@@ -104,7 +104,10 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
     around = {name for piece in kept for name in (*piece.names, piece.sets)}
     facts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, what, text in chain(
-        _of_storages(run, touches, around), _of_constants(tree, used), _of_records(tree)
+        _of_storages(run, touches, around),
+        _of_constants(tree, used),
+        _of_records(tree),
+        _of_types(tree, around, compared),
     ):
         facts[name, what].add(text)
     doubts, homes = caveats(run, around)
@@ -129,7 +132,8 @@ def _of_storages(run: OpenMP, touches: list[Touch], around: set[str]) -> Iterato
     for storage in dict.fromkeys((*(touch.storage for touch in touches), *outside)):
         yield storage.name, "type", spelling(storage.cell or split(storage.type)[1])
         if not storage.root.copies and not storage.root.team and not storage.combines:
-            yield storage.name, "storage", _HOMES[storage.root.origin]
+            static = storage.root.origin == "global" and storage.root.key != ("global", storage.root.name)
+            yield storage.name, "storage", "static" if static else _HOMES[storage.root.origin]
         elif storage not in written:
             yield storage.name, "storage", "private and never set"
 
@@ -150,12 +154,26 @@ def _of_records(tree: Node) -> Iterator[tuple[str, str, str]]:
             yield name, "definition", "; ".join(map(show, record.decls))
 
 
+def _of_types(tree: Node, around: set[str], compared: list[str]) -> Iterator[tuple[str, str, str]]:
+    """What the code around the regions means by the names in its text."""
+    for node in walk(tree):
+        if isinstance(node, c_ast.Typedef):
+            yield node.name, "definition", show(node)
+        elif isinstance(node, c_ast.FuncDef) and (name := node.decl.name) in compared:
+            yield name, "result", show(c_ast.Typename(None, [], None, node.decl.type.type))
+            if name in around:
+                yield name, "parameters", ", ".join(map(show, parameters(node)))
+        elif isinstance(node, c_ast.Decl) and node.name in around:
+            for array in (part for part in walk(node.type) if isinstance(part, c_ast.ArrayDecl)):
+                yield node.name, "shape", show(array)
+
+
 def _function(run: OpenMP, name: str) -> list[_Piece]:
     function = run.outline.functions[name]
     if name in run.outline.kernels:
         return [_REGION]
     own = {n.name for n in walk(function) if isinstance(n, c_ast.Decl) and "extern" not in n.storage}
-    return list(_pieces(run, function.body, own))
+    return [piece for item in run.items(function.body) for piece in _pieces(run, item, own)]
 
 
 def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
@@ -165,7 +183,7 @@ def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
         yield _Piece(f"the end of {item}", item.position.line)
     elif isinstance(item, Directive | Scop):
         yield _REGION
-    elif isinstance(item, c_ast.Compound):
+    elif isinstance(item, c_ast.Compound) and (has_pragmas(item) or not _declares(item)):
         for part in run.items(item):
             yield from _pieces(run, part, own)
     elif has_pragmas(item):
@@ -178,6 +196,10 @@ def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
         yield _Piece(
             show(item), run.unit.line(item), names_in(item), _only_set(item, own, run.outline.functions)
         )
+
+
+def _declares(block: Node) -> bool:
+    return any(isinstance(part, c_ast.Decl) for part in block.block_items or ())
 
 
 def _only_set(node: Node, own: set[str], defined: Collection[str]) -> str:

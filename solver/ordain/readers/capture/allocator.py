@@ -40,6 +40,11 @@ class Allocator:
                 self._pools[block.home][queue].add(_Use(step, block, self.freed))
         self.freed += 1
 
+    def is_safe(self, home: Queue, before: Clock) -> bool:
+        """Whether every use of the blocks in a stream's pool is among the work in `before`."""
+        pool = self._pools[home]
+        return all(not uses or uses[-1].step.tick <= before.get(queue, 0) for queue, uses in pool.items())
+
     def first_write(self, block: Block, step: Step, before: Clock) -> None:
         """Notes the first write of a block on some stream, which follows the work in `before`."""
         for queue, uses in self._pools[block.home].items():

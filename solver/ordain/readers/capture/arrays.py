@@ -73,7 +73,7 @@ class Arrays:
     def uploading(self, step: Step, source: torch.Tensor) -> None:
         for span in self._memory.spans([source]):
             # `record_event` in CachingHostAllocator.h finds a block by its own storage, or by its start.
-            held = not (span.offset and self._memory.is_alias(source))
+            held = not (span.offset and self._memory.is_borrowed(storage_of(source)))
             if not held:
                 self._unheld.append((step, span.block))
             if span.block in self._roots:

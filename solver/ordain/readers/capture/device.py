@@ -98,6 +98,8 @@ class Device:
         old = self.memory.block_of(storage)
         if old is None or (old.address, old.size) == (address_of(storage), storage.nbytes()):
             return
+        if self.memory.is_borrowed(storage) and 0 <= address_of(storage) - old.address < old.size:
+            return
         kept, queue = min(old.size, storage.nbytes()), self.queue if old.kind == "device" else HOST
         if kept:
             self.timeline.op("resize_", queue, reads=[Span(old, 0, (kept,), (1,))])

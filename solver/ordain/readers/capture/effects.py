@@ -24,6 +24,8 @@ _OVERWRITING = {
 }
 # In training these write the running statistics, which their schemas leave out.
 _UPDATING = {"native_batch_norm", "batch_norm_update_stats"}
+# These read the storage of `self` through strides of their own.
+_RESTRIDING = {"as_strided_copy", "_reshape_alias_copy"}
 # These must tell the host a size before they can write their result.
 _COUNTING = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
 # Functions that wait for a value on CUDA too. Others, such as `one_hot`, call `item` in their CPU code only.
@@ -71,6 +73,12 @@ def uses(func: Any, name: str, given: dict[str, Any]) -> tuple[list[torch.Tensor
             if given.get("train"):  # the backward pass then uses the batch's own statistics
                 continue
             written = written or (name in _UPDATING and given.get("training", True))
+        if name.startswith("_fused_") and argument.name == "grads" and given.get("grad_scale") is None:
+            written = False  # an optimizer writes them only to unscale them
+        if name in _RESTRIDING and argument.name == "self":
+            found = [found[0].as_strided(given["size"], given["stride"], given.get("storage_offset"))]
+        if name == "as_strided_scatter" and argument.name == "self":  # it copies the whole storage
+            found = [found[0].as_strided([found[0].untyped_storage().nbytes() // found[0].itemsize], [1], 0)]
         if written:
             writes += found
         shape_only = name in SHAPED_LIKE and argument.name in ("self", "other")

@@ -170,7 +170,10 @@ class Functions(TorchFunctionMode):
             args = [self._watched(value) for value in args]
             kwargs = {key: self._watched(value) for key, value in kwargs.items()}
         outs, start = tensors(kwargs.get("out")), len(device.timeline.steps)
-        with device.calling(Call(name, place, on_device, frozenset(map(id, given)))), _autocast(on_device):
+        with (
+            device.calling(Call(name, place, on_device, frozenset(map(id, given)))),
+            _autocast(device, on_device),
+        ):
             result = forward(func, *args, **kwargs)
         if outs:
             self._check_written(name, outs, start)
@@ -329,8 +332,9 @@ def _read_by_the_host(name: str, args: Any, kwargs: dict[str, Any]) -> list[torc
     return [found] if isinstance(found, torch.Tensor) and found.dtype is torch.int64 else []
 
 
-def _autocast(on_device: bool) -> AbstractContextManager[Any]:
+def _autocast(device: Device, on_device: bool) -> AbstractContextManager[Any]:
     """CUDA's autocast as the CPU's, so that its casts, and its cache of cast weights, are seen."""
     if on_device and torch.is_autocast_enabled("cuda"):
+        device.timeline.assumptions["autocast casts just the operators that it casts on the CPU"] = None
         return torch.autocast("cpu", torch.get_autocast_dtype("cuda"))
     return nullcontext()

@@ -88,6 +88,7 @@ class Memory:
         timeline.collect()
         name = timeline.sites.here().name or "tensor"
         block = Block(name, kind, home=home, born=timeline.allocator.freed)
+        block.follows = timeline.clock(home).get(home, 0)
         if owner is None or not owner._is_zerotensor():  # autograd's zeros have a device, but no memory
             block.address, block.size = address_of(storage), storage.nbytes()
         if owner is not None and owner.is_contiguous():
@@ -104,19 +105,20 @@ class Memory:
         if storage is None:
             return None
         key = key_of(storage)
-        if key in self._blocks or storage.resizable():
-            return self._blocks.get(key)
-        if key not in self._aliases:
-            self._aliases[key] = _containing(address_of(storage), self._blocks)
-            self._watch(storage)
-        return self._aliases.get(key)
+        if key not in self._blocks and key not in self._aliases and not storage.resizable():
+            self.borrows(storage)
+        return self._blocks.get(key) or self._aliases.get(key)
+
+    def borrows(self, storage: Any) -> None:
+        self._aliases[key_of(storage)] = _containing(address_of(storage), self._blocks)
+        self._watch(storage)
 
     def block_at(self, address: int) -> Block | None:
         return _containing(address, self._exposed)
 
-    def is_alias(self, tensor: torch.Tensor) -> bool:
-        """Whether the tensor sees a block through a storage that does not own it."""
-        return self.block(tensor) is not None and key_of(storage_of(tensor)) not in self._blocks
+    def is_borrowed(self, storage: Any) -> bool:
+        """Whether it sees a block that it does not own."""
+        return self.block_of(storage) is not None and key_of(storage) not in self._blocks
 
     def block(self, tensor: torch.Tensor) -> Block | None:
         return self.block_of(storage_of(tensor))

@@ -48,6 +48,8 @@ class Block:
     last: dict[Queue, Step] = field(default_factory=dict)
     """Its latest use on each stream."""
     writers: set[Queue] = field(default_factory=set)
+    follows: int = 0
+    """How many steps its stream had been given when it was allocated."""
     freed: bool = False
 
 

@@ -10,6 +10,8 @@ from ordain.readers.capture.allocator import Allocator
 from ordain.readers.capture.sites import Site, Sites
 from ordain.readers.capture.steps import HOST, Block, Clock, Marker, Queue, Span, Step, join
 
+_SCRATCH = "no kernel or copy takes temporary memory of its own, which could share a block with a tensor here"
+
 
 class Timeline:
     """Its clocks choose among the allocator's options and answer `query()`. The rules judge the steps."""
@@ -79,8 +81,12 @@ class Timeline:
         if not self._add(step) or queue is HOST:
             return step
         clock = self.clock(queue)
+        if not self.allocator.is_safe(queue, clock):
+            self.assumptions[_SCRATCH] = None
         for block in dict.fromkeys(span.block for span in written):
             if block.kind == "device" and queue not in block.writers:
+                if not block.writers and clock.get(block.home, 0) < block.follows:
+                    self.assumptions[_SCRATCH] = None
                 block.writers.add(queue)
                 self.allocator.first_write(block, step, clock)
         step.tick = clock[queue] = clock.get(queue, 0) + 1

@@ -66,6 +66,9 @@ def taken_on_trust(around: Sequence[Scope], function: ast.FunctionDef, words: Wo
     for name, line, path in sorted(b for scope in around for b in bindings(scope)):
         if name == "*" and path != "ordain.lang.*":
             yield f"line {line}: `from {path[:-2]} import *` is taken to rebind no name that is used here"
+    for call in (call for scope in around for call in _own_calls(scope)):
+        if (name := ast.unparse(call.func)) in ("globals", "locals", "vars", "exec", "eval", "setattr"):
+            yield f"line {call.lineno}: `{name}` is taken to bind no name that the program uses"
     for decorator in function.decorator_list:
         if words.spelled(decorator)[0] != "program":
             name = ast.unparse(getattr(decorator, "func", decorator))

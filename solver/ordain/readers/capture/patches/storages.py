@@ -57,7 +57,10 @@ class Storages(Patches):
 
         def item(original: Any, *args: Any) -> Any:
             with without_functions(), device.calling(Call("__getitem__")):
-                return original(*args)
+                part = original(*args)
+            if isinstance(part, _BASE):
+                device.memory.borrows(part)
+            return part
 
         def resize(original: Any, storage: Any, size: int) -> Any:
             original(storage, size)
@@ -67,6 +70,12 @@ class Storages(Patches):
         def clone(original: Any, storage: Any) -> Any:
             return whole(storage).clone().untyped_storage() if self._on_device(storage) else original(storage)
 
+        def seed(original: Any, new_state: torch.Tensor) -> None:
+            device.fetch("torch.set_rng_state", [new_state])
+            original(new_state)
+
+        for owner in (torch, torch.random):
+            self._wrap(owner, "set_rng_state", seed)
         self._wrap(torch.serialization, "location_tag", saved_from)
         for name, wrapper in {"copy_": copy, "__getitem__": item, "resize_": resize, "clone": clone}.items():
             self._wrap(torch.UntypedStorage, name, wrapper)  # type: ignore[arg-type]
