@@ -81,6 +81,8 @@ class Racer:
             clause = self.some(
                 "num_threads(2)", "if(0)", "num_threads(2) reduction(+: s)", "if(0) reduction(+: s)"
             )
+            if "reduction" in clause:  # the runtime has two teams combine their shares under one lock
+                self.hidden(clause)
             inner = self.some(f"c[{i}][u] = 1;", "a[u] = 1;", "s += 1;", f"b[{i}] += 1;")
             return f"{{{omp(f'parallel for {clause}')}for (int u = 0; u < 2; u++) {inner} }}"
         return f"{cell} = {self.some(other, cell, 'k', 'k', 's')} + 1;"
