@@ -71,7 +71,7 @@ def test_after_pruning_it_is_proved_and_no_stream_wait_can_go(build, limits, lin
     assert patched(repair.original, repair.diff) == repair.text.splitlines()
     for k, line in enumerate(pruned):
         if line["kind"] == "wait":
-            assert len(pruned) == 1 or faults(pruned[:k] + pruned[k + 1 :])
+            assert faults(rest := pruned[:k] + pruned[k + 1 :]) or not steps_of(rest)
 
 
 PRODUCE = '{"kind":"op",  "name":"größe", "stream":"a", "writes":["x"], "meta":{"keep": 1.50}}'
