@@ -23,6 +23,9 @@ from ordain.model.errors import InputError
 Omitted = Mapping[type, Collection[str]]
 """For each class, the fields that are left out. Any other field counts, one added later too."""
 
+FORMER: Mapping[str, tuple[str, Mapping[str, str | None]]] = {}
+"""For a class's name in stored plans: its name today, and that of each field that was renamed or is gone."""
+
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _seen: WeakValueDictionary[str, type] = WeakValueDictionary()
 
@@ -174,7 +177,11 @@ def _read(data: Any) -> Any:
         return _CONTAINERS[data[0]]([item if type(item) in _SCALARS else _read(item) for item in data[1:]])
     if type(data) is not dict:
         return data
-    cls = _class(data.pop(""))
+    stored = data.pop("")
+    current, renamed = FORMER.get(stored) or (stored, None)
+    if renamed:
+        data = {new: item for old, item in data.items() if (new := renamed.get(old, old))}
+    cls = _class(current)
     fields = {name: item if type(item) in _SCALARS else _read(item) for name, item in data.items()}
     if issubclass(cls, Enum):
         return cls(fields["value"]) if issubclass(cls, Flag) else cls[fields["name"]]
