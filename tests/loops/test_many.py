@@ -12,7 +12,7 @@ import islpy as isl
 import pytest
 
 import ordain
-from ordain.analyses.legal import study
+from ordain.analyses.legal import checker
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "loops"
 BLUR, MATMUL = EXAMPLES / "blur.py", EXAMPLES / "matmul.py"
@@ -63,8 +63,8 @@ def test_on_dask():
 
 
 def test_witnesses_and_certificates_wait_until_they_are_asked_for(monkeypatch):
-    calls, judge = [], study.judge_schedule
-    monkeypatch.setattr(study, "judge_schedule", lambda *a, **k: calls.append(a) or judge(*a, **k))
+    calls, judge = [], checker.judge_schedule
+    monkeypatch.setattr(checker, "judge_schedule", lambda *a, **k: calls.append(a) or judge(*a, **k))
     broken, kept = ordain.legal_many(BLUR, ["fuse(i, j)", "reverse(i)"])
     assert "violated" in repr(broken) and kept and not kept.certified and not calls
     with pytest.raises(ordain.ViolationError, match="may now read"):
@@ -78,9 +78,9 @@ def sabotage(monkeypatch):
     """Makes `unroll(i)` run a function in the process that judges it."""
 
     def install(action):
-        real = study.applied
+        real = checker.applied
         monkeypatch.setattr(
-            study, "applied", lambda nest, step: action() if step.name == "unroll" else real(nest, step)
+            checker, "applied", lambda nest, step: action() if step.name == "unroll" else real(nest, step)
         )
 
     return install

@@ -240,7 +240,7 @@ def test_a_private_variable_is_expanded_and_the_verdict_says_so(source, tmp_path
 
 
 def test_a_verdict_survives_running_out_of_time_for_printing(monkeypatch):
-    monkeypatch.setattr("ordain.analyses.legal.study.loops_text", lambda *_: time.sleep(600))
+    monkeypatch.setattr("ordain.analyses.legal.checker.loops_text", lambda *_: time.sleep(600))
     verdict = judge(BLUR, "reverse(i)", timeout=2)
     assert (verdict.status, verdict.loops) == ("proved", None)
 

@@ -59,7 +59,7 @@ def test_keys_meet_exactly_where_places_overlap(build, limits, random, buffer):
     trace = build(lines + [{"kind": "op", "name": "k", "stream": "s", "reads": [p]} for p in places])
     steps = Steps(trace._data)
     index = steps.index
-    cells = {spot: cells_of(places[step], SHAPES) for step, spot in zip(*steps.touches("reads"))}
+    cells = {location: cells_of(places[step], SHAPES) for step, location in zip(*steps.touches("reads"))}
     for p in cells:
         for q in cells:
             posts, asks = index.posts.keys[index.posts.holders == p], index.asks.keys[index.asks.holders == q]

@@ -125,7 +125,7 @@ def test_the_built_in_rules_list_no_quadratic_number_of_pairs(monkeypatch):
         trace.op("sum", "b", reads=["x"])
     monkeypatch.setattr(relations, "MAX_PAIRS", 10 * count)
     monkeypatch.setattr(relations, "MAX_FILTERED_PAIRS", 10 * count)
-    monkeypatch.setattr("ordain.engines.indexed.outright.MAX_ROWS", 0)
+    monkeypatch.setattr("ordain.engines.indexed.naive.MAX_ROWS", 0)
     verdict = ordain.check(trace, certify=False)
     assert ([(f.kind, f.count) for f in verdict.findings], verdict.reason) == (
         [("RAW", count), ("WAR", count - 1)],

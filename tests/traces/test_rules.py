@@ -15,7 +15,7 @@ from oracles.traces import traces, unrolled
 from ordain.algebra.rules import RuleOptions, builtin_text
 from ordain.analyses.traces.query import query_trace
 from ordain.analyses.traces.rules import engine_for, rules_for
-from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.relations import NoPatternError
 from ordain.engines.indexed.tally import Tally
 
 BUILT_IN = ["race", "unrecorded_wait", "use_after_free", "out_of_bounds"]
@@ -50,8 +50,8 @@ def expression(random, sort, depth):
     return form
 
 
-def summary(engine, breaches, elements):
-    return sorted((b.steps, b.repeats, elements and engine.element(b)) for b in breaches)
+def summary(engine, violations, elements):
+    return sorted((b.steps, b.repeats, elements and engine.element(b)) for b in violations)
 
 
 @settings(max_examples=25)
@@ -61,8 +61,8 @@ def test_shapes_agree_with_plain_evaluation(build, limits, lines, random):
     rules = rules_for(engine.steps, None)
     for rule in rules.rules:
         try:
-            fast = engine.by_shape(rule, Tally(engine.steps))
-        except UnshapedError:
+            fast = engine.by_pattern(rule, Tally(engine.steps))
+        except NoPatternError:
             assert rule.name == "use_after_free"  # of a window that is no box
             continue
         assert summary(engine, fast, True) == summary(engine, engine.by_definition(rule), True)
@@ -72,8 +72,8 @@ def test_shapes_agree_with_plain_evaluation(build, limits, lines, random):
         text = expression(random, sort, random.randint(1, 3))
         rule = replace(rules.rules[0], expr=rules.expression(text), form=form, limit=2)
         try:
-            fast = engine.by_shape(rule, Tally(engine.steps))
-        except UnshapedError:
+            fast = engine.by_pattern(rule, Tally(engine.steps))
+        except NoPatternError:
             continue
         assert summary(engine, fast, False) == summary(engine, engine.by_definition(rule), False), text
 
@@ -86,7 +86,7 @@ def test_pairs_against_issue_order_and_the_ends_of_a_closure(build, limits, line
     backwards = ["conflict^-1", "(conflict \\ hb)^-1", "issued_before^-1 \\ same_stream"]
     for text in [*backwards, "domain(hb)", "range(hb)", "domain(hb^-1)", "range(hb^-1)"]:
         rule = replace(rules.rules[0], expr=rules.expression(text))
-        fast = engine.by_shape(rule, Tally(engine.steps))
+        fast = engine.by_pattern(rule, Tally(engine.steps))
         assert summary(engine, fast, False) == summary(engine, engine.by_definition(rule), False), text
 
 
@@ -102,7 +102,7 @@ def test_a_rule_that_ignores_issue_order_lists_no_pairs(tmp_path, monkeypatch, r
     for i in range(2000):
         trace.op("put", f"s{i % 2}", writes=[{"buffer": "x", "lower": [i % 2], "upper": [i % 2 + 1]}])
     monkeypatch.setattr("ordain.engines.indexed.relations.MAX_FILTERED_PAIRS", 10_000)
-    monkeypatch.setattr("ordain.engines.indexed.outright.MAX_ROWS", 5)
+    monkeypatch.setattr("ordain.engines.indexed.naive.MAX_ROWS", 5)
     verdict = check_with(trace, tmp_path, f"forbid r = {rule}")
     assert ([finding.count for finding in verdict.findings], verdict.reason) == (counts, None)
 
@@ -115,7 +115,7 @@ def test_clocks_are_the_same_by_rows_and_by_columns(build, lines):
         engine = engine_for(build([*lines, {"kind": "synchronize"}])._data)
         with mock.patch("ordain.engines.indexed.clocks.FEW_STREAMS", few):
             tables.append(
-                engine.shapes.clocks(rules_for(engine.steps, None).expression("hb")).table().tolist()
+                engine.patterns.clocks(rules_for(engine.steps, None).expression("hb")).table().tolist()
             )
     assert tables[0] == tables[1]
 
@@ -202,7 +202,7 @@ def test_without_signals_in_hb_a_pipeline_races(pipeline, tmp_path):
         ('forbid r = [stage("load")] ; (raw | war)+ ; [stage("load")]', ["load", "load"], "None"),
     ],
 )
-def test_a_rule_of_any_shape_finds_its_breach(pipeline, tmp_path, rule, stages, element):
+def test_a_rule_of_any_shape_finds_its_violation(pipeline, tmp_path, rule, stages, element):
     (finding,) = check_with(pipeline, tmp_path, rule).findings
     assert ([i.stage for i in finding.instances], str(finding.element)) == (stages, element)
 
@@ -220,7 +220,7 @@ def test_a_rule_just_within_its_limit_is_proved(pipeline, tmp_path, rule):
     assert check_with(pipeline, tmp_path, rule)
 
 
-@pytest.mark.parametrize("limit", ["outright.MAX_ROWS", "values.MAX_WORK"])
+@pytest.mark.parametrize("limit", ["naive.MAX_ROWS", "values.MAX_WORK"])
 def test_past_a_limit_the_answer_is_unknown(pipeline, tmp_path, monkeypatch, limit):
     rule = "forbid r = conflict+ \\ hb"
     assert check_with(pipeline, tmp_path, rule)

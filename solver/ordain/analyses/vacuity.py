@@ -33,31 +33,31 @@ def vacuity_notes(program: Program) -> tuple[str, ...]:
         if statement.kind != "mark":
             place = (statement.line, statement.column, statement.kind if statement.column else statement.name)
             places.setdefault(place, []).append(statement)
-    survey = _Satisfiability(program)
-    return tuple(dict.fromkeys(note for alike in places.values() for note in _notes(alike, survey)))
+    solver = _Satisfiability(program)
+    return tuple(dict.fromkeys(note for alike in places.values() for note in _notes(alike, solver)))
 
 
-def _notes(alike: list[Statement], survey: _Satisfiability) -> Iterator[str]:
-    fixed = ", ".join(f"{name}={value}" for name, value in survey.program.fixed)
+def _notes(alike: list[Statement], solver: _Satisfiability) -> Iterator[str]:
+    fixed = ", ".join(f"{name}={value}" for name, value in solver.program.fixed)
     where, given = f"line {alike[0].line}: " * bool(alike[0].line), f", given {fixed}" * bool(fixed)
-    running = [statement for statement in alike if survey.possible(statement, True)]
+    running = [statement for statement in alike if solver.possible(statement, True)]
     if not running:
         yield f"{where}{alike[0].name} runs at no size{given}"
         return
-    idle = [_idle_accesses(statement, survey) for statement in running]
+    idle = [_idle_accesses(statement, solver) for statement in running]
     for text in idle[0]:
         if all(text in others for others in idle):
             yield f"{where}{running[0].name} {text} at any size{given}"
     for statement in running:
-        yield from (where + text for when, text in statement.caveats if survey.possible(statement, when))
+        yield from (where + text for when, text in statement.caveats if solver.possible(statement, when))
 
 
-def _idle_accesses(statement: Statement, survey: _Satisfiability) -> list[str]:
+def _idle_accesses(statement: Statement, solver: _Satisfiability) -> list[str]:
     touching: dict[tuple[str, str], list[bool]] = {}
     for access in statement.accesses:
         if access.mode in _VERBS:
             single = access.index is not None and access == Access.at(access.mode, access.array, access.index)
-            touches = single or survey.possible(statement, access.cells)
+            touches = single or solver.possible(statement, access.cells)
             touching.setdefault((_VERBS[access.mode], access.array), []).append(touches)
     return [
         f"has an access that {verb} {NO_CELL} {array}" if any(each) else f"{verb} {NO_CELL} {array}"

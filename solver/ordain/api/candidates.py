@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ordain.analyses.legal.study import Candidate, Study
+from ordain.analyses.legal.checker import Candidate, LegalityChecker
 from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict
 from ordain.api.limits import limited, limited_verdict, timed_out
 from ordain.model import progress
@@ -51,7 +51,7 @@ class _Unexplained(LoopVerdict):
 
 
 def judge_all(
-    study: Study,
+    checker: LegalityChecker,
     candidates: Sequence[Candidate | InputError],
     executor: Executor | None,
     witnesses: bool,
@@ -60,7 +60,7 @@ def judge_all(
 ) -> list[LoopVerdict]:
     if timeout is not None and not timeout > 0:
         raise InputError(f"a timeout is a positive number of seconds, not {timeout}")
-    judge: _Judge = partial(study.verdict, certify=certify) if witnesses else study.outline
+    judge: _Judge = partial(checker.verdict, certify=certify) if witnesses else checker.outline
     sound = [candidate for candidate in candidates if not isinstance(candidate, InputError)]
     size = min(_LONGEST_TASK, len(sound) // _TASKS + 1) if executor else _LONGEST_TASK
     batches = [sound[start : start + size] for start in range(0, len(sound), size)]
@@ -73,7 +73,7 @@ def judge_all(
         if isinstance(candidate, InputError):
             verdict = _failed(candidate)
         elif (verdict := next(answers)).status == "violated" and not verdict.findings:
-            explain = partial(limited_verdict, partial(study.verdict, candidate), timeout)
+            explain = partial(limited_verdict, partial(checker.verdict, candidate), timeout)
             verdict = _Unexplained._of(verdict, explain)
         verdicts.append(as_loop_verdict(verdict))
     return verdicts

@@ -21,8 +21,8 @@ from ordain.api.cache import CacheOption, caching
 from ordain.api.graphs import Defines, Source
 from ordain.api.inputs import Names, Paths, rule_options
 from ordain.api.limits import limited, limited_verdict
+from ordain.engines.partition.patterns import orders_groups
 from ordain.engines.partition.relations import Nodes
-from ordain.engines.partition.shapes import orders_groups
 from ordain.model import progress
 from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.files import PathLike, check_outputs, depends_on, job, write_text

@@ -11,7 +11,7 @@ from typing import Any
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.legal.study import Candidate, Notation
+from ordain.analyses.legal.checker import Candidate, Notation
 from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict
 from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
@@ -66,7 +66,9 @@ def legal(
         start = schedule_of(before, defines, include_dirs)
         candidate = _candidate(start, next(iter(given), "") if schedule is None else {"schedule": schedule})
         printed = not isinstance(candidate, Notation) if loops is None else loops
-        return start._study(options, reductions).verdict(candidate, certify=certify, smt2=smt2, loops=printed)
+        return start._checker(options, reductions).verdict(
+            candidate, certify=certify, smt2=smt2, loops=printed
+        )
 
     def cut_short(so_far: Any) -> Verdict:
         """A LoopVerdict is final: only advice and printing were still to come."""
@@ -104,14 +106,14 @@ def legal_many(
     if isinstance(candidates, str | Mapping | Schedule):
         raise InputError("candidates is a list; for one, use ordain.legal")
     start = schedule_of(program, defines, include_dirs)
-    study = start._study(rule_options(rules, allow, deny), reductions)
+    checker = start._checker(rule_options(rules, allow, deny), reductions)
     read: list[Candidate | InputError] = []
     for candidate in candidates:
         try:
             read.append(_candidate(start, candidate))
         except InputError as error:
             read.append(error)
-    return judge_all(study, read, executor, witnesses or certify, certify, timeout)
+    return judge_all(checker, read, executor, witnesses or certify, certify, timeout)
 
 
 def _is_candidate(after: Any) -> bool:

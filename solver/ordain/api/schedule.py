@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ordain.algebra.rules import RuleOptions
+from ordain.analyses.legal.checker import LegalityChecker
 from ordain.analyses.legal.code import loops_text, schedule_map
 from ordain.analyses.legal.nest import Nest
 from ordain.analyses.legal.steps import applied
-from ordain.analyses.legal.study import Study
 from ordain.analyses.legal.verdicts import LoopVerdict, legal_rules
 from ordain.api.inputs import Paths, is_path, model_of
 from ordain.model.errors import InputError, Position
@@ -38,7 +38,7 @@ class Schedule:
     def __init__(self, program: Any, *, defines: Defines | None = None, include_dirs: Paths = ()) -> None:
         self._nest = Nest.of(loop_program(program, defines, include_dirs))
         self._steps: tuple[Step, ...] = ()
-        self._studies: dict[Any, Study] = {}
+        self._studies: dict[Any, LegalityChecker] = {}
 
     def interchange(self, first: str, second: str) -> Schedule:
         """for i: for j: S  ->  for j: for i: S"""
@@ -136,13 +136,13 @@ class Schedule:
         result._steps += steps
         return result
 
-    def _study(self, options: RuleOptions, reductions: bool) -> Study:
+    def _checker(self, options: RuleOptions, reductions: bool) -> LegalityChecker:
         """A user's rule files are read at each call, as they may have changed."""
         program = self._nest.program
         rules = legal_rules(program, options) if options.files else None
         key = (options, reductions, rules and rules.texts)
         if key not in self._studies:
-            self._studies[key] = Study(program, rules or legal_rules(program, options), reductions)
+            self._studies[key] = LegalityChecker(program, rules or legal_rules(program, options), reductions)
         return self._studies[key]
 
 

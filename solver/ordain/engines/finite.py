@@ -1,4 +1,4 @@
-"""Rule expressions evaluated outright, over a model with finitely many numbered elements.
+"""Rule expressions evaluated naively, over a model with finitely many numbered elements.
 
 A relation maps each source to the bit set of its targets, and has no empty row. A set is row 0.
 """
@@ -66,8 +66,8 @@ class FiniteEvaluator:
             count = self.counts[rule.expr.target]
             yield from (tuple(n for n in cycle if n < count) for cycle in cycles(self._graph(rule.expr)))
         elif rule.form == "at_most":
-            crowded = (source for source in sorted(rows) if rows[source].bit_count() > rule.limit)
-            yield from ((source, *islice(bits(rows[source]), rule.limit + 1)) for source in crowded)
+            over_limit = (source for source in sorted(rows) if rows[source].bit_count() > rule.limit)
+            yield from ((source, *islice(bits(rows[source]), rule.limit + 1)) for source in over_limit)
         elif rule.expr.source is None:
             yield from ((member,) for member in bits(rows.get(0, 0)))
         else:

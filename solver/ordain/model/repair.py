@@ -13,7 +13,7 @@ from ordain.model.verdict import JSON_VERSION, Verdict
 class Repair:
     """A program or trace with synchronisation added or removed.
 
-    `verdict` is that of `text`. Where nothing could be mended, `text` is the input as it was and
+    `verdict` is that of `text`. Where nothing could be fixed, `text` is the input as it was and
     `reason` says why. It is true only when the verdict is `proved`.
     """
 

@@ -47,7 +47,7 @@ class NewSchedule:
 
     runs: tuple[tuple[Run, ...], ...]
     """For each statement of the program, every way in which its instances run. None at all loses them."""
-    riders: frozenset[int] = frozenset()
+    unscheduled_guards: frozenset[int] = frozenset()
     """Tests that were given no time of their own. Each has that of the first statement which it
     controls and runs just ahead of it; where it controls nothing it is not missed."""
     assumptions: tuple[str, ...] = ()

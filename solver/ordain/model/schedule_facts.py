@@ -47,7 +47,7 @@ class ScheduleFacts(ProgramFacts):
             case "scheduled":
                 runs = self._runs(target, ys(target.rank))
                 cases = (terms.exists(*map(Var, run.hidden), run.when) for run in runs)
-                return target.number in self.schedule.riders or disj(*cases)
+                return target.number in self.schedule.unscheduled_guards or disj(*cases)
             case "repeated":
                 pairs = combinations_with_replacement(self._runs(target, ys(target.rank)), 2)
                 return disj(*(_differ(a.apart(".a"), b.apart(".b")) for a, b in pairs))
@@ -62,8 +62,11 @@ class ScheduleFacts(ProgramFacts):
         return [run.substitute(values) for run in self.schedule.runs[space.number] if statement.computes]
 
     def _new_order(self, source: Space, target: Space) -> Formula:
-        rides = source.number in self.schedule.riders and source.number in self.statement(target).tests
-        own = rides and terms.all_equal(xs(source.rank), ys(source.rank))
+        guards = (
+            source.number in self.schedule.unscheduled_guards
+            and source.number in self.statement(target).tests
+        )
+        own = guards and terms.all_equal(xs(source.rank), ys(source.rank))
         firsts = [run.apart(".a") for run in self._runs(source, xs(source.rank))]
         seconds = [run.apart(".b") for run in self._runs(target, ys(target.rank))]
         faults = (

@@ -7,7 +7,7 @@ from functools import cache
 
 from ordain.analyses.certify.hints import Hints
 from ordain.engines.smt.encoding import outside_closure
-from ordain.engines.smt.prover import Block, Proof, Prover, Suspect
+from ordain.engines.smt.prover import Block, Counterexample, Proof, Prover
 from ordain.engines.smt.witness import Examiner
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
@@ -21,10 +21,11 @@ GIVING_UP = (UndecidedError, RecursionError)
 class DisagreementError(Exception):
     """One of the engines is wrong, so neither is believed."""
 
-    def __init__(self, claim: Claim, suspect: Suspect, isl_says: str, z3_says: str) -> None:
-        sizes = "".join(f", {name}={value}" for name, value in suspect.params.items())
+    def __init__(self, claim: Claim, counterexample: Counterexample, isl_says: str, z3_says: str) -> None:
+        sizes = "".join(f", {name}={value}" for name, value in counterexample.params.items())
         pair = " and ".join(
-            str(list(index)) for index in (suspect.first, suspect.second)[not claim.source.sort :]
+            str(list(index))
+            for index in (counterexample.first, counterexample.second)[not claim.source.sort :]
         )
         super().__init__(
             f"THE ENGINES DISAGREE on {subject_of(claim)} at {pair}{sizes}: isl {isl_says} and Z3 {z3_says}. "
@@ -47,11 +48,11 @@ class Certifier:
         self._instance = cache(self.facts.instance)
         self._examiner = Examiner(self.prover, hints.chains)
 
-    def attempt(self, claim: Claim) -> Suspect | None:
+    def attempt(self, claim: Claim) -> Counterexample | None:
         """None once the claim is proved. Raises UndecidedError."""
         if claim not in self.proofs:
             answer = self.prover.prove(block_of(claim))
-            if isinstance(answer, Suspect):
+            if isinstance(answer, Counterexample):
                 return answer
             self.proofs[claim] = answer
         return None
@@ -59,10 +60,10 @@ class Certifier:
     def obstacle(self, claim: Claim) -> str | None:
         """Why Z3 cannot confirm a claim, or None. Raises DisagreementError where it finds it broken."""
         try:
-            suspect = self.attempt(claim)
-            if suspect and self._examiner.breaks(block_of(claim), suspect):
-                raise DisagreementError(claim, suspect, "finds no fault", "finds one")
-            why = "Z3 found no path of ordering steps that serves at every size" if suspect else None
+            counterexample = self.attempt(claim)
+            if counterexample and self._examiner.breaks(block_of(claim), counterexample):
+                raise DisagreementError(claim, counterexample, "finds no fault", "finds one")
+            why = "Z3 found no path of ordering steps that serves at every size" if counterexample else None
         except GIVING_UP as error:
             why = str(error) if isinstance(error, UndecidedError) else "its formula nests too deep"
         return why and f"that there is no {subject_of(claim)} was not confirmed: {why}"
@@ -71,14 +72,16 @@ class Certifier:
         """The outcome's finding, with an interleaving for a race, or None where Z3 cannot tell."""
         assert outcome.finding and outcome.broken
         claim, witness = outcome.broken
-        suspect = Suspect(dict(zip(self.facts.params, witness.params)), witness.first, witness.second)
+        counterexample = Counterexample(
+            dict(zip(self.facts.params, witness.params)), witness.first, witness.second
+        )
         block = block_of(claim)
         try:
             if not outside_closure(block[0]):
-                if self._examiner.breaks(block, suspect):
+                if self._examiner.breaks(block, counterexample):
                     return outcome.finding
-            elif (steps := self._examiner.interleaving(block, suspect)) is not None:
+            elif (steps := self._examiner.interleaving(block, counterexample)) is not None:
                 return replace(outcome.finding, interleaving=tuple(self._instance(*step) for step in steps))
         except GIVING_UP:
             return None
-        raise DisagreementError(claim, suspect, "finds a fault", "finds none")
+        raise DisagreementError(claim, counterexample, "finds a fault", "finds none")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ordain.algebra.expr import Expr, parts
 from ordain.engines.smt.concrete import solutions
 from ordain.engines.smt.quantifiers import operands
-from ordain.engines.support import Support
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Facts, Leaf, Space
@@ -65,11 +65,11 @@ class Fixed(Facts):
     """A model with some parameters fixed, and with products of loop variables split into cases.
 
     The split is an equivalence, as its last case keeps the product for all other values. Where a loop
-    has too many values, only those in `spots` get a case.
+    has too many values, only those in `samples` get a case.
     """
 
-    def __init__(self, whole: Facts, values: Mapping[str, int], spots: Sequence[int] = ()) -> None:
-        self._whole, self._values, self._spots = whole, values, spots
+    def __init__(self, whole: Facts, values: Mapping[str, int], samples: Sequence[int] = ()) -> None:
+        self._whole, self._values, self._samples = whole, values, samples
         self._cases: dict[Space, list[list[int]]] = {}
         self.params = whole.params
         self.context = conj(
@@ -112,7 +112,7 @@ class Fixed(Facts):
                 points += islice(solutions(domain, ys(space.rank)), _MAX_POINTS)
             axes = [sorted({point[k] for point in points}) for k in range(space.rank)]
             self._cases[space] = [
-                axis if 0 < len(axis) <= _MAX_CASES else sorted(set(self._spots)) for axis in axes
+                axis if 0 < len(axis) <= _MAX_CASES else sorted(set(self._samples)) for axis in axes
             ] * (space.sort == "instance")
         return self._cases[space]
 

@@ -11,9 +11,9 @@ from itertools import islice
 
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.certify import verdict_of
-from ordain.analyses.certify.beyond import Beyond
 from ordain.analyses.certify.certifier import Certifier, DisagreementError
 from ordain.analyses.certify.files import write_proofs
+from ordain.analyses.certify.nonlinear import Nonlinear
 from ordain.analyses.certify.products import products_in
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Outcome
@@ -47,12 +47,12 @@ class Review:
         with suppress(UndecidedError):
             if self._certifier.prover.solver.example(context) is None:
                 raise InputError(f"no values of the parameters satisfy {terms.show(context)}")
-        beyond = Beyond(self._certifier, self._products)
-        self._doubts += beyond.doubts()
+        nonlinear = Nonlinear(self._certifier, self._products)
+        self._doubts += nonlinear.doubts()
         for k, outcome in enumerate(self._outcomes):
             if outcome.doubt:
                 progress.publish(self.verdict())
-                self._outcomes[k] = settled = beyond.settle(outcome)
+                self._outcomes[k] = settled = nonlinear.settle(outcome)
                 if settled.finding and settled.doubt:
                     self._doubts.append(settled.doubt)
 

@@ -34,10 +34,10 @@ class _Spread(NamedTuple):
 
 def dependences(nest: Nest) -> Dependences:
     program = nest.program
-    survey = _Survey(nest)
-    with survey.evaluator.limited():
-        memory, value = (tuple(survey.listed(prefix)) for prefix in ("", "value_"))
-        every, stubborn = survey.spreads("conflict"), survey.spreads("conflict \\ same_reduction")
+    analysis = _Analysis(nest)
+    with analysis.evaluator.limited():
+        memory, value = (tuple(analysis.listed(prefix)) for prefix in ("", "value_"))
+        every, stubborn = analysis.spreads("conflict"), analysis.spreads("conflict \\ same_reduction")
         sure = not program.gaps
         loops = tuple(_freedom(nest, path, every, stubborn, sure) for path in nest.loops())
         bands = tuple(tuple(_name(nest, path) for path in band) for band in _bands(nest, every) if sure)
@@ -45,7 +45,7 @@ def dependences(nest: Nest) -> Dependences:
     return Dependences(memory, value, loops, bands, reason, program.assumptions, program.file, program.name)
 
 
-class _Survey:
+class _Analysis:
     def __init__(self, nest: Nest) -> None:
         self.nest = nest
         self.rows = {row.number: row for row in nest.rows}

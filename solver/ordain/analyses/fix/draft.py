@@ -18,11 +18,11 @@ _BLOCKS = ("body", "orelse")
 
 
 class Row(NamedTuple):
-    """A line: `number` is its place in the user's file, or `mend` counts the repair that added it."""
+    """A line: `number` is its place in the user's file, or `fix` counts the repair that added it."""
 
     text: str
     number: int = 0
-    mend: int = 0
+    fix: int = 0
 
 
 class Insertion(NamedTuple):
@@ -34,15 +34,17 @@ class Insertion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Draft:
+class ProgramDraft:
     original: Program
     rows: tuple[Row, ...]
-    allowance: Any = None
+    budget: Any = None
     """The isl context, where the work on this draft and its successors has one limit for all."""
 
     @staticmethod
-    def of(program: Program) -> Draft:
-        return Draft(program, tuple(Row(text, k) for k, text in enumerate(program.source.split("\n"), 1)))
+    def of(program: Program) -> ProgramDraft:
+        return ProgramDraft(
+            program, tuple(Row(text, k) for k, text in enumerate(program.source.split("\n"), 1))
+        )
 
     @cached_property
     def text(self) -> str:
@@ -64,14 +66,14 @@ class Draft:
         return Module(self.text, self.original.file)
 
     @property
-    def mends(self) -> list[int]:
-        return sorted({row.mend for row in self.rows} - {0})
+    def fixes(self) -> list[int]:
+        return sorted({row.fix for row in self.rows} - {0})
 
-    def added(self, mend: int) -> list[Statement]:
-        return [s for s in self.program.statements if self.rows[s.line - 1].mend == mend]
+    def added(self, fix: int) -> list[Statement]:
+        return [s for s in self.program.statements if self.rows[s.line - 1].fix == fix]
 
-    def without(self, mend: int) -> Draft:
-        return replace(self, rows=tuple(row for row in self.rows if row.mend != mend))
+    def without(self, fix: int) -> ProgramDraft:
+        return replace(self, rows=tuple(row for row in self.rows if row.fix != fix))
 
     def path_to(self, statement: Statement) -> list[ast.stmt]:
         """The statements of the source that enclose one of the model's, outermost first, and itself."""
@@ -92,7 +94,7 @@ class Draft:
     def is_elif(self, node: ast.stmt) -> bool:
         return isinstance(node, ast.If) and self.rows[node.lineno - 1].text.lstrip().startswith("elif")
 
-    def inserting(self, insertions: Sequence[Insertion], mend: int) -> Draft:
+    def inserting(self, insertions: Sequence[Insertion], fix: int) -> ProgramDraft:
         rows = list(self.rows)
         places = [
             (i.node.end_lineno or 0 if i.after else self._top_of(i.node), k) for k, i in enumerate(insertions)
@@ -100,7 +102,7 @@ class Draft:
         for place, k in sorted(places, reverse=True):
             indent = self._indent(insertions[k].node)
             rows[place:place] = [
-                Row(indent + self._unit * d + text, 0, mend) for d, text in insertions[k].lines
+                Row(indent + self._unit * d + text, 0, fix) for d, text in insertions[k].lines
             ]
         return replace(self, rows=tuple(rows))
 
@@ -112,14 +114,14 @@ class Draft:
             return Insertion(body[first - 1], True, lines)
         return Insertion(body[first], False, lines)
 
-    def guarding(self, node: ast.stmt, condition: str) -> Draft:
+    def guarding(self, node: ast.stmt, condition: str) -> ProgramDraft:
         span = slice(node.lineno - 1, node.end_lineno)
         rows = list(self.rows)
         deeper = [row._replace(text=self._unit + row.text) for row in rows[span]]
         rows[span] = [Row(f"{self._indent(node)}if {condition}:"), *deeper]
         return replace(self, rows=tuple(rows))
 
-    def removing(self, path: Sequence[ast.stmt]) -> Draft:
+    def removing(self, path: Sequence[ast.stmt]) -> ProgramDraft:
         """Without a statement, and without the blocks that held nothing else. Comments stay."""
         *outer, node = path
         while outer and _children(outer[-1]) == [node] and not self._does_more(outer[-1]):
@@ -134,7 +136,7 @@ class Draft:
         rows[span] = kept
         return replace(self, rows=tuple(rows))
 
-    def unfolded(self, statements: Sequence[Statement]) -> Draft:
+    def unfolded(self, statements: Sequence[Statement]) -> ProgramDraft:
         """With these statements on lines of their own, where they shared one after `:` or `;`."""
         for statement in statements:
             path = [self.function, *self.path_to(statement)]
@@ -146,9 +148,9 @@ class Draft:
                     return draft.unfolded([draft.program.statements[index(s)] for s in statements])
         return self
 
-    def with_imports(self) -> Draft:
+    def with_imports(self) -> ProgramDraft:
         """With the words that the added lines use among those imported from `ordain.lang`."""
-        used = {word for row in self.rows if row.mend for word in re.findall(r"\w+(?=\()", row.text)} & WORDS
+        used = {word for row in self.rows if row.fix for word in re.findall(r"\w+(?=\()", row.text)} & WORDS
         imports = [n for n in self._module.tree.body if isinstance(n, ast.ImportFrom | ast.Import)]
         ours = [node for node in imports if "ordain" in ast.unparse(node)]
         missing = used - {alias.asname or alias.name for node in ours for alias in node.names}
@@ -163,7 +165,7 @@ class Draft:
             rows.insert(last.end_lineno or 0, Row(f"from ordain.lang import {', '.join(sorted(missing))}"))
         return replace(self, rows=tuple(rows))
 
-    def _splitting(self, parent: ast.stmt, block: Sequence[ast.stmt]) -> Draft:
+    def _splitting(self, parent: ast.stmt, block: Sequence[ast.stmt]) -> ProgramDraft:
         indent = self._indent(block[0] if not self._before(block[0]).strip() else parent)
         indent += self._unit * bool(self._before(block[0]).strip())
         rows = list(self.rows)

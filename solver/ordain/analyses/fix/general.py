@@ -1,4 +1,4 @@
-"""Fixes for programs that are not affine: mend them at a few sizes, and read the parameters back in."""
+"""Fixes for programs that are not affine: fix them at a few sizes, and read the parameters back in."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.fix.draft import Draft
-from ordain.analyses.fix.mend import mend_all, without_idle_waits, without_spare_mends
+from ordain.analyses.fix.draft import ProgramDraft
+from ordain.analyses.fix.ordering import fix_all, without_idle_waits, without_spare_fixes
 from ordain.model import terms
 from ordain.model.linear import total
 from ordain.model.program import Program
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\b\d+\b")
 _USUAL, _STEP = 5, 2  # large enough that no loop or ring degenerates
 
 
-def troublesome(program: Program) -> list[str]:
+def nonlinear_params(program: Program) -> list[str]:
     """Parameters that, once fixed, leave the program affine if any do."""
     chosen: list[str] = []
     parts: list[Term] = [n for array in program.arrays for n in array.shape if n is not None]
@@ -33,13 +33,14 @@ def troublesome(program: Program) -> list[str]:
     return chosen
 
 
-def mend_in_general(program: Program, params: Sequence[str], options: RuleOptions) -> Draft | None:
+def fix_in_general(program: Program, params: Sequence[str], options: RuleOptions) -> ProgramDraft | None:
     """A guess, still to be proved: each number in the new lines as the linear function that fits."""
     usual = dict.fromkeys(params, _USUAL)
     samples = [usual, *({**usual, name: _USUAL + _STEP} for name in params)]
     drafts = [
-        without_spare_mends(
-            mend_all(without_idle_waits(Draft.of(program.specialise(values)), options), options), options
+        without_spare_fixes(
+            fix_all(without_idle_waits(ProgramDraft.of(program.specialise(values)), options), options),
+            options,
         )
         for values in samples
     ]
@@ -52,7 +53,7 @@ def mend_in_general(program: Program, params: Sequence[str], options: RuleOption
         pieces = _NUMBER.split(versions[0].text)
         text = "".join(piece + number for piece, number in zip(pieces, [*fitted, ""]))
         rows.append(versions[0] if len(set(versions)) == 1 else versions[0]._replace(text=text))
-    return replace(Draft.of(program), rows=tuple(rows))
+    return replace(ProgramDraft.of(program), rows=tuple(rows))
 
 
 def _fitted(params: Sequence[str], first: int, others: Sequence[int]) -> str:

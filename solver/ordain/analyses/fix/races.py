@@ -10,7 +10,7 @@ import islpy as isl
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
-from ordain.analyses.fix.draft import Draft
+from ordain.analyses.fix.draft import ProgramDraft
 from ordain.engines.symbolic.evaluator import EFFORT, Evaluator
 from ordain.model.program_facts import ProgramFacts
 
@@ -23,21 +23,21 @@ class Race(NamedTuple):
     pairs: Any
 
 
-def allowance(effort: int) -> Any:
+def budget(effort: int) -> Any:
     """An isl context that raises isl.Error once that many steps have been taken in it."""
     context = isl.Context()
     context.set_max_operations(effort)
     return context
 
 
-class Survey:
+class RaceAnalysis:
     """One draft under the rules, with an evaluator to ask about it."""
 
-    def __init__(self, draft: Draft, options: RuleOptions) -> None:
+    def __init__(self, draft: ProgramDraft, options: RuleOptions) -> None:
         self.program = draft.program
         self.facts = ProgramFacts(self.program)
         self.rules = stream_rules(self.facts, options)
-        self.evaluator = Evaluator(self.facts, draft.allowance or allowance(EFFORT))
+        self.evaluator = Evaluator(self.facts, draft.budget or budget(EFFORT))
         self._wanted = [rule.expr for rule in self.rules.rules if rule.order_wanted()]
 
     def block(self, expr: Expr | str, first: int, second: int) -> Any:
@@ -57,7 +57,7 @@ class Survey:
         return Race(first, second, found[0].coalesce()) if found else None
 
     def races(self) -> Iterator[Race]:
-        """Earliest target and latest source first: a wait for that one tends to mend others too."""
+        """Earliest target and latest source first: a wait for that one tends to fix others too."""
         pairs = {(a.number, b.number) for expr in self._wanted for a, b in self.evaluator.support.pairs(expr)}
         for first, second in sorted(pairs, key=lambda pair: (pair[1], pair[0] >= pair[1], -pair[0])):
             if race := self.race(first, second):

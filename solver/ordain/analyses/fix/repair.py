@@ -11,10 +11,10 @@ import islpy as isl
 from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
-from ordain.analyses.fix.draft import Draft
-from ordain.analyses.fix.general import mend_in_general, troublesome
-from ordain.analyses.fix.mend import Hopeless, mend_all, without_idle_waits, without_spare_mends
-from ordain.analyses.fix.races import Survey
+from ordain.analyses.fix.draft import ProgramDraft
+from ordain.analyses.fix.general import fix_in_general, nonlinear_params
+from ordain.analyses.fix.ordering import UnfixableError, fix_all, without_idle_waits, without_spare_fixes
+from ordain.analyses.fix.races import RaceAnalysis
 from ordain.analyses.vacuity import NO_CELL, vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, OrdainError, Position
@@ -35,9 +35,9 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
     doubt = _reason_not_to_prune(program) if prune else None
     with progress.watching(on_partial=None):
         try:
-            draft = Draft.of(program) if verdict else _mended(program, options)
+            draft = ProgramDraft.of(program) if verdict else _fixed(program, options)
             draft = _pruned(draft, options) if prune and not doubt else draft
-        except Hopeless as error:
+        except UnfixableError as error:
             return replace(unchanged, reason=error.message)
         except isl.Error:
             return replace(unchanged, reason="isl ran out of steps before a fix was found")
@@ -50,34 +50,34 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
     )
 
 
-def _mended(program: Program, options: RuleOptions) -> Draft:
-    rules = Survey(Draft.of(program), options).rules.rules
-    mendable = {rule.name for rule in rules if rule.order_wanted() or rule.name == "unrecorded_wait"}
-    others = {rule.name for rule in rules} - mendable
+def _fixed(program: Program, options: RuleOptions) -> ProgramDraft:
+    rules = RaceAnalysis(ProgramDraft.of(program), options).rules.rules
+    fixable = {rule.name for rule in rules if rule.order_wanted() or rule.name == "unrecorded_wait"}
+    others = {rule.name for rule in rules} - fixable
     only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
     if check_program(program, only):
-        return Draft.of(program)
-    for draft in _attempts(program, options, "unrecorded_wait" in mendable):
+        return ProgramDraft.of(program)
+    for draft in _attempts(program, options, "unrecorded_wait" in fixable):
         if check_program(draft.program, only):
-            return _needed(draft, only) if troublesome(program) else draft
-    raise Hopeless("no fix was found that could be proved for all sizes")
+            return _needed(draft, only) if nonlinear_params(program) else draft
+    raise UnfixableError("no fix was found that could be proved for all sizes")
 
 
-def _attempts(program: Program, options: RuleOptions, idle: bool) -> Iterator[Draft]:
-    if params := troublesome(program):
+def _attempts(program: Program, options: RuleOptions, idle: bool) -> Iterator[ProgramDraft]:
+    if params := nonlinear_params(program):
         with suppress(OrdainError, isl.Error):
-            if guess := mend_in_general(program, params, options):
+            if guess := fix_in_general(program, params, options):
                 yield guess
-    draft = without_idle_waits(Draft.of(program), options) if idle else Draft.of(program)
-    yield without_spare_mends(mend_all(draft, options), options)
+    draft = without_idle_waits(ProgramDraft.of(program), options) if idle else ProgramDraft.of(program)
+    yield without_spare_fixes(fix_all(draft, options), options)
 
 
-def _needed(draft: Draft, options: RuleOptions) -> Draft:
+def _needed(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
     """Without the added waits that isl's bounds asked for and Z3 shows to be needless."""
-    for mend in draft.mends:
+    for fix in draft.fixes:
         with suppress(InputError):
-            if check_program(draft.without(mend).program, options):
-                draft = draft.without(mend)
+            if check_program(draft.without(fix).program, options):
+                draft = draft.without(fix)
     return draft
 
 
@@ -89,7 +89,7 @@ def _reason_not_to_prune(program: Program) -> str | None:
     )
 
 
-def _pruned(draft: Draft, options: RuleOptions) -> Draft:
+def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
     """Each removal is proved on what the earlier ones left. The broadest waits are tried first."""
     if not check_program(draft.program, options):
         return draft
@@ -114,16 +114,16 @@ def _pruned(draft: Draft, options: RuleOptions) -> Draft:
     return draft
 
 
-def _is_final(draft: Draft, statement: Statement, options: RuleOptions) -> bool:
+def _is_final(draft: ProgramDraft, statement: Statement, options: RuleOptions) -> bool:
     """Whether this is the host waiting after all the work: that is for the program's caller, so it stays."""
     if statement.stream:
         return False
-    survey, statements = Survey(draft, options), draft.program.statements
+    analysis, statements = RaceAnalysis(draft, options), draft.program.statements
     later = (k for k, other in enumerate(statements) if other.computes)
-    return all(survey.block(ISSUED_BEFORE, statements.index(statement), k) is None for k in later)
+    return all(analysis.block(ISSUED_BEFORE, statements.index(statement), k) is None for k in later)
 
 
-def _changes(draft: Draft) -> tuple[str, ...]:
+def _changes(draft: ProgramDraft) -> tuple[str, ...]:
     kept = {row.number for row in draft.rows}
     lines = draft.original.source.split("\n")
     waits = (s for s in draft.original.statements if s.line not in kept and s.kind != "mark")

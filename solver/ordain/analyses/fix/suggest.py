@@ -8,10 +8,10 @@ from dataclasses import replace
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.fix.draft import Draft
-from ordain.analyses.fix.general import troublesome
-from ordain.analyses.fix.mend import narrowly
-from ordain.analyses.fix.races import Survey, allowance
+from ordain.analyses.fix.draft import ProgramDraft
+from ordain.analyses.fix.general import nonlinear_params
+from ordain.analyses.fix.ordering import add_wait
+from ordain.analyses.fix.races import RaceAnalysis, budget
 from ordain.model.program import Program
 from ordain.model.verdict import Finding, Verdict
 
@@ -21,11 +21,11 @@ _EFFORT = 2_000_000  # of isl's steps, for all suggestions together: about a sec
 
 def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -> Verdict:
     """Suggestions for the first few races, each proved to remove its own race."""
-    if program.origin is None or not verdict.findings or troublesome(program):
+    if program.origin is None or not verdict.findings or nonlinear_params(program):
         return verdict
-    draft = replace(Draft.of(program), allowance=allowance(_EFFORT))
-    survey = Survey(draft, options)
-    ordering = {rule.name for rule in survey.rules.rules if rule.order_wanted()}
+    draft = replace(ProgramDraft.of(program), budget=budget(_EFFORT))
+    analysis = RaceAnalysis(draft, options)
+    ordering = {rule.name for rule in analysis.rules.rules if rule.order_wanted()}
     found: dict[tuple[int, ...], str | None] = {}
 
     def suggested(finding: Finding) -> Finding:
@@ -34,17 +34,17 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
             return finding
         if pair not in found and len(found) < _MAX_RACES:
             with suppress(isl.Error, RecursionError):
-                if race := survey.race(*pair):
+                if race := analysis.race(*pair):
                     apart = draft.unfolded([draft.program.statements[k] for k in pair])
-                    mended = narrowly(apart, race, options)
-                    found[pair] = _in_words(mended, *(i.stage for i in finding.instances)) if mended else None
+                    fixed = add_wait(apart, race, options)
+                    found[pair] = _in_words(fixed, *(i.stage for i in finding.instances)) if fixed else None
         return replace(finding, suggestion=found.get(pair))
 
     return replace(verdict, findings=tuple(map(suggested, verdict.findings)))
 
 
-def _in_words(draft: Draft, first: str, second: str) -> str:
-    added = " ".join(row.text.strip() + "\n" * (not row.text.endswith(":")) for row in draft.rows if row.mend)
+def _in_words(draft: ProgramDraft, first: str, second: str) -> str:
+    added = " ".join(row.text.strip() + "\n" * (not row.text.endswith(":")) for row in draft.rows if row.fix)
     lines = [text.strip() for text in added.splitlines()]
     declared = [f"declare `{text}`" for text in lines if " = event(" in text]
     records = [f"add `{text}` after {first}" for text in lines if "record(" in text]

@@ -18,8 +18,8 @@ import islpy as isl
 
 from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.fix.draft import Draft, Insertion
-from ordain.analyses.fix.races import Race, Survey
+from ordain.analyses.fix.draft import Insertion, ProgramDraft
+from ordain.analyses.fix.races import Race, RaceAnalysis
 from ordain.engines.symbolic.notation import in_words
 from ordain.model import terms
 from ordain.model.isl_terms import terms_of
@@ -32,7 +32,7 @@ _BINDING = "latest((records ; waits^-1) & issued_before)"
 
 
 @dataclass(frozen=True)
-class Site:
+class Anchor:
     """The nearest place to a statement where it is sure to be legal, and certain, to record or wait."""
 
     node: ast.stmt
@@ -41,7 +41,7 @@ class Site:
     """Whether the statement's stream is not the current one there."""
 
     @staticmethod
-    def near(draft: Draft, statement: Statement) -> Site:
+    def near(draft: ProgramDraft, statement: Statement) -> Anchor:
         path = draft.path_to(statement)
         tests = [draft.path_to(draft.program.statements[k])[-1] for k in statement.tests]
         parallel = [(loop.line, loop.column) for loop in statement.loops if loop.parallel]
@@ -49,7 +49,7 @@ class Site:
         k = next(closed, len(path) - 1)
         while draft.is_elif(path[k]):
             k -= 1
-        return Site(path[k], statement, any(isinstance(node, ast.With) for node in path[k:]))
+        return Anchor(path[k], statement, any(isinstance(node, ast.With) for node in path[k:]))
 
     def insertion(self, after: bool, action: str, guard: str = "") -> Insertion:
         lines = [f"if {guard}:"] * bool(guard) + [f"with {spelled(self.statement.stream)}:"] * self.elsewhere
@@ -69,18 +69,18 @@ def spelled(place: Place | None, values: dict[str, Term] | None = None) -> str:
 class Edge:
     """From just after one statement to just before another, as a function of the later one's instance."""
 
-    def __init__(self, draft: Draft, race: Race, options: RuleOptions) -> None:
+    def __init__(self, draft: ProgramDraft, race: Race, options: RuleOptions) -> None:
         self._draft, self._options, self._race = draft, options, race
-        self._number = max(draft.mends, default=0) + 1
-        self._source, self._target = (Site.near(draft, draft.program.statements[k]) for k in race[:2])
+        self._number = max(draft.fixes, default=0) + 1
+        self._source, self._target = (Anchor.near(draft, draft.program.statements[k]) for k in race[:2])
         probes = [self._source.insertion(True, 'op("from")'), self._target.insertion(False, 'op("to")')]
         probed = draft.inserting(probes, self._number)
-        self._survey = Survey(probed, options)
+        self._analysis = RaceAnalysis(probed, options)
         self._from, self._to = sorted(probed.added(self._number), key=lambda probe: probe.name)
         self._r, self._w = map(probed.program.statements.index, (self._from, self._to))
         self._params = draft.program.params
 
-    def mended(self) -> Draft | None:
+    def fixed(self) -> ProgramDraft | None:
         """The draft with the wait added; None where no wait can stand between the two."""
         if self._latest is None or self._source.statement.stream is None:
             return None
@@ -96,10 +96,10 @@ class Edge:
     @cached_property
     def _latest(self) -> Any:
         """For each instance of the wait, the one record that it needs."""
-        pairs = isl.Map.read_from_str(self._survey.evaluator.context, str(self._race.pairs))
+        pairs = isl.Map.read_from_str(self._analysis.evaluator.context, str(self._race.pairs))
         for kind, probe in ((_IN, self._from), (_OUT, self._to)):
             pairs = pairs.project_out(kind, len(probe.loops), pairs.dim(kind) - len(probe.loops))
-        forward, later = (self._survey.block(ISSUED_BEFORE, self._r, k) for k in (self._w, self._r))
+        forward, later = (self._analysis.block(ISSUED_BEFORE, self._r, k) for k in (self._w, self._r))
         if forward is None or not pairs.is_subset(forward):
             return None
         return (pairs if later is None else pairs.subtract(later.apply_range(pairs))).coalesce()
@@ -114,9 +114,9 @@ class Edge:
         return terms_of(function, [Var(name) for name in inputs], [Var(name) for name in self._params])
 
     def _condition(self, points: Any, number: int, probe: Statement) -> str:
-        return in_words(points, self._survey.instances(number), self._params, probe.variables)
+        return in_words(points, self._analysis.instances(number), self._params, probe.variables)
 
-    def _adding(self, *insertions: Insertion) -> Draft:
+    def _adding(self, *insertions: Insertion) -> ProgramDraft:
         return self._draft.inserting(insertions, self._number)
 
     def _records_at_hand(self) -> Iterator[Statement]:
@@ -129,25 +129,25 @@ class Edge:
                 if statement.stream == first.stream:
                     yield statement
 
-    def _binds(self, draft: Draft, record: int) -> bool:
+    def _binds(self, draft: ProgramDraft, record: int) -> bool:
         """Whether the added wait binds to exactly the wanted instances of a record."""
-        survey, (wait,) = Survey(draft, self._options), draft.added(self._number)
+        analysis, (wait,) = RaceAnalysis(draft, self._options), draft.added(self._number)
         number = draft.program.statements.index(wait)
-        bound = survey.block(_BINDING, record + (record >= number), number)
-        wanted = isl.Map.read_from_str(survey.evaluator.context, str(self._latest))
+        bound = analysis.block(_BINDING, record + (record >= number), number)
+        wanted = isl.Map.read_from_str(analysis.evaluator.context, str(self._latest))
         return bound is not None and bound.is_equal(wanted)
 
     def _between(self, number: int, leaving: str) -> Any:
         """From each needed record to the instances of a statement that are issued before its wait."""
-        after = self._survey.block(leaving, self._r, number)
-        before = self._survey.block(ISSUED_BEFORE, number, self._w)
+        after = self._analysis.block(leaving, self._r, number)
+        before = self._analysis.block(ISSUED_BEFORE, number, self._w)
         if after is None or before is None:
             return None
         found = after.intersect(self._latest.apply_range(before.reverse()))
         return None if found.is_empty() else found
 
     def _is_last_on_stream(self) -> bool:
-        stream, program = self._from.stream, self._survey.program
+        stream, program = self._from.stream, self._analysis.program
         if stream is None or program.array(stream.array).role:
             return False  # a later record on the legacy stream, or beside it, would wait for more
         return all(
@@ -156,8 +156,8 @@ class Edge:
             if other.kind not in ("record", "mark") and number not in (self._r, self._w)
         )
 
-    def _with_new_event(self, guard: str) -> Draft:
-        needed, everywhere = self._latest.domain(), self._survey.instances(self._r)
+    def _with_new_event(self, guard: str) -> ProgramDraft:
+        needed, everywhere = self._latest.domain(), self._analysis.instances(self._r)
         choices = [
             (self._slots(everywhere), ""),
             (self._slots(needed), self._condition(needed, self._r, self._from)),

@@ -1,12 +1,12 @@
-"""The rules of each mode, and their breaches in the model's own names."""
+"""The rules of each mode, and their violations in the model's own names."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ordain.algebra.rules import Rule, RuleOptions, RuleSet, load_rules
+from ordain.engines.partition.patterns import orders_groups
 from ordain.engines.partition.relations import Nodes, vocabulary
-from ordain.engines.partition.shapes import orders_groups
 from ordain.model.errors import InputError, nearest
 from ordain.model.graph import GraphData
 from ordain.model.verdict import Element, Finding, Instance, word
@@ -25,7 +25,7 @@ def instance(graph: GraphData, index: int) -> Instance:
 
 
 def finding(nodes: Nodes, rule: Rule, witness: Sequence[int]) -> Finding:
-    """A breach in words. The witness is as `FiniteEvaluator.witnesses` gives it."""
+    """A violation in words. The witness is as `FiniteEvaluator.witnesses` gives it."""
     graph, expr = nodes.graph, rule.expr
     sorts = [expr.source or expr.target, *[expr.target] * (len(witness) - 1)]
     parties = [

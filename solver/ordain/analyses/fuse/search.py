@@ -14,10 +14,10 @@ from ordain.analyses.fuse.results import Fusion, Mode
 from ordain.analyses.fuse.rules import finding
 from ordain.analyses.fuse.verify import broken
 from ordain.engines.partition import cores, posing, reduce
+from ordain.engines.partition.patterns import orders_groups
 from ordain.engines.partition.problem import CUT, Best, Problem
 from ordain.engines.partition.relations import Nodes
 from ordain.engines.partition.search import improve
-from ordain.engines.partition.shapes import orders_groups
 from ordain.model.digraph import classes
 from ordain.model.errors import UndecidedError, ViolationError
 from ordain.model.graph import GraphData

@@ -9,8 +9,8 @@ from itertools import chain, islice
 
 from ordain.algebra.rules import Rule
 from ordain.analyses.fuse.rules import finding, instance
+from ordain.engines.partition.patterns import connects_groups, orders_groups
 from ordain.engines.partition.relations import Labels, Nodes
-from ordain.engines.partition.shapes import connects_groups, orders_groups
 from ordain.model.digraph import adjacency, components, cycles
 from ordain.model.graph import GraphData
 from ordain.model.verdict import MAX_FINDINGS, Finding, Verdict
@@ -53,7 +53,7 @@ def _misplaced(graph: GraphData, supported: set[int], groups: Groups) -> Iterato
 
 
 def broken(nodes: Nodes, rules: Iterable[Rule], labels: Labels) -> Iterator[Finding]:
-    """Two shapes are checked in linear time, as their relations hold every pair of a large group."""
+    """Two patterns are checked in linear time, as their relations hold every pair of a large group."""
     evaluator = cache(lambda: nodes.evaluator(labels))
     for rule in rules:
         witnesses: Iterable[Sequence[int]]

@@ -55,7 +55,7 @@ def grouped(model: StageModel, rules: RuleSet, labels: Labels) -> Labels:
     while labels != before:
         before = labels
         for a, b in model.links:
-            if labels[a] != labels[b] and not any(_breaches(model, rules, merged(labels, a, b), a)):
+            if labels[a] != labels[b] and not any(_violations(model, rules, merged(labels, a, b), a)):
                 labels = merged(labels, a, b)
     return labels
 
@@ -63,7 +63,7 @@ def grouped(model: StageModel, rules: RuleSet, labels: Labels) -> Labels:
 def refusals(model: StageModel, rules: RuleSet, labels: Labels, a: int, b: int) -> Iterator[Refusal]:
     names = [stage.name for stage in model.stages]
     trial = merged(labels, a, b)
-    for rule, witness in _breaches(model, rules, trial, a):
+    for rule, witness in _violations(model, rules, trial, a):
         culprits = tuple(names[number] for number in witness)
         message, condition = (
             word(rule.message, rule.name, tuple(Instance(name, 0) for name in culprits), None),
@@ -87,7 +87,7 @@ def refusals(model: StageModel, rules: RuleSet, labels: Labels, a: int, b: int) 
         yield Refusal((names[a], names[b]), rule.name, message, culprits, condition)
 
 
-def _breaches(
+def _violations(
     model: StageModel, rules: RuleSet, labels: Labels, member: int
 ) -> Iterator[tuple[Rule, tuple[int, ...]]]:
     """Each rule that is broken at the group of `member`, with a witness. Faults elsewhere are not its own."""

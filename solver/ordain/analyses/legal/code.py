@@ -49,7 +49,7 @@ def schedule_map(program: Program, schedule: NewSchedule, plain: bool = False) -
 
 def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None) -> str:
     """With the `nest` that the schedule came from, loops keep their names."""
-    schedule = _riders_first(schedule)
+    schedule = _guards_first(schedule)
     for statement, runs in zip(program.statements, schedule.runs):
         for term in (statement.domain, *(part for run in runs for part in run.time)):
             if product := next(terms.non_affine(term), None):
@@ -66,10 +66,10 @@ def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None
     return "\n".join(_Printer(program, schedule, nest).lines(root, params))
 
 
-def _riders_first(schedule: NewSchedule) -> NewSchedule:
+def _guards_first(schedule: NewSchedule) -> NewSchedule:
     """With a last level that puts each test ahead of the statement whose time it shares."""
     length, runs = longest(schedule), list(schedule.runs)
-    for number in schedule.riders:
+    for number in schedule.unscheduled_guards:
         runs[number] = tuple(
             replace(run, time=(*run.time, *[0] * (length - len(run.time)), number - len(runs)))
             for run in runs[number]

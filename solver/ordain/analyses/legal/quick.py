@@ -61,7 +61,11 @@ class QuickJudge:
     def keeps(self, schedule: NewSchedule) -> bool | None:
         """Whether the schedule obeys every rule; None where only the plain evaluation can tell."""
         runs = schedule.runs
-        if self._blocks is None or schedule.riders or not all(_is_function(runs[k]) for k in self._work):
+        if (
+            self._blocks is None
+            or schedule.unscheduled_guards
+            or not all(_is_function(runs[k]) for k in self._work)
+        ):
             return None
         try:
             with self._lock, self._evaluator.limited():

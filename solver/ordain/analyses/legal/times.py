@@ -65,7 +65,7 @@ def completed(program: Program, schedule: NewSchedule) -> NewSchedule:
     ]
     for test in tests:
         runs[test] = _first_controlled(times, schedule, test)
-    return replace(schedule, runs=tuple(runs), riders=frozenset(tests))
+    return replace(schedule, runs=tuple(runs), unscheduled_guards=frozenset(tests))
 
 
 def _first_controlled(times: Times, schedule: NewSchedule, number: int) -> tuple[Run, ...]:

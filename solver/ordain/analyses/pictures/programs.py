@@ -13,7 +13,7 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
 from ordain.analyses.pictures.excerpts import Excerpt, Point, time_of, touched
 from ordain.analyses.pictures.footprints import clash, relations_of
-from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Footprint, Step, Timeline, edges_of
+from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Card, Footprint, Timeline, edges_of
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.witness import least
 from ordain.model import terms
@@ -91,13 +91,13 @@ def _sample_sizes(program: Program) -> Mapping[str, int]:
     raise UndecidedError("no sizes were found that the program allows")
 
 
-def _step(facts: ProgramFacts, point: Point, sure: bool) -> Step:
+def _step(facts: ProgramFacts, point: Point, sure: bool) -> Card:
     statement, event = facts.statement(point[0]), ""
     if statement.event:
         values = dict(zip(statement.variables, point[1]))
         index: Any = tuple(terms.show(terms.substitute(part, values)) for part in statement.event.index)
         event = str(Element(statement.event.array, index))
-    return Step(facts.instance(*point), statement.kind, event, sure)
+    return Card(facts.instance(*point), statement.kind, event, sure)
 
 
 def _times(evaluator: Evaluator, facts: ProgramFacts) -> Any:

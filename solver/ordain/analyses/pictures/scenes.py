@@ -21,7 +21,7 @@ Rectangle = tuple[int, int, int, int]
 """First row, first column, and the row and column past the last."""
 
 
-class Step(NamedTuple):
+class Card(NamedTuple):
     instance: Instance
     kind: Kind
     event: str = ""
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 class Timeline:
     """Steps in issue order."""
 
-    steps: Sequence[Step]
+    steps: Sequence[Card]
     before: Sequence[int]
     """For each step, those that `hb` puts before it, also by way of steps that are left out."""
     signals: Sequence[Edge]

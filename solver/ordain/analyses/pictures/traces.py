@@ -9,12 +9,12 @@ from operator import or_
 import numpy as np
 
 from ordain.analyses.pictures.footprints import clash, relations_of
-from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Edge, Footprint, Step, Timeline, edges_of
+from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Card, Edge, Footprint, Timeline, edges_of
 from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.sources import instances
 from ordain.engines.indexed.arrays import ints
 from ordain.engines.indexed.cells import UNBOUNDED
-from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.relations import NoPatternError
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import KINDS, TraceData
 from ordain.model.verdict import Finding
@@ -47,7 +47,7 @@ class TracePictures:
         trace, named = self._trace, instances(self._trace, numbers)
         events = [trace.events[trace.event_ids[k]] if trace.event_ids[k] >= 0 else "" for k in numbers]
         return Timeline(
-            [Step(named[k], KINDS[trace.kinds[k]], event) for k, event in zip(numbers, events)],
+            [Card(named[k], KINDS[trace.kinds[k]], event) for k, event in zip(numbers, events)],
             self._sources("hb", numbers),
             edges_of(self._sources("signals", numbers)),
             [numbers.index(k) for k in marked],
@@ -57,8 +57,8 @@ class TracePictures:
     def crossings(self) -> Iterator[Edge]:
         """Edges that give all of `hb`, with the order of each stream. They come by rising target."""
         try:
-            clocks = self._engine.shapes.clocks(self._rules.expression("hb")) if len(self._trace) else None
-        except UnshapedError:
+            clocks = self._engine.patterns.clocks(self._rules.expression("hb")) if len(self._trace) else None
+        except NoPatternError:
             raise UndecidedError(_TOO_COSTLY) from None
         return zip(clocks.sources.tolist(), clocks.targets.tolist()) if clocks else iter(())
 
@@ -69,11 +69,15 @@ class TracePictures:
         array, index = buffers.index(finding.element.buffer), finding.element.index
         touched = []
         for instance, relations in zip(finding.instances, relations_of(finding)):
-            spots = [
-                spot for t in map(steps.touches, relations) for spot in t.spots[t.steps == instance.number]
+            locations = [
+                location
+                for t in map(steps.touches, relations)
+                for location in t.locations[t.steps == instance.number]
             ]
             parts = [
-                Region.from_isl(steps.isl_set(int(spot))) for spot in spots if steps.arrays[spot] == array
+                Region.from_isl(steps.isl_set(int(location)))
+                for location in locations
+                if steps.arrays[location] == array
             ]
             touched.append(reduce(or_, parts, Region.empty(len(index))))
         if UNBOUNDED not in steps.shape(array):
@@ -88,9 +92,9 @@ class TracePictures:
         first, second = np.tile(ints(numbers), count), np.repeat(ints(numbers), count)
         held = np.zeros(count * count, np.bool_)
         try:
-            for term in self._engine.shapes.terms(self._rules.expression(name)):
+            for term in self._engine.patterns.terms(self._rules.expression(name)):
                 held |= term.holds(first, second)
-        except UnshapedError:
+        except NoPatternError:
             raise UndecidedError(_TOO_COSTLY) from None
         rows = np.packbits(held.reshape(count, count), axis=1, bitorder="little")
         return [int.from_bytes(row.tobytes(), "little") for row in rows]

@@ -13,8 +13,8 @@ from ordain.algebra.rules import Rule, RuleOptions
 from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.sources import instances, site_of
 from ordain.engines.indexed.clocks import Clocks
-from ordain.engines.indexed.engine import Breach, Engine
-from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.engine import Engine, Violation
+from ordain.engines.indexed.relations import NoPatternError
 from ordain.model import progress
 from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
@@ -31,16 +31,16 @@ _PREVIEW = 20
 def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: bool = False) -> Verdict:
     engine = engine_for(trace)
     rules = rules_for(engine.steps, options).rules
-    found: dict[tuple[object, ...], tuple[Rule, Breach]] = {}
+    found: dict[tuple[object, ...], tuple[Rule, Violation]] = {}
     doubts = [*trace.gaps, *["the trace has no steps, so there is nothing to check"] * (not len(trace))]
     for done, rule in enumerate(rules):
         progress.advance("checking", done, len(rules))
-        breaches, doubt = engine.breaches(rule)
+        violations, doubt = engine.violations(rule)
         doubts += [doubt] if doubt else []
-        for k, breach in enumerate(breaches):
-            subject = tuple(engine.steps.groups[list(breach.steps)].tolist()) or (done, k)
-            found.setdefault((rule.name, rule.kind, subject), (rule, breach))
-        if breaches and progress.remaining() < float("inf"):
+        for k, violation in enumerate(violations):
+            subject = tuple(engine.steps.groups[list(violation.steps)].tolist()) or (done, k)
+            found.setdefault((rule.name, rule.kind, subject), (rule, violation))
+        if violations and progress.remaining() < float("inf"):
             progress.publish(_verdict(engine, [*found.values()][:_PREVIEW], doubts))
     progress.advance("checking", len(rules), len(rules))
     ordered = sorted(found.values(), key=lambda each: sorted(each[1].steps, reverse=True))
@@ -51,10 +51,10 @@ def check_trace(trace: TraceData, options: RuleOptions | None = None, certify: b
     return replace(verdict, subject=trace, uncertified="a proof of a trace has no certificate")
 
 
-def _verdict(engine: Engine, found: Sequence[tuple[Rule, Breach]], doubts: Sequence[str]) -> Verdict:
+def _verdict(engine: Engine, found: Sequence[tuple[Rule, Violation]], doubts: Sequence[str]) -> Verdict:
     trace, shown = engine.steps.trace, found[:MAX_FINDINGS]
-    named = instances(trace, (step for _, breach in shown for step in breach.steps))
-    findings = [_finding(engine, rule, breach, named) for rule, breach in shown]
+    named = instances(trace, (step for _, violation in shown for step in violation.steps))
+    findings = [_finding(engine, rule, violation, named) for rule, violation in shown]
     if trace.advise:
         findings = [replace(each, suggestion=trace.advise(each) or each.suggestion) for each in findings]
     return Verdict.of(
@@ -86,9 +86,9 @@ def _idle_accesses(trace: TraceData) -> Iterator[str]:
             yield f"line {site_of(trace, step).line}: {name} has an access that touches no cell of {buffer}"
 
 
-def _finding(engine: Engine, rule: Rule, breach: Breach, named: Mapping[int, Instance]) -> Finding:
-    parties, element = tuple(named[step] for step in breach.steps), engine.element(breach)
-    racing = _order_missed(engine, rule, breach.steps) is not None
+def _finding(engine: Engine, rule: Rule, violation: Violation, named: Mapping[int, Instance]) -> Finding:
+    parties, element = tuple(named[step] for step in violation.steps), engine.element(violation)
+    racing = _order_missed(engine, rule, violation.steps) is not None
     return Finding(
         rule.name,
         parties,
@@ -96,16 +96,16 @@ def _finding(engine: Engine, rule: Rule, breach: Breach, named: Mapping[int, Ins
         rule.kind,
         element,
         condition="{  :  }",
-        suggestion=_suggestion(engine.steps.trace, *breach.steps) if racing else None,
-        count=breach.repeats,
+        suggestion=_suggestion(engine.steps.trace, *violation.steps) if racing else None,
+        count=violation.repeats,
     )
 
 
 def _order_missed(engine: Engine, rule: Rule, steps: Sequence[int]) -> Clocks | None:
     """The order that a pair is missing from, where that is what is wrong with it."""
     if (wanted := rule.order_wanted()) and steps[0] < steps[1]:
-        with suppress(UnshapedError):
-            return engine.shapes.clocks(wanted[1])
+        with suppress(NoPatternError):
+            return engine.patterns.clocks(wanted[1])
     return None
 
 

@@ -18,7 +18,7 @@ from ordain.readers.migraphx import parse_migraphx
 
 
 @dataclass(frozen=True)
-class Draft:
+class TraceDraft:
     trace: TraceData
     lines: Sequence[bytes]
     origins: Sequence[int]
@@ -26,7 +26,7 @@ class Draft:
     mark: bytes = b""
 
     @staticmethod
-    def of(trace: TraceData) -> Draft:
+    def of(trace: TraceData) -> TraceDraft:
         mark = b""
         if trace.format and os.path.isfile(trace.file):
             with opened(trace.file) as file:
@@ -36,7 +36,7 @@ class Draft:
         else:
             lines = list(encoded(record for _, record in records(trace)))
             trace = _read(replace(trace, format=""), lines)
-        return Draft(trace, lines, range(1, len(lines) + 1), mark)
+        return TraceDraft(trace, lines, range(1, len(lines) + 1), mark)
 
     @property
     def text(self) -> str:
@@ -61,7 +61,7 @@ class Draft:
         dropped: Collection[int] = (),
         before: Mapping[int, Sequence[dict[str, Any]]] | None = None,
         after: Mapping[int, Sequence[dict[str, Any]]] | None = None,
-    ) -> Draft:
+    ) -> TraceDraft:
         """Without some steps, and with records and waits put before and after others."""
         numbers = self.trace.lines
         gone = {numbers[step] for step in dropped}
@@ -77,7 +77,7 @@ class Draft:
                 rows.append(row)
             rows += ((spell(record) + ending, 0) for record in below.get(number, ()))
         lines = [line for line, _ in rows]
-        return Draft(_read(self.trace, lines), lines, [origin for _, origin in rows], self.mark)
+        return TraceDraft(_read(self.trace, lines), lines, [origin for _, origin in rows], self.mark)
 
 
 def _read(like: TraceData, lines: Sequence[bytes]) -> TraceData:

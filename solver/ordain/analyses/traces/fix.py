@@ -9,10 +9,10 @@ from typing import Any
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.traces.check import check_trace
-from ordain.analyses.traces.drafts import Draft
+from ordain.analyses.traces.drafts import TraceDraft
 from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.analyses.traces.waits import Demands, bindings, under_legacy_order
-from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.relations import NoPatternError
 from ordain.engines.indexed.steps import Steps
 from ordain.model import progress
 from ordain.model import trace as t
@@ -43,7 +43,7 @@ class _TraceRepair(Repair):
 
 
 def fix_trace(trace: TraceData, options: RuleOptions | None = None, prune: bool = False) -> Repair:
-    first = draft = Draft.of(trace)
+    first = draft = TraceDraft.of(trace)
     verdict = _checked(trace, options)
     changes: list[str] = []
     reason = None
@@ -59,14 +59,14 @@ def fix_trace(trace: TraceData, options: RuleOptions | None = None, prune: bool 
     if not verdict:
         progress.publish(result())
         try:
-            mended, made = _mended(draft, options)
-        except UnshapedError:
+            fixed, made = _fixed(draft, options)
+        except NoPatternError:
             reason = "the rules ask for an order in a form that no waits are planned for"
             return result()
-        if not (outcome := _checked(mended.trace, options)):
+        if not (outcome := _checked(fixed.trace, options)):
             reason = f"waits cannot mend it: {_obstacle(outcome)}"
             return result()
-        draft, verdict, changes = mended, outcome, made
+        draft, verdict, changes = fixed, outcome, made
     if prune:
         progress.publish(result())
         spare, finished = _spare(draft, options)
@@ -86,7 +86,7 @@ def _obstacle(verdict: Verdict) -> str:
     )
 
 
-def _mended(draft: Draft, options: RuleOptions | None) -> tuple[Draft, list[str]]:
+def _fixed(draft: TraceDraft, options: RuleOptions | None) -> tuple[TraceDraft, list[str]]:
     engine = engine_for(draft.trace)
     rules = rules_for(engine.steps, options).rules
     idle = [wait for record, wait in bindings(engine.steps) if record < 0]
@@ -144,7 +144,7 @@ class _Markers:
         return None, start + 16 >= len(queue) and (not self._legacy[a] or b == a + 1)
 
 
-def _spare(draft: Draft, options: RuleOptions | None) -> tuple[list[int], bool]:
+def _spare(draft: TraceDraft, options: RuleOptions | None) -> tuple[list[int], bool]:
     """Waits that can all go, and whether all were tried. The host's stay: it may look at results."""
     engine = engine_for(draft.trace)
     steps, legacy = engine.steps, under_legacy_order(engine.steps)
@@ -155,7 +155,7 @@ def _spare(draft: Draft, options: RuleOptions | None) -> tuple[list[int], bool]:
     try:
         spare = list(Demands(engine, rules_for(steps, options).rules).spare_waits(simple))
         planned = not spare or bool(_checked(draft.edited(spare).trace, options))
-    except UnshapedError:
+    except NoPatternError:
         planned = False
     if not planned:
         spare, others = [], waits

@@ -14,7 +14,7 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.traces.rules import engine_for, rules_for
 from ordain.engines.finite import bits
 from ordain.engines.indexed.engine import Engine
-from ordain.engines.indexed.relations import UnshapedError
+from ordain.engines.indexed.relations import NoPatternError
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 
@@ -51,14 +51,14 @@ def query_trace(trace: TraceData, text: str, options: RuleOptions | None = None)
 
 def _parts(engine: Engine, expr: Expr) -> Iterator[_Part]:
     point, pair = isl.Set("{ [] }"), isl.Map("{ [] -> [] }")
-    shapes = engine.shapes
-    with suppress(UnshapedError):
+    patterns = engine.patterns
+    with suppress(NoPatternError):
         if (expr.source, expr.target) == (None, "instance"):
-            return ((None, step, point) for step in np.flatnonzero(shapes.members(expr)).tolist())
+            return ((None, step, point) for step in np.flatnonzero(patterns.members(expr)).tolist())
         if expr.source == expr.target == "instance":
-            pairs = shapes.listed(shapes.terms(expr))
+            pairs = patterns.listed(patterns.terms(expr))
             return ((int(a), int(b), pair) for a, b in zip(pairs.first, pairs.second))
-    value = engine.outright.value(expr)
+    value = engine.naive.value(expr)
     match expr.source, expr.target:
         case None, "instance":
             return ((None, step, point) for step in bits(value))

@@ -14,7 +14,7 @@ from ordain.algebra.rules import Rule
 from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.engine import Engine
-from ordain.engines.indexed.relations import Meeting, UnshapedError
+from ordain.engines.indexed.relations import Join, NoPatternError
 from ordain.engines.indexed.steps import Steps
 from ordain.model import progress
 from ordain.model import trace as t
@@ -23,15 +23,15 @@ _Edge = tuple[int, int]
 
 
 class Demands:
-    """The pairs that the rules want ordered, and the order there is. May raise UnshapedError."""
+    """The pairs that the rules want ordered, and the order there is. May raise NoPatternError."""
 
     def __init__(self, engine: Engine, rules: Sequence[Rule]) -> None:
-        self.steps, shapes = engine.steps, engine.shapes
+        self.steps, patterns = engine.steps, engine.patterns
         wanted = [each for rule in rules if (each := rule.order_wanted())]
-        self._queues = shapes.orders.queues
-        self.clocks = shapes.clocks(wanted[0][1]) if wanted and self.steps.size else shapes.orders.queues
+        self._queues = patterns.orders.queues
+        self.clocks = patterns.clocks(wanted[0][1]) if wanted and self.steps.size else patterns.orders.queues
         self._terms = [
-            term for pairs, order in wanted if order is wanted[0][1] for term in shapes.terms(pairs)
+            term for pairs, order in wanted if order is wanted[0][1] for term in patterns.terms(pairs)
         ]
 
     def missing_waits(self) -> list[_Edge]:
@@ -41,7 +41,7 @@ class Demands:
         source is taken first, as only a later one can imply another; so none of them can be dropped.
         """
         clocks, streams = self.clocks, self.steps.trace.stream_ids
-        firsts, seconds = self._beyond(clocks)
+        firsts, seconds = self._unordered(clocks)
         sources, targets = np.append(clocks.sources, firsts), np.append(clocks.targets, seconds)
         wanted = np.arange(len(sources)) >= len(clocks.sources)
         order = np.lexsort((-sources, wanted, targets))
@@ -72,7 +72,7 @@ class Demands:
         """
         clocks, streams = self.clocks, self.steps.streams
         table, rows, columns = clocks.table(), clocks.rows, clocks.columns[streams]
-        firsts, seconds = self._beyond(self._queues)
+        firsts, seconds = self._unordered(self._queues)
         needed = np.full_like(table, -1)
         np.maximum.at(needed, (rows[seconds], columns[firsts]), firsts.astype(np.int32))
         arriving: list[list[int]] = [[] for _ in table]
@@ -110,7 +110,7 @@ class Demands:
             if wait % 1024 == 0:
                 progress.advance("pruning", wait, self.steps.size)
             if left < 0:
-                raise UnshapedError
+                raise NoPatternError
             # The host's order has such an edge anyway, and one that is no edge of the clocks orders nothing.
             if not streams[record] or record not in arriving[rows[wait]]:
                 yield wait
@@ -123,11 +123,11 @@ class Demands:
                 table[row] = clock
             yield wait
 
-    def _beyond(self, order: Clocks) -> tuple[Ints, Ints]:
+    def _unordered(self, order: Clocks) -> tuple[Ints, Ints]:
         """For each step, the last step of each stream that is wanted before it and is not, in `order`."""
         firsts, seconds = [NONE], [NONE]
         for term in self._terms:
-            if isinstance(term, Meeting) and term.unless is None:
+            if isinstance(term, Join) and term.unless is None:
                 chunks: Iterable[tuple[Ints, Ints]] = replace(term, unless=order).last_partners()
             else:
                 chunks = [(term.listed().first, term.listed().second)]

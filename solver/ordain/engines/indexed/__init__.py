@@ -1,1 +1,1 @@
-"""Evaluates rules over flat traces: by shape with clocks and indexes, and otherwise outright."""
+"""Evaluates rules over flat traces: by shape with clocks and indexes, and otherwise naively."""

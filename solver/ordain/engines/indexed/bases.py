@@ -32,9 +32,9 @@ class Bases:
         if expr.source == "instance":
             self._values.spend(5 * self._size)
             cells: list[Cells] = [{} for _ in range(self._size)]
-            for step, spot in zip(*(column.tolist() for column in steps.touches(leaf.name))):
+            for step, location in zip(*(column.tolist() for column in steps.touches(leaf.name))):
                 cells[step] = self._values.cells(
-                    "union", cells[step], {steps.array_of(spot): steps.isl_set(spot)}
+                    "union", cells[step], {steps.array_of(location): steps.isl_set(location)}
                 )
             return cells
         arrays = steps.existing_arrays()

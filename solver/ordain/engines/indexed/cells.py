@@ -98,7 +98,7 @@ def shared(a: Part, b: Part, shape: Shape, solver: Solver | None = None) -> Any:
     return isl_set(a, shape).intersect(isl_set(b, shape))
 
 
-def beyond(part: Part, shape: Shape) -> Any:
+def out_of_bounds(part: Part, shape: Shape) -> Any:
     """The cells of a part that are out of bounds, as an isl set; for a window of many axes, just one."""
     if isinstance(part, Window) and len((cells := lattice(part, shape)).axes) > _FEW_AXES // 2:
         part = Window(part.buffer, cells.offset if cells.offset < 0 else cells.end - 1, (), ())

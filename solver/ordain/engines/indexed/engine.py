@@ -12,9 +12,9 @@ import numpy as np
 from ordain.algebra.expr import Expr, apply
 from ordain.algebra.rules import Rule
 from ordain.engines.indexed.arrays import NONE, Ints, distinct, ints
-from ordain.engines.indexed.cells import Solver, beyond
-from ordain.engines.indexed.relations import Pairs, UnshapedError
-from ordain.engines.indexed.shapes import Shapes
+from ordain.engines.indexed.cells import Solver, out_of_bounds
+from ordain.engines.indexed.patterns import Patterns
+from ordain.engines.indexed.relations import NoPatternError, Pairs
 from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.tally import Tally
 from ordain.model.errors import UndecidedError
@@ -22,10 +22,10 @@ from ordain.model.trace import TraceData
 from ordain.model.verdict import MAX_FINDINGS, Element
 
 if TYPE_CHECKING:
-    from ordain.engines.indexed.outright import Outright
+    from ordain.engines.indexed.naive import Naive
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     """The first of some repeats. `cells` gives those that it is about."""
 
     steps: tuple[int, ...]
@@ -33,8 +33,8 @@ class Breach(NamedTuple):
     cells: Callable[[], Iterable[Cells]] = tuple
 
 
-class Breaches(NamedTuple):
-    found: list[Breach]
+class Violations(NamedTuple):
+    found: list[Violation]
     """The search stops once there are more than a verdict holds."""
     doubt: str | None = None
     """Why there may be others."""
@@ -44,39 +44,39 @@ class Engine:
     def __init__(self, trace: TraceData, solver: Solver | None = None) -> None:
         """`solver` decides the overlap of awkward windows, which is otherwise left to isl."""
         self.steps = Steps(trace, solver)
-        self.shapes = Shapes(self.steps)
+        self.patterns = Patterns(self.steps)
 
     @cached_property
-    def outright(self) -> Outright:
-        from ordain.engines.indexed.outright import Outright
+    def naive(self) -> Naive:
+        from ordain.engines.indexed.naive import Naive
 
-        return Outright(self.steps)
+        return Naive(self.steps)
 
-    def breaches(self, rule: Rule) -> Breaches:
+    def violations(self, rule: Rule) -> Violations:
         tally = Tally(self.steps)
         try:
-            with suppress(UnshapedError):
-                return Breaches(self.by_shape(rule, tally))
-            return Breaches(self.by_definition(rule))
+            with suppress(NoPatternError):
+                return Violations(self.by_pattern(rule, tally))
+            return Violations(self.by_definition(rule))
         except UndecidedError as error:
-            return Breaches(_from_terms(tally), f"{rule.name} is undecided, as {error.message}")
+            return Violations(_from_terms(tally), f"{rule.name} is undecided, as {error.message}")
 
-    def element(self, breach: Breach) -> Element | None:
-        return self.steps.element(breach.cells())
+    def element(self, violation: Violation) -> Element | None:
+        return self.steps.element(violation.cells())
 
-    def by_shape(self, rule: Rule, tally: Tally) -> list[Breach]:
+    def by_pattern(self, rule: Rule, tally: Tally) -> list[Violation]:
         """Where this gives up, the tally keeps the pairs that it had found."""
-        shapes, expr = self.shapes, rule.expr
+        patterns, expr = self.patterns, rule.expr
         sorts = (expr.source, expr.target)
         if rule.form == "forbid" and "cell" in sorts and "instance" in sorts:
-            return self._accesses_by_shape(expr if expr.source == "instance" else shapes.inverse(expr))
+            return self._accesses_by_pattern(expr if expr.source == "instance" else patterns.inverse(expr))
         if "cell" in sorts:
-            raise UnshapedError
+            raise NoPatternError
         if expr.source is None:
-            return self._members(np.flatnonzero(shapes.members(expr)))
-        terms = shapes.terms(expr)
+            return self._members(np.flatnonzero(patterns.members(expr)))
+        terms = patterns.terms(expr)
         if rule.form == "at_most":
-            return self._members(np.flatnonzero(np.bincount(shapes.listed(terms).first) > rule.limit))
+            return self._members(np.flatnonzero(np.bincount(patterns.listed(terms).first) > rule.limit))
         if rule.form == "acyclic":
             return self._members(self._on_cycles(expr))
         for term in terms:
@@ -84,24 +84,26 @@ class Engine:
                 tally.add_term(term)
         return _from_terms(tally)
 
-    def by_definition(self, rule: Rule) -> list[Breach]:
-        outright = self.outright
-        outright.values.work = 0
+    def by_definition(self, rule: Rule) -> list[Violation]:
+        naive = self.naive
+        naive.values.work = 0
         size = self.steps.size
         if rule.form == "at_most":
-            from ordain.engines.indexed.crowds import crowded
+            from ordain.engines.indexed.cardinality import over_limit
 
             expr = apply("domain", rule.expr)
-            value = crowded(outright.values, rule.expr, outright.value(rule.expr), rule.limit)
+            value = over_limit(naive.values, rule.expr, naive.value(rule.expr), rule.limit)
         else:
-            value = outright.value(expr := rule.forbidden())
+            value = naive.value(expr := rule.forbidden())
         if isinstance(value, int):
             return self._members(_positions(value, size))
         if isinstance(value, dict):
             ends = (
                 (key[0], part.domain()) if expr.source else (key, part) for key, part in sorted(value.items())
             )
-            return [Breach((), 1, partial(list, [{array: part}])) for array, part in ends][: MAX_FINDINGS + 1]
+            return [Violation((), 1, partial(list, [{array: part}])) for array, part in ends][
+                : MAX_FINDINGS + 1
+            ]
         if "cell" in (expr.source, expr.target):
             steps, arrays = (
                 ints([(k, array) for k, row in enumerate(value) for array in row]).reshape(-1, 2).T
@@ -113,14 +115,14 @@ class Engine:
                 seconds = _positions(row, size)
                 tally.add(np.full(len(seconds), step), seconds)
         return [
-            Breach((a, b), count, partial(outright.through, expr, a, b)) for a, b, count, _ in tally.groups()
+            Violation((a, b), count, partial(naive.through, expr, a, b)) for a, b, count, _ in tally.groups()
         ]
 
     def _on_cycles(self, expr: Expr) -> Ints:
         """A relation whose every pair runs one way through the trace has no cycle."""
         from ordain.model.digraph import strong_components
 
-        terms = self.shapes.terms(expr)
+        terms = self.patterns.terms(expr)
         ways = {
             way
             for term in terms
@@ -132,51 +134,53 @@ class Engine:
         }
         if ways <= {1} or ways <= {-1}:
             return NONE
-        pairs = self.shapes.listed(terms)
+        pairs = self.patterns.listed(terms)
         successors: list[list[int]] = [[] for _ in range(self.steps.size)]
         for a, b in zip(pairs.first.tolist(), pairs.second.tolist()):
             successors[a].append(b)
         looped = [step for part in strong_components(successors) if len(part) > 1 for step in part]
         return distinct(np.append(ints(looped), pairs.first[pairs.first == pairs.second]))
 
-    def _accesses_by_shape(self, expr: Expr) -> list[Breach]:
+    def _accesses_by_pattern(self, expr: Expr) -> list[Violation]:
         steps, last = self.steps, expr.args[-1] if expr.op == "compose" else expr
-        outside = last.op == "diagonal" and self.shapes.bounds_kept(last.args[0]) == (False, True)
-        touches = self.shapes.touches(expr.args[0] if outside else expr)
+        outside = last.op == "diagonal" and self.patterns.bounds_kept(last.args[0]) == (False, True)
+        touches = self.patterns.touches(expr.args[0] if outside else expr)
         if outside:
-            touches = touches.where(steps.outside(touches.spots))
-        arrays = steps.arrays[touches.spots]
+            touches = touches.where(steps.outside(touches.locations))
+        arrays = steps.arrays[touches.locations]
 
         def cells(step: int, array: int) -> Iterable[Cells]:
-            for spot in touches.spots[(touches.steps == step) & (arrays == array)].tolist():
+            for location in touches.locations[(touches.steps == step) & (arrays == array)].tolist():
                 yield {
-                    array: beyond(steps.part(spot), steps.shape(array)) if outside else steps.isl_set(spot)
+                    array: out_of_bounds(steps.part(location), steps.shape(array))
+                    if outside
+                    else steps.isl_set(location)
                 }
 
         return self._accesses(touches.steps, arrays, cells)
 
     def _accesses(
         self, steps: Ints, arrays: Ints, cells: Callable[[int, int], Iterable[Cells]]
-    ) -> list[Breach]:
-        """One breach for each statement."""
+    ) -> list[Violation]:
+        """One violation for each statement."""
         return [
-            breach._replace(cells=partial(_each_array, cells, breach.steps[0], steps, arrays))
-            for breach in self._members(distinct(steps))
+            violation._replace(cells=partial(_each_array, cells, violation.steps[0], steps, arrays))
+            for violation in self._members(distinct(steps))
         ]
 
-    def _members(self, steps: Ints) -> list[Breach]:
+    def _members(self, steps: Ints) -> list[Violation]:
         if not len(steps):
             return []
         _, firsts, counts = np.unique(self.steps.groups[steps], return_index=True, return_counts=True)
         found = sorted(zip(steps[firsts].tolist(), counts.tolist()))
-        return [Breach((step,), count) for step, count in found[: MAX_FINDINGS + 1]]
+        return [Violation((step,), count) for step, count in found[: MAX_FINDINGS + 1]]
 
 
-def _from_terms(tally: Tally) -> list[Breach]:
+def _from_terms(tally: Tally) -> list[Violation]:
     def shared(terms: list[Any], a: int, b: int) -> Iterable[Cells]:
         return (cells for term in terms for cells in term.shared(a, b))
 
-    return [Breach((a, b), count, partial(shared, terms, a, b)) for a, b, count, terms in tally.groups()]
+    return [Violation((a, b), count, partial(shared, terms, a, b)) for a, b, count, terms in tally.groups()]
 
 
 def _each_array(

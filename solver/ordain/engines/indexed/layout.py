@@ -20,7 +20,7 @@ Bounds = tuple[tuple[int, int], ...]
 _MAX_DIGITS = 6
 
 
-class Layout(NamedTuple):
+class Embedding(NamedTuple):
     boxes: list[list[Bounds]]
     """For each part, disjoint boxes that cover it."""
     loose: list[bool]
@@ -33,11 +33,11 @@ class Layout(NamedTuple):
         return box if self.weights is None else as_window(box, self.weights)
 
 
-def lay_out(parts: Sequence[Part], shape: Shape) -> Layout:
+def lay_out(parts: Sequence[Part], shape: Shape) -> Embedding:
     """None of the parts is empty."""
     boxes: list[list[Bounds]] = [[tuple(zip(p.lower, p.upper))] for p in parts if isinstance(p, Box)]
     if len(boxes) == len(parts):
-        return Layout(boxes, [False] * len(parts), None)
+        return Embedding(boxes, [False] * len(parts), None)
     lattices = [lattice(part, shape) for part in parts]
     weights = _weights(lattices)
     boxes, loose = [], []
@@ -45,7 +45,7 @@ def lay_out(parts: Sequence[Part], shape: Shape) -> Layout:
         exact = _boxes(cells, weights) if is_flat(part, shape) else None
         boxes.append(exact or _run(cells.offset, cells.end, weights))
         loose.append(exact is None)
-    return Layout(boxes, loose, weights)
+    return Embedding(boxes, loose, weights)
 
 
 def _weights(lattices: Sequence[Lattice]) -> Shape:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ordain.engines.indexed.arrays import Ints, ints, mask_at, runs
 from ordain.engines.indexed.layout import Bounds, lay_out
-from ordain.engines.indexed.relations import MAX_PAIRS, UnshapedError
+from ordain.engines.indexed.relations import MAX_PAIRS, NoPatternError
 from ordain.engines.indexed.steps import Steps, Touches
 
 
@@ -20,21 +20,21 @@ def lifetimes(steps: Steps, starts: Touches, kills: Touches) -> tuple[Touches, I
     """The pieces of `starts`, and for each the first later step of `kills` on it, or the trace's end."""
     both = Touches.join(starts, kills)
     killing = np.arange(len(both.steps)) >= len(starts.steps)
-    arrays = steps.arrays[both.spots]
+    arrays = steps.arrays[both.locations]
     contested = mask_at(arrays[killing], steps.first_part) & mask_at(arrays[~killing], steps.first_part)
     spared = starts.where(~contested[arrays[~killing]])
     # Backwards in time within each array. A step's own kill does not end what it starts.
     order = np.lexsort((killing, -both.steps, arrays))
     order = order[contested[arrays[order]]]
-    events = list(zip(both.steps[order].tolist(), both.spots[order].tolist(), killing[order].tolist()))
+    events = list(zip(both.steps[order].tolist(), both.locations[order].tolist(), killing[order].tolist()))
     rows: list[int] = []
     for run in runs(arrays[order]):
         for piece in _pieces(steps, events[run]):
             rows += piece
             if len(rows) > 3 * MAX_PAIRS:
-                raise UnshapedError
-    numbers, spots, ends = ints(rows).reshape(-1, 3).T
-    return Touches.join(spared, Touches(numbers, spots)), np.append(
+                raise NoPatternError
+    numbers, locations, ends = ints(rows).reshape(-1, 3).T
+    return Touches.join(spared, Touches(numbers, locations)), np.append(
         np.full(len(spared.steps), steps.size), ends
     )
 
@@ -56,38 +56,38 @@ class _NextKill:
 
 
 def _pieces(steps: Steps, events: Sequence[tuple[int, int, bool]]) -> Iterator[tuple[int, int, int]]:
-    """The step, spot and end of each piece of one array. The last axis is swept; the others are a grid."""
-    spots = list(dict.fromkeys(spot for _, spot, _ in events))
-    shape = steps.shape(steps.array_of(spots[0]))
-    if len(spots) == 1 or not shape:
+    """The step, location and end of each piece of one array. The last axis is swept, over a grid."""
+    locations = list(dict.fromkeys(location for _, location, _ in events))
+    shape = steps.shape(steps.array_of(locations[0]))
+    if len(locations) == 1 or not shape:
         end = steps.size
-        for step, spot, kills in events:
+        for step, location, kills in events:
             if kills:
                 end = step
             else:
-                yield step, spot, end
+                yield step, location, end
         return
-    parts = [steps.part(spot) for spot in spots]
+    parts = [steps.part(location) for location in locations]
     layout = lay_out(parts, shape)
     if any(layout.loose):
-        raise UnshapedError
-    covers = dict(zip(spots, layout.boxes))
+        raise NoPatternError
+    covers = dict(zip(locations, layout.boxes))
     columns = zip(*(box[:-1] for cover in layout.boxes for box in cover))
     grid = [sorted({end for interval in column for end in interval}) for column in columns]
     lines: dict[Bounds, _NextKill] = {}
     known: dict[Bounds, int] = {}
     work = 0
-    for step, spot, kills in events:
-        for *outer, (low, high) in covers[spot]:
+    for step, location, kills in events:
+        for *outer, (low, high) in covers[location]:
             spans = (cuts[bisect_left(cuts, a) : bisect_right(cuts, b)] for cuts, (a, b) in zip(grid, outer))
             for row in product(*(pairwise(span) for span in spans)):
                 if (work := work + 1) > MAX_PAIRS:
-                    raise UnshapedError
+                    raise NoPatternError
                 line = lines.get(row) or lines.setdefault(row, _NextKill(steps.size))
                 if kills:
                     line.assign(low, high, step)
                     continue
                 for start, stop, end in line.within(low, high):
                     if (bounds := (*row, (start, stop))) not in known:
-                        known[bounds] = steps.spot(layout.part(parts[0].buffer, bounds))
+                        known[bounds] = steps.location(layout.part(parts[0].buffer, bounds))
                     yield step, known[bounds], end

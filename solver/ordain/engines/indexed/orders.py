@@ -10,7 +10,7 @@ import numpy as np
 
 from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads, mask_at
 from ordain.engines.indexed.clocks import Clocks
-from ordain.engines.indexed.relations import Meeting, Pairs, Term, UnshapedError, collect
+from ordain.engines.indexed.relations import Join, NoPatternError, Pairs, Term, collect
 from ordain.engines.indexed.steps import Steps, Touches
 from ordain.model import trace as t
 
@@ -23,17 +23,17 @@ class Orders:
         """Stream order alone."""
 
     @cached_property
-    def _issued_before(self) -> Meeting:
+    def _issued_before(self) -> Join:
         everything = Touches(np.arange(self.steps.size), np.full(self.steps.size, self.steps.first_stream))
-        return Meeting(self.steps, everything, everything, "anywhere")
+        return Join(self.steps, everything, everything, "anywhere")
 
     @cached_property
     def _identity(self) -> Pairs:
         numbers = self._issued_before.early.steps
         return Pairs(self.steps, numbers, numbers)
 
-    def _either_way(self, meeting: Meeting) -> list[Term]:
-        return [meeting, meeting.inverse(), self._identity]
+    def _either_way(self, join: Join) -> list[Term]:
+        return [join, join.inverse(), self._identity]
 
     def product(self, sources: Mask, targets: Mask) -> list[Term]:
         return [term.between(sources, targets) for term in self._either_way(self._issued_before)]
@@ -47,7 +47,7 @@ class Orders:
                 return [before]
             case "stream_order" | "same_stream":
                 queued = Touches(before.early.steps, steps.first_stream + steps.streams)
-                order = Meeting(steps, queued, queued, "stream", equals=self.queues)
+                order = Join(steps, queued, queued, "stream", equals=self.queues)
                 return [order] if name == "stream_order" else self._either_way(order)
             case "host_order":
                 return [before.between(steps.streams == 0, self._all)]
@@ -59,16 +59,16 @@ class Orders:
                 return [Pairs(steps, marks, marks + 1), before.between(self._all, steps.kinds == t.BARRIER)]
             case "controls":
                 return []
-        raise UnshapedError
+        raise NoPatternError
 
     def intersect(self, a: Term, b: Term) -> Iterator[Term]:
         if _apart(a, b):
             return
-        if isinstance(a, Meeting) and (isinstance(b, Pairs) or _breadth(b) < _breadth(a)):
+        if isinstance(a, Join) and (isinstance(b, Pairs) or _breadth(b) < _breadth(a)):
             a, b = b, a
-        if b is self._issued_before and isinstance(a, Meeting):
+        if b is self._issued_before and isinstance(a, Join):
             yield a
-        elif isinstance(b, Meeting) and isinstance(a, Meeting) and b.at == "anywhere":
+        elif isinstance(b, Join) and isinstance(a, Join) and b.at == "anywhere":
             sides = [mask_at(side.steps, self.steps.size) for side in (b.early, b.late)]
             narrowed = a.between(*reversed(sides)) if a.flipped else a.between(*sides)
             yield narrowed if b.is_product else narrowed.filtered(b.holds)
@@ -81,7 +81,7 @@ class Orders:
         if _apart(term, other) or not may_hold(term):
             yield term
             return
-        if isinstance(term, Meeting) and isinstance(other, Meeting):
+        if isinstance(term, Join) and isinstance(other, Join):
             if other.equals is not None and term.unless in (None, self.queues, other.equals):
                 yield replace(term, unless=other.equals, equals=None)
                 return
@@ -106,15 +106,15 @@ class Orders:
         via = tuple(m for term in terms for m in (term.via if isinstance(term, Pairs) else (term,)))
         return Pairs(self.steps, last[found], found, via)
 
-    def closure(self, terms: Sequence[Term]) -> Meeting:
+    def closure(self, terms: Sequence[Term]) -> Join:
         """Given stream order, an edge is implied by one that leaves later and arrives no later."""
         steps = self.steps
-        orders = [term.equals for term in terms if isinstance(term, Meeting) and term.equals is not None]
+        orders = [term.equals for term in terms if isinstance(term, Join) and term.equals is not None]
         if steps.size and not orders:
-            raise UnshapedError
+            raise NoPatternError
         edges = collect(steps, (chunk for term in terms for chunk in self._edges(term)))
         if (edges.first >= edges.second).any():
-            raise UnshapedError
+            raise NoPatternError
         clocks = Clocks(steps, edges.first, edges.second)
         return replace(self._issued_before, tests=(clocks.holds,), equals=clocks)
 
@@ -140,14 +140,14 @@ def may_hold(term: Term) -> bool:
     )
 
 
-def _breadth(meeting: Meeting) -> tuple[int, bool]:
-    return ("cell", "stream", "anywhere").index(meeting.at), meeting.is_product
+def _breadth(join: Join) -> tuple[int, bool]:
+    return ("cell", "stream", "anywhere").index(join.at), join.is_product
 
 
 def _apart(a: Term, b: Term) -> bool:
     """Whether the directions of two terms show that they share no pair."""
     if isinstance(a, Pairs):
-        return isinstance(b, Meeting) and _apart(b, a)
-    if isinstance(b, Meeting):
+        return isinstance(b, Join) and _apart(b, a)
+    if isinstance(b, Join):
         return a.flipped != b.flipped
     return not (b.first > b.second if a.flipped else b.first < b.second).any()

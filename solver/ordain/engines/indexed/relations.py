@@ -1,6 +1,6 @@
-"""The two forms that a relation between steps takes: listed pairs, and steps that meet at a spot.
+"""The two forms that a relation between steps takes: listed pairs, and steps that meet at a location.
 
-A meeting is never listed unless a rule leaves no other way. Accesses are sorted by key, stream and
+A join is never listed unless a rule leaves no other way. Accesses are sorted by key, stream and
 time, and those that a later access is not ordered after are then one range for each stream.
 """
 
@@ -39,7 +39,7 @@ BATCH = 1_500_000
 _LOOSE_BATCH = 20_000
 
 
-class UnshapedError(Exception):
+class NoPatternError(Exception):
     """The indexes cannot evaluate this expression, or not within their limits."""
 
 
@@ -48,8 +48,8 @@ class Pairs:
     steps: Steps
     first: Ints
     second: Ints
-    via: tuple[Meeting, ...] = ()
-    """The meetings that these were taken from, which know their cells."""
+    via: tuple[Join, ...] = ()
+    """The joins that these were taken from, which know their cells."""
 
     def inverse(self) -> Pairs:
         return Pairs(self.steps, self.second, self.first, tuple(m.inverse() for m in self.via))
@@ -75,8 +75,8 @@ class Pairs:
         return mask_at((self.first, self.second)[side], self.steps.size)
 
     def shared(self, first: int, second: int) -> Iterator[Cells]:
-        for meeting in self.via:
-            yield from meeting.shared(first, second)
+        for join in self.via:
+            yield from join.shared(first, second)
 
     @cached_property
     def _codes(self) -> Ints:
@@ -87,7 +87,7 @@ class Ranges(NamedTuple):
     """The late access k may meet the early accesses `entries[starts[k]:stops[k]]`, never none."""
 
     entries: Ints
-    """Positions in `Meeting.early`, by key and then by step."""
+    """Positions in `Join.early`, by key and then by step."""
     keys: Ints
     late: Touches
     late_keys: Ints
@@ -101,16 +101,16 @@ class Ranges(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
-    """The pairs of a step of `early` and a later step of `late` whose spots overlap."""
+class Join:
+    """The pairs of a step of `early` and a later step of `late` whose locations overlap."""
 
     steps: Steps
     early: Touches
     late: Touches
     at: Literal["cell", "stream", "anywhere"] = "cell"
-    """What the spots stand for. Unless they are cells, a step has at most one."""
+    """What the locations stand for. Unless they are cells, a step has at most one."""
     until: Ints | None = None
-    """For each early access, the last step that it meets. At one spot, this rises with the steps."""
+    """For each early access, the last step that it meets. At one location, this rises with the steps."""
     unless: Clocks | None = None
     tests: tuple[Test, ...] = ()
     """Each is given the earlier steps, then the later."""
@@ -119,17 +119,17 @@ class Meeting:
     equals: Clocks | None = None
     """The order that this is the whole of, if any."""
 
-    def inverse(self) -> Meeting:
+    def inverse(self) -> Join:
         return replace(self, flipped=not self.flipped)
 
-    def between(self, sources: Mask, targets: Mask) -> Meeting:
+    def between(self, sources: Mask, targets: Mask) -> Join:
         early, late = (targets, sources) if self.flipped else (sources, targets)
         keep = early[self.early.steps]
         until = None if self.until is None else self.until[keep]
         later = self.late.where(late[self.late.steps])
         return replace(self, early=self.early.where(keep), late=later, until=until, equals=None)
 
-    def filtered(self, test: Test) -> Meeting:
+    def filtered(self, test: Test) -> Join:
         oriented: Test = (lambda a, b: test(b, a)) if self.flipped else test
         return replace(self, tests=(*self.tests, oriented), equals=None)
 
@@ -141,7 +141,7 @@ class Meeting:
     @property
     def is_loose(self) -> bool:
         loose = self.steps.index.loose
-        return bool(loose.any() and (loose[self.early.spots].any() or loose[self.late.spots].any()))
+        return bool(loose.any() and (loose[self.early.locations].any() or loose[self.late.locations].any()))
 
     @property
     def is_tight(self) -> bool:
@@ -152,7 +152,7 @@ class Meeting:
         if self.at == "cell":
             return self._listed.holds(first, second)
         a, b = (second, first) if self.flipped else (first, second)
-        early, late = self._spots_by_step
+        early, late = self._locations_by_step
         met: Mask = (a < b) & (early[a] >= 0) & (early[a] == late[b])
         if self.unless is not None:
             met[met] = ~self.unless.holds(a[met], b[met])
@@ -202,7 +202,7 @@ class Meeting:
         for owners, members in arrays.spread_in_chunks(found.starts, found.stops, size):
             yield self.confirmed(found.entries[members], found.late.where(owners))
             if (limit := limit - len(members)) < 0:
-                raise UnshapedError
+                raise NoPatternError
 
     def confirmed(self, entries: Ints, late: Touches) -> tuple[Ints, Ints]:
         """The pairs among some early and late accesses that `ranges` puts together."""
@@ -210,11 +210,13 @@ class Meeting:
         keep = np.ones(len(entries), np.bool_) if self.until is None else late.steps <= self.until[entries]
         for test in self.tests:
             keep[keep] = test(early.steps[keep], late.steps[keep])
-        loose, count = steps.index.loose, steps.spot_count
-        if len(doubted := np.flatnonzero(keep & (loose[early.spots] | loose[late.spots]))):
-            codes, which = np.unique(early.spots[doubted] * count + late.spots[doubted], return_inverse=True)
+        loose, count = steps.index.loose, steps.location_count
+        if len(doubted := np.flatnonzero(keep & (loose[early.locations] | loose[late.locations]))):
+            codes, which = np.unique(
+                early.locations[doubted] * count + late.locations[doubted], return_inverse=True
+            )
             if steps.overlaps_tested > MAX_OVERLAP_TESTS:
-                raise UnshapedError
+                raise NoPatternError
             exact = [steps.overlap(*divmod(code, count)) for code in codes.tolist()]
             keep[doubted] = np.array(exact, np.bool_)[which]
         a, b = early.steps[keep], late.steps[keep]
@@ -227,8 +229,8 @@ class Meeting:
         steps, (a, b) = self.steps, (second, first) if self.flipped else (first, second)
         mine = np.flatnonzero(self.early.steps == a)
         mine = mine if self.until is None else mine[self.until[mine] >= b]
-        spots, others = self.early.spots[mine], self.late.spots[self.late.steps == b]
-        for p in spots.tolist():
+        locations, others = self.early.locations[mine], self.late.locations[self.late.steps == b]
+        for p in locations.tolist():
             array = steps.array_of(p)
             for q in others[steps.arrays[others] == array].tolist():
                 if steps.overlap(p, q):
@@ -237,8 +239,8 @@ class Meeting:
     def ranges(self) -> Iterator[Ranges]:
         if not len(self.early.steps) or not len(self.late.steps):
             return
-        index, count = self.steps.index, self.steps.spot_count
-        uses = [np.bincount(side.spots, minlength=count) for side in (self.early, self.late)]
+        index, count = self.steps.index, self.steps.location_count
+        uses = [np.bincount(side.locations, minlength=count) for side in (self.early, self.late)]
         tables = [held.where((used > 0)[held.holders]) for held, used in zip((index.posts, index.asks), uses)]
         live = mask_at(tables[0].keys, index.total) & mask_at(tables[1].keys, index.total)
         tables = [held.where(live[held.keys]) for held in tables]
@@ -254,9 +256,9 @@ class Meeting:
 
     def _keyed(self, side: Touches, held: Holdings) -> tuple[Ints, Ints]:
         """Each access once for each of its keys, by key and then by step."""
-        count = self.steps.spot_count
-        keyed = np.flatnonzero(mask_at(held.holders, count)[side.spots])
-        entries, at = spread(*held.spans(side.spots[keyed], count))
+        count = self.steps.location_count
+        keyed = np.flatnonzero(mask_at(held.holders, count)[side.locations])
+        entries, at = spread(*held.spans(side.locations[keyed], count))
         entries, keys = keyed[entries], ints(held.keys[at])
         order = np.argsort(keys * self.steps.size + side.steps[entries], kind="stable")
         return entries[order], keys[order]
@@ -292,17 +294,20 @@ class Meeting:
             yield Ranges(entries, keys, late.where(some), late_keys[some], starts[some], stops[some])
 
     @cached_property
-    def _spots_by_step(self) -> Ints:
-        spots = np.full((2, self.steps.size), -1)
-        spots[0, self.early.steps], spots[1, self.late.steps] = self.early.spots, self.late.spots
-        return spots
+    def _locations_by_step(self) -> Ints:
+        locations = np.full((2, self.steps.size), -1)
+        locations[0, self.early.steps], locations[1, self.late.steps] = (
+            self.early.locations,
+            self.late.locations,
+        )
+        return locations
 
     @cached_property
     def _listed(self) -> Pairs:
         return replace(collect(self.steps, self.chunks()), via=(self,))
 
 
-Term = Pairs | Meeting
+Term = Pairs | Join
 
 
 def collect(steps: Steps, chunks: Iterator[tuple[Ints, Ints]]) -> Pairs:
@@ -311,7 +316,7 @@ def collect(steps: Steps, chunks: Iterator[tuple[Ints, Ints]]) -> Pairs:
     for first, second in chunks:
         codes.append(distinct(first * steps.size + second))
         if (total := total + len(codes[-1])) > MAX_PAIRS:
-            raise UnshapedError
+            raise NoPatternError
     return Pairs(steps, *np.divmod(distinct(np.concatenate(codes)), steps.size or 1))
 
 
@@ -320,6 +325,6 @@ def follow(first: Ints, middle: Ints, sources: Ints, targets: Ints) -> tuple[Int
     order = np.argsort(sources, kind="stable")
     starts, stops = matches(middle, sources[order])
     if (stops - starts).sum() > MAX_PAIRS:
-        raise UnshapedError
+        raise NoPatternError
     owners, members = spread(starts, stops)
     return first[owners], targets[order[members]]

@@ -26,13 +26,13 @@ _POINT = Box("", (), ())
 
 
 class Touches(NamedTuple):
-    """A relation from steps to cells, as the step and the spot of each access."""
+    """A relation from steps to cells, as the step and the location of each access."""
 
     steps: Ints
-    spots: Ints
+    locations: Ints
 
     def where(self, keep: Mask | Ints) -> Touches:
-        return Touches(self.steps[keep], self.spots[keep])
+        return Touches(self.steps[keep], self.locations[keep])
 
     @staticmethod
     def join(*parts: Touches) -> Touches:
@@ -40,19 +40,19 @@ class Touches(NamedTuple):
 
 
 class Index(NamedTuple):
-    """The keys of each spot. A spot's posts meet another's asks if the two overlap."""
+    """The keys of each location. A location's posts meet another's asks if the two overlap."""
 
     posts: Holdings
     asks: Holdings
     total: int
     loose: Mask
-    """The spots for which that is not "only if"."""
+    """The locations for which that is not "only if"."""
 
 
 class Steps:
     """An *array* is a buffer, an event, a stream or a step's result, numbered in that order.
 
-    A *spot* is a set of cells of one array. Spot k is all of array k; parts of buffers follow.
+    A *location* is a set of cells of one array. Spot k is all of array k; parts of buffers follow.
     """
 
     def __init__(self, trace: TraceData, solver: Solver | None = None) -> None:
@@ -65,43 +65,45 @@ class Steps:
         self.first_part = self.first_result + self.size
         self._buffer_numbers = {name: k for k, name in enumerate(trace.buffers)}
         self._parts: list[Part] = []
-        self._part_spots: dict[Part, int] = {}
+        self._part_locations: dict[Part, int] = {}
         self._index: Index | None = None
         self._arrays = np.arange(self.first_part)
         self._isl: dict[Hashable, Any] = {}
         self._overlaps: dict[tuple[int, int], bool] = {}
-        spots = ints([*map(self.spot, trace.places), 0])
+        locations = ints([*map(self.location, trace.places), 0])
         places = ints(trace.access_places)
-        listed = np.where(places < 0, self.first_result + ~places, spots[np.maximum(places, 0)])
+        listed = np.where(places < 0, self.first_result + ~places, locations[np.maximum(places, 0)])
         empty = [self._buffer_numbers[name] for name, shape in trace.shapes.items() if 0 in shape]
         keep = (listed >= 0) & ~np.isin(listed, empty)
         self._accesses = Touches(ints(trace.access_steps), listed).where(keep)
         self._modes = np.asarray(trace.access_modes)[keep]
 
-    def spot(self, place: t.Place) -> int:
+    def location(self, place: t.Place) -> int:
         """The number of a place, or -1 where it is an empty part."""
         if isinstance(place, str):
             return self._buffer_numbers[place]
         if cells.is_empty(place):
             return -1
-        spot = self._part_spots.setdefault(place, self.spot_count)
-        if spot == self.spot_count:
+        location = self._part_locations.setdefault(place, self.location_count)
+        if location == self.location_count:
             self._parts.append(place)
-        return spot
+        return location
 
     @property
-    def spot_count(self) -> int:
+    def location_count(self) -> int:
         return self.first_part + len(self._parts)
 
     @property
     def arrays(self) -> Ints:
-        """The array of each spot."""
+        """The array of each location."""
         if fresh := self._parts[len(self._arrays) - self.first_part :]:
             self._arrays = np.append(self._arrays, [self._buffer_numbers[part.buffer] for part in fresh])
         return self._arrays
 
-    def array_of(self, spot: int) -> int:
-        return spot if spot < self.first_part else self._buffer_numbers[buffer_of(self.part(spot))]
+    def array_of(self, location: int) -> int:
+        return (
+            location if location < self.first_part else self._buffer_numbers[buffer_of(self.part(location))]
+        )
 
     def shape(self, array: int) -> Shape:
         if array >= self.first_event:
@@ -112,30 +114,30 @@ class Steps:
     def has_row_major_order(self, array: int) -> bool:
         return cells.UNBOUNDED not in self.shape(array)[1:]
 
-    def part(self, spot: int) -> Part:
-        if spot >= self.first_part:
-            return self._parts[spot - self.first_part]
-        if spot >= self.first_event:
+    def part(self, location: int) -> Part:
+        if location >= self.first_part:
+            return self._parts[location - self.first_part]
+        if location >= self.first_event:
             return _POINT
-        shape = self.shape(spot)
-        return Box(self.trace.buffers[spot], (0,) * len(shape), shape)
+        shape = self.shape(location)
+        return Box(self.trace.buffers[location], (0,) * len(shape), shape)
 
-    def isl_set(self, spot: int) -> Any:
+    def isl_set(self, location: int) -> Any:
         """Equal parts of buffers of one shape give the same object."""
-        part, shape = self.part(spot), self.shape(self.array_of(spot))
+        part, shape = self.part(location), self.shape(self.array_of(location))
         if (key := (part[1:], shape)) not in self._isl:
             self._isl[key] = cells.isl_set(part, shape)
         return self._isl[key]
 
     def overlap(self, a: int, b: int) -> bool:
-        """Whether two spots of one array share a cell."""
+        """Whether two locations of one array share a cell."""
         if (a, b) not in self._overlaps:
             shape = self.shape(self.array_of(a))
             self._overlaps[a, b] = a == b or cells.overlap(self.part(a), self.part(b), shape, self._solver)
         return self._overlaps[a, b]
 
     def shared(self, a: int, b: int) -> Cells:
-        """For two spots that overlap, cells to show in a finding."""
+        """For two locations that overlap, cells to show in a finding."""
         array = self.array_of(a)
         return {array: cells.shared(self.part(a), self.part(b), self.shape(array), self._solver)}
 
@@ -143,13 +145,15 @@ class Steps:
     def overlaps_tested(self) -> int:
         return len(self._overlaps)
 
-    def outside(self, spots: Ints) -> Mask:
-        """Which of these spots reach out of bounds."""
-        used = np.flatnonzero(mask_at(spots, self.spot_count)[self.first_part :]) + self.first_part
+    def outside(self, locations: Ints) -> Mask:
+        """Which of these locations reach out of bounds."""
+        used = np.flatnonzero(mask_at(locations, self.location_count)[self.first_part :]) + self.first_part
         shapes = {array: self.shape(array) for array in set(self.arrays[used].tolist())}
         pairs = zip(used.tolist(), self.arrays[used].tolist())
-        found = [spot for spot, array in pairs if not cells.in_bounds(self.part(spot), shapes[array])]
-        return mask_at(ints(found), self.spot_count)[spots]
+        found = [
+            location for location, array in pairs if not cells.in_bounds(self.part(location), shapes[array])
+        ]
+        return mask_at(ints(found), self.location_count)[locations]
 
     def element(self, found: Iterable[Cells]) -> Element | None:
         """The least cell of some sets, by its array's name and then its index."""
@@ -226,7 +230,7 @@ class Steps:
         trace, sites = self.trace, ints(self.trace.site_ids)
         bare = (sites < 0) & (self.kinds != t.OP)
         subjects = ints(trace.event_ids)
-        subjects[self._accesses.steps] = self.arrays[self._accesses.spots]
+        subjects[self._accesses.steps] = self.arrays[self._accesses.locations]
         groups = ints(trace.name_ids) * len(t.KINDS) + self.kinds
         for column in (sites + 1, self.streams * bare, (subjects + 1) * bare):
             combined = groups * (column.max(initial=0) + 1) + column
@@ -235,13 +239,13 @@ class Steps:
 
     @property
     def index(self) -> Index:
-        if self._index is None or len(self._index.loose) < self.spot_count:
+        if self._index is None or len(self._index.loose) < self.location_count:
             self._index = self._build_index()
         return self._index
 
     def _build_index(self) -> Index:
         arrays, total = self.arrays, self.first_part
-        loose = np.zeros(self.spot_count, np.bool_)
+        loose = np.zeros(self.location_count, np.bool_)
         undivided = np.flatnonzero(~mask_at(arrays[total:], total))
         posts, asks = ([Holdings(undivided, undivided)] for _ in range(2))
         by_array = total + np.argsort(arrays[total:], kind="stable")
@@ -249,13 +253,13 @@ class Steps:
         for run in runs(arrays[by_array]):
             array = int(arrays[by_array[run.start]])
             shape = self.shape(array)
-            spots = by_array[run] if 0 in shape else np.append(array, by_array[run])
-            parts = [self.part(spot) for spot in spots.tolist()]
+            locations = by_array[run] if 0 in shape else np.append(array, by_array[run])
+            parts = [self.part(location) for location in locations.tolist()]
             if (alike := (shape, *(part[1:] for part in parts))) not in known:
                 known[alike] = keys_of(parts, shape)
             keys = known[alike]
             for rows, side in ((posts, keys.posts), (asks, keys.asks)):
-                rows.append(Holdings(spots.astype(np.int32)[side.holders], total + side.keys))
-            loose[spots] = keys.loose
+                rows.append(Holdings(locations.astype(np.int32)[side.holders], total + side.keys))
+            loose[locations] = keys.loose
             total += keys.total
         return Index(Holdings.join(posts), Holdings.join(asks), total, loose)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ordain.engines.indexed import relations
 from ordain.engines.indexed.arrays import Ints, covered, heads, mask_at, matches, runs, spread
-from ordain.engines.indexed.relations import Meeting, Pairs, Ranges, Term
+from ordain.engines.indexed.relations import Join, Pairs, Ranges, Term
 from ordain.engines.indexed.steps import Steps
 from ordain.model.verdict import MAX_FINDINGS
 
@@ -85,7 +85,7 @@ class Tally:
                 else:
                     yield from self._by_statement(term, found)
 
-    def _by_later_statement(self, meeting: Meeting, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
+    def _by_later_statement(self, join: Join, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
         """For each early access, only the last access of each later statement whose range holds it.
 
         The ranges' stops rise, so that is the last range that starts no later.
@@ -97,18 +97,18 @@ class Tally:
             floors, stops = np.minimum.accumulate(found.starts[own][::-1])[::-1], found.stops[own]
             # So each range gets the entries from its floor up to the next one's.
             owners, members = spread(floors, np.minimum(stops, np.append(floors[1:], stops[-1])))
-            yield meeting.confirmed(found.entries[members], found.late.where(own[owners]))
+            yield join.confirmed(found.entries[members], found.late.where(own[owners]))
 
-    def _by_statement(self, meeting: Meeting, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
+    def _by_statement(self, join: Join, found: Ranges) -> Iterator[tuple[Ints, Ints]]:
         """In each range, only each statement's last access. That keeps each group's first pair and count.
 
-        Where a range may hold accesses that make no pair, it is the last of each statement and spot.
+        Where a range may hold accesses that make no pair, it is the last of each statement and location.
         """
         inside = np.flatnonzero(covered(found.starts, found.stops, len(found.entries)))
-        early = meeting.early.where(found.entries[inside])
+        early = join.early.where(found.entries[inside])
         lanes = self._steps.groups[early.steps]
-        if not meeting.is_tight:
-            lanes = lanes * self._steps.spot_count + early.spots
+        if not join.is_tight:
+            lanes = lanes * self._steps.location_count + early.locations
         order = np.argsort(lanes, kind="stable")
         left = relations.MAX_FILTERED_PAIRS
         for run in runs(lanes[order]):
@@ -117,6 +117,6 @@ class Tally:
             _, asked = spread(*matches(keys[heads(keys)], found.late_keys))
             last = np.searchsorted(own, found.stops[asked]) - 1
             met = (last >= 0) & (own[last] >= found.starts[asked])
-            yield meeting.confirmed(found.entries[own[last[met]]], found.late.where(asked[met]))
+            yield join.confirmed(found.entries[own[last[met]]], found.late.where(asked[met]))
             if (left := left - len(asked)) < 0:
-                raise relations.UnshapedError
+                raise relations.NoPatternError

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ordain.algebra.rules import Rule
 from ordain.engines.finite import sources_by_row
-from ordain.engines.partition import shapes
+from ordain.engines.partition import patterns
 from ordain.engines.partition.problem import CUT, JOIN, ORDER, Limit, Net, Problem
 from ordain.engines.partition.reasons import Judge
 from ordain.engines.partition.relations import Nodes
@@ -14,12 +14,14 @@ from ordain.engines.partition.relations import Nodes
 
 def pose(nodes: Nodes, rules: Sequence[Rule], by_bytes: bool, assume_joined: bool = True) -> Problem:
     """Without `assume_joined`, a rule that connects groups is judged like any other, so it can be cited."""
-    acyclic = next(filter(shapes.orders_groups, rules), None)
-    connected = assume_joined and any(map(shapes.connects_groups, rules))
-    rest = [r for r in rules if not shapes.orders_groups(r) and not (connected and shapes.connects_groups(r))]
-    general = [rule for rule in rest if not shapes.is_local(rule)]
+    acyclic = next(filter(patterns.orders_groups, rules), None)
+    connected = assume_joined and any(map(patterns.connects_groups, rules))
+    rest = [
+        r for r in rules if not patterns.orders_groups(r) and not (connected and patterns.connects_groups(r))
+    ]
+    general = [rule for rule in rest if not patterns.is_local(rule)]
     # Splitting a group where no edge joins it moves no tensor, makes no cycle and breaks no monotone rule.
-    splits = by_bytes and not connected and all(map(shapes.is_monotone, general))
+    splits = by_bytes and not connected and all(map(patterns.is_monotone, general))
     kinds = dict.fromkeys(nodes.ordered, JOIN if splits else ORDER) | dict.fromkeys(nodes.feeds, JOIN)
     free = nodes.supported
     return Problem(

@@ -37,7 +37,7 @@ class Net(NamedTuple):
     edges: tuple[Edge, ...]
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     """A broken rule, with a witness as `FiniteEvaluator.witnesses` gives it."""
 
     rule: Rule
@@ -49,7 +49,7 @@ class Nogood(NamedTuple):
 
     together: tuple[Edge, ...]
     apart: tuple[Edge, ...]
-    breach: Breach
+    violation: Violation
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,11 @@ class Problem:
 
     def objections(self, labels: Labels) -> list[Nogood]:
         """Empty exactly when the partition is legal, given that it is `joined` where it has to be."""
-        return [*self._cycles(labels), *self._crowds(labels), *(self.judge(labels) if self.judge else ())]
+        return [
+            *self._cycles(labels),
+            *self._cardinalities(labels),
+            *(self.judge(labels) if self.judge else ()),
+        ]
 
     def _cycles(self, labels: Labels) -> Iterator[Nogood]:
         if self.acyclic is None:
@@ -109,12 +113,12 @@ class Problem:
             first = edges.index(min(edges))
             edges = edges[first:] + edges[:first]
             inner = tuple((a[1], b[0]) for a, b in zip(edges, edges[1:] + edges[:1]) if a[1] != b[0])
-            breach = Breach(self.acyclic, tuple(dict.fromkeys(node for edge in edges for node in edge)))
+            violation = Violation(self.acyclic, tuple(dict.fromkeys(node for edge in edges for node in edge)))
             # With these pairs together, the whole cycle has to lie in one group.
             for edge in [edge for edge in edges if self.kinds[edge] == CUT][:1] or edges:
-                yield Nogood(inner, (edge,), breach)
+                yield Nogood(inner, (edge,), violation)
 
-    def _crowds(self, labels: Labels) -> Iterator[Nogood]:
+    def _cardinalities(self, labels: Labels) -> Iterator[Nogood]:
         if not self.limits:
             return
         for group in classes(labels).values():
@@ -123,9 +127,9 @@ class Problem:
                 for k in self.held[holder]:
                     if self.exceeds([k], members):
                         cap, _, counted, rule = self.limits[k]
-                        crowd = list(islice(self._nearest(holder, counted & members, members), cap + 1))
-                        pairs = tuple((holder, node) for node in crowd if node != holder)
-                        yield Nogood(pairs, (), Breach(rule, (holder, *sorted(crowd))))
+                        excess = list(islice(self._nearest(holder, counted & members, members), cap + 1))
+                        pairs = tuple((holder, node) for node in excess if node != holder)
+                        yield Nogood(pairs, (), Violation(rule, (holder, *sorted(excess))))
 
     @cached_property
     def _neighbours(self) -> list[list[int]]:

@@ -9,11 +9,11 @@ from itertools import islice, pairwise
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import Rule
 from ordain.engines.finite import FiniteEvaluator, bits
-from ordain.engines.partition.problem import Breach, Nogood
+from ordain.engines.partition.problem import Nogood, Violation
 from ordain.engines.partition.relations import SAME_GROUP, Labels, Nodes
 from ordain.model.digraph import shortest_path
 
-_PER_RULE = 500  # breaches explained in one round
+_PER_RULE = 500  # violations explained in one round
 
 Fact = tuple[Expr, int, int]
 
@@ -30,7 +30,7 @@ class Judge:
                 pairs = _Tracer(now, *self.nodes.bounds).pairs(_facts(rule, witness))
                 together = tuple((a, b) for a, b in pairs if labels[a] == labels[b])
                 apart = tuple((a, b) for a, b in pairs if labels[a] != labels[b])
-                yield Nogood(together, apart, Breach(rule, witness))
+                yield Nogood(together, apart, Violation(rule, witness))
 
 
 def _facts(rule: Rule, witness: tuple[int, ...]) -> list[Fact]:

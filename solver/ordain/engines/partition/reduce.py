@@ -14,11 +14,11 @@ from ordain.model.digraph import adjacency, strong_components
 def prune(problem: Problem) -> Problem:
     """Marks as CUT the edges that no legal partition keeps inside a group."""
     if problem.limits:
-        problem = _cut_crowded(problem)
+        problem = _cut_over_limit(problem)
     return _cut_bypassed(problem) if problem.acyclic else problem
 
 
-def _cut_crowded(problem: Problem) -> Problem:
+def _cut_over_limit(problem: Problem) -> Problem:
     # Where groups have an order, a group holds every path between two of its nodes.
     above = [1 << node for node in range(len(problem))]
     below = above.copy()

@@ -13,8 +13,8 @@ from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives, apply, expand
 from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
 from ordain.engines.smt.quantifiers import binding, namer, some
 from ordain.engines.smt.solver import in_time
-from ordain.engines.support import Support
 from ordain.engines.symbolic.hops import Chain
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Space

@@ -15,7 +15,7 @@ from ordain.engines.smt.quantifiers import Answers, Grounding, Question, binding
 from ordain.engines.smt.run import Run
 from ordain.engines.smt.smtlib import Script, script
 from ordain.engines.smt.solver import Point, Solver
-from ordain.engines.support import Support
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
@@ -38,7 +38,7 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class Counterexample:
     """A pair that no hint rules out. It is a real fault or else shows that the hints fall short."""
 
     params: Mapping[str, int]
@@ -68,7 +68,7 @@ class Prover:
         self._fitted: dict[Question, list[Guess]] = {}
         self._run = cache(lambda *values: Run(support, dict(zip(self.facts.params, values)), _SAMPLE_STEPS))
 
-    def prove(self, block: Block, where: Formula = True) -> Proof | Suspect:
+    def prove(self, block: Block, where: Formula = True) -> Proof | Counterexample:
         """Shows a block empty for the parameters that satisfy `where`. Raises UndecidedError."""
         _, source, target = block
         ends = (source, xs(source.rank)), (target, ys(target.rank))
@@ -83,18 +83,18 @@ class Prover:
             attempt, point = self._counterexample(formulas)
             if point is None:
                 return Proof(self._refuted.setdefault(claim, attempt), routes)
-            suspect = self._suspect(point, source, target)
-            if not self._learn or not self._learned(block, suspect, grounding.asked, point):
+            counterexample = self._read(point, source, target)
+            if not self._learn or not self._learned(block, counterexample, grounding.asked, point):
                 break
-        if grounding.asked:  # Z3 may manage without hints, and only without them is a suspect real
+        if grounding.asked:  # Z3 may manage without hints, and only without them is a counterexample real
             grounding = Grounding(None)
             attempt = script([grounding.ground(formula) for formula in claim])
             try:
                 point = self.solver.solve(attempt)
             except UndecidedError:
-                return suspect
-            return Proof(attempt, routes) if point is None else self._suspect(point, source, target)
-        return suspect
+                return counterexample
+            return Proof(attempt, routes) if point is None else self._read(point, source, target)
+        return counterexample
 
     def _answers(self, question: Question) -> Sequence[Sequence[terms.Term]]:
         return [*self._given(question), *self._fitted.get(question, ())]
@@ -147,19 +147,26 @@ class Prover:
                     return small
         return None
 
-    def _suspect(self, point: Point, source: Space, target: Space) -> Suspect:
+    def _read(self, point: Point, source: Space, target: Space) -> Counterexample:
         first, second = (
             tuple(point.get(v.name, 0) for v in side) for side in (xs(source.rank), ys(target.rank))
         )
-        return Suspect({name: point.get(name, 0) for name in self.facts.params}, first, second)
+        return Counterexample({name: point.get(name, 0) for name in self.facts.params}, first, second)
 
     def _learned(
-        self, block: Block, suspect: Suspect, asked: Sequence[tuple[Question, Sequence[Var]]], point: Point
+        self,
+        block: Block,
+        counterexample: Counterexample,
+        asked: Sequence[tuple[Question, Sequence[Var]]],
+        point: Point,
     ) -> bool:
         """Fits the hints again with one more sample. Says whether any changed."""
         changed = False
         for question, constants in asked:
-            sample = {**suspect.params, **binding(question.known, [point.get(v.name, 0) for v in constants])}
+            sample = {
+                **counterexample.params,
+                **binding(question.known, [point.get(v.name, 0) for v in constants]),
+            }
             self._samples.setdefault(question, []).append(sample)
             answers = fit_answers(question, self._samples[question], self.facts.params)
             changed |= answers != self._fitted.get(question, [])
@@ -168,8 +175,11 @@ class Prover:
         if not (shape := outside_closure(expr)):
             return changed
         try:
-            run = self._run(*suspect.params.values())
-            steps = run.number.get((source, suspect.first)), run.number.get((target, suspect.second))
+            run = self._run(*counterexample.params.values())
+            steps = (
+                run.number.get((source, counterexample.first)),
+                run.number.get((target, counterexample.second)),
+            )
             if steps[0] is None or steps[1] is None:
                 return changed
             pair = Pair(run, steps[0], steps[1])

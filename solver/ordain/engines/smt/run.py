@@ -17,13 +17,13 @@ from ordain.engines.smt.encoding import Encoder, plain_terms
 from ordain.engines.smt.interleave import MAX_STEPS
 from ordain.engines.smt.quantifiers import binding
 from ordain.engines.smt.solver import in_time
-from ordain.engines.support import Support
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
 from ordain.model.terms import Formula, Op, Term, xs, ys
 
-Step = tuple[Space, tuple[int, ...]]
+Occurrence = tuple[Space, tuple[int, ...]]
 
 _MAX_EDGES = 200_000
 _MAX_EVALUATIONS = 500_000
@@ -52,8 +52,8 @@ class Run:
         self._columns: dict[tuple[Expr, int, bool], int] = {}
         self._tables: dict[tuple[Space, Term], tuple[list[int], list[int]]] = {}
         self._evaluations = 0
-        steps: list[Step] = []
-        doubtful: set[Step] = set()
+        steps: list[Occurrence] = []
+        doubtful: set[Occurrence] = set()
         for space in support.facts.of_sort("instance"):
             point = ys(space.rank)
             maybe, surely = (
@@ -114,7 +114,7 @@ class Run:
         formula = self._encoder.encode(expr, (a, xs(a.rank)), (b, ys(b.rank)), sure)
         return terms.substitute(formula, self.params)
 
-    def _compare(self, a: Step, b: Step) -> int:
+    def _compare(self, a: Occurrence, b: Occurrence) -> int:
         values = binding(xs(a[0].rank) + ys(b[0].rank), a[1] + b[1])
         return -1 if holds(self._formula(ISSUED_BEFORE, a[0], b[0], True), values) else 1
 

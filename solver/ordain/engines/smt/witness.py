@@ -9,9 +9,9 @@ from ordain.algebra.expr import Expr
 from ordain.algebra.vocabulary import runs_forward
 from ordain.engines.smt.encoding import Chains, Element, Encoder, outside_closure
 from ordain.engines.smt.interleave import interleave
-from ordain.engines.smt.prover import Block, Prover, Suspect
-from ordain.engines.smt.run import Run, Step, members
-from ordain.engines.support import Support
+from ordain.engines.smt.prover import Block, Counterexample, Prover
+from ordain.engines.smt.run import Occurrence, Run, members
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.terms import Formula, conj, disj
@@ -53,20 +53,20 @@ class Examiner:
         params = prover.facts.params
         self._sized = cache(lambda *values: _Sized(prover.support, chains, dict(zip(params, values))))
 
-    def breaks(self, block: Block, suspect: Suspect) -> bool:
+    def breaks(self, block: Block, counterexample: Counterexample) -> bool:
         """True if the pair is in the block whatever the data, False if it never is."""
         expr, source, target = block
-        encoder = self._sized(*suspect.params.values())
-        a, b = (source, suspect.first), (target, suspect.second)
+        encoder = self._sized(*counterexample.params.values())
+        a, b = (source, counterexample.first), (target, counterexample.second)
         for sure in (True, False):
             ends = (encoder.existing(end, sure) for end in (a, b))
             formula = conj(self._prover.facts.context, *ends, encoder.encode(expr, a, b, sure))
-            fixed = terms.substitute(formula, suspect.params)
+            fixed = terms.substitute(formula, counterexample.params)
             if (self._prover.solver.example(fixed) is not None) == sure:
                 return sure
         raise UndecidedError("it depends on data, or on a closure that Z3 cannot follow")
 
-    def interleaving(self, block: Block, suspect: Suspect) -> list[Step] | None:
+    def interleaving(self, block: Block, counterexample: Counterexample) -> list[Occurrence] | None:
         """For `pairs \\ order`: every step, in an order that `order` allows and that reverses the pair.
 
         None means that the pair is not in the block.
@@ -74,10 +74,10 @@ class Examiner:
         expr, source, target = block
         shape = outside_closure(expr)
         assert shape
-        if not self.breaks((shape[0], source, target), suspect):
+        if not self.breaks((shape[0], source, target), counterexample):
             return None
-        run = self._sized(*suspect.params.values()).run()
-        first, second = run.number[source, suspect.first], run.number[target, suspect.second]
+        run = self._sized(*counterexample.params.values()).run()
+        first, second = run.number[source, counterexample.first], run.number[target, counterexample.second]
         if second <= first:
             return run.steps
         # Every edge runs forward, so the steps issued before the first or after the second can stay put.

@@ -10,11 +10,11 @@ from typing import Any
 import islpy as isl
 
 from ordain.algebra.expr import ISSUED_BEFORE, Expr, expand_latest, parts
-from ordain.engines.support import Support
 from ordain.engines.symbolic.bounds import Bounds, Operators, between
 from ordain.engines.symbolic.closure import Closure
 from ordain.engines.symbolic.hops import Chain
 from ordain.engines.symbolic.lowering import Lowering
+from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Facts, Space

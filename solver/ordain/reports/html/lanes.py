@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ordain.analyses.pictures.scenes import Step, Timeline, members
+from ordain.analyses.pictures.scenes import Card, Timeline, members
 from ordain.model.verdict import Instance
 from ordain.reports.html.markup import (
     GLYPH,
@@ -144,14 +144,14 @@ def _overlap(timeline: Timeline, spans: Sequence[Span], ys: Sequence[float]) -> 
     return band if start < end else None
 
 
-def _label(step: Step) -> str:
+def _label(step: Card) -> str:
     if step.kind not in _WORK:
         return clipped(step.event or "all" * (step.kind == "barrier"), _LONGEST_EVENT)
     index = ",".join(map(str, step.instance.index))
     return clipped(step.instance.stage, _LONGEST_NAME) + f"({index})" * bool(index)
 
 
-def _anchor(step: Step, span: Span, leaving: bool) -> tuple[float, float]:
+def _anchor(step: Card, span: Span, leaving: bool) -> tuple[float, float]:
     """Where an arrow meets a step: its x, and its distance from the lane."""
     if step.kind in _WORK:
         return span[1] - 4 if leaving else span[0] + 4, _BOX / 2

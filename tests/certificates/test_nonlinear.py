@@ -6,7 +6,7 @@ from hypothesis import given, settings
 import ordain
 from oracles.certificates import assert_agrees, cvc5_says, each_program, pipelines
 
-PROGRAMS = each_program(Path(__file__).parent / "programs" / "beyond.py")
+PROGRAMS = each_program(Path(__file__).parent / "programs" / "nonlinear.py")
 RING = Path(__file__).parent.parent / "cases" / "streams" / "any_depth_fixed.py"
 
 

@@ -12,7 +12,7 @@ from ordain.algebra.expr import Expr
 from ordain.engines.indexed.values import Values, bit_set
 
 
-def crowded(values: Values, expr: Expr, value: Any, limit: int) -> Any:
+def over_limit(values: Values, expr: Expr, value: Any, limit: int) -> Any:
     """The sources of an expression's value that have more than `limit` targets."""
     known: dict[int, int] = {}
 

@@ -1,7 +1,7 @@
-"""Evaluation by an expression's shape. Whatever has no shape known here raises UnshapedError.
+"""Evaluation by an expression's shape. Whatever has no shape known here raises NoPatternError.
 
-A relation between steps is a union of terms. Subtracting an order from a meeting lists no pair: it
-gives the meeting the order's clocks.
+A relation between steps is a union of terms. Subtracting an order from a join lists no pair: it
+gives the join the order's clocks.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ from ordain.engines.indexed.arrays import NONE, Mask, mask_at
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.lifetimes import lifetimes
 from ordain.engines.indexed.orders import Orders, may_hold
-from ordain.engines.indexed.relations import Meeting, Pairs, Term, UnshapedError, collect, follow
+from ordain.engines.indexed.relations import Join, NoPatternError, Pairs, Term, collect, follow
 from ordain.engines.indexed.steps import Steps, Touches
-from ordain.engines.indexed.touches import meeting_themselves, overlay, require_flat, widened, without_repeats
+from ordain.engines.indexed.touches import overlay, require_flat, self_joined, widened, without_repeats
 
 _MAX_TERMS = 64
 _PASS_AHEAD = ("union", "intersection", "difference", "compose")
 _SYMMETRIC = ("id", "same_block")
 
 
-class Shapes:
+class Patterns:
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
         self._all = np.ones(steps.size, np.bool_)
@@ -51,7 +51,7 @@ class Shapes:
         if (key := (expr, ahead and expr.op in _PASS_AHEAD)) not in self._known:
             found = [term for term in self._terms(*key) if may_hold(term)]
             if len(found) > _MAX_TERMS:
-                raise UnshapedError
+                raise NoPatternError
             self._known[key] = found
         return self._known[key]
 
@@ -61,16 +61,16 @@ class Shapes:
     def clocks(self, expr: Expr) -> Clocks:
         """The order that an expression is."""
         match self.terms(expr):
-            case [Meeting(equals=Clocks() as clocks, flipped=False)]:
+            case [Join(equals=Clocks() as clocks, flipped=False)]:
                 return clocks
-        raise UnshapedError
+        raise NoPatternError
 
     def bounds_kept(self, expr: Expr) -> tuple[bool, bool]:
         """For a set of cells that is made of no others: whether it has those in bounds, and those outside."""
         if expr.op == "base" and expr.leaf.name in ("all", "declared"):
             return True, expr.leaf.name == "all"
         if expr.op not in ("union", "intersection", "difference"):
-            raise UnshapedError
+            raise NoPatternError
         if expr not in self._known:
             self._known[expr] = tuple(_combine(expr.op, *np.array([self.bounds_kept(a) for a in expr.args])))
         return self._known[expr]
@@ -106,7 +106,7 @@ class Shapes:
                     return reduce(np.logical_or, sides, ~self._all)
                 relation = relation if expr.op == "domain" else self.inverse(relation)
                 return mask_at(self.touches(relation).steps, self.steps.size)
-        raise UnshapedError
+        raise NoPatternError
 
     def _touches(self, expr: Expr) -> Touches:
         match expr.op:
@@ -125,7 +125,7 @@ class Shapes:
                 return overlay(self.steps, expr.op, *map(self.touches, expr.args))
             case "compose":
                 return self._composed_touches(*expr.args)
-        raise UnshapedError
+        raise NoPatternError
 
     def _composed_touches(self, left: Expr, right: Expr) -> Touches:
         if left.target == "cell":
@@ -139,10 +139,10 @@ class Shapes:
     def _within(self, accesses: Touches, diagonal: Expr) -> Touches:
         """`A ; [S]`, where S takes all of A's cells or none."""
         if diagonal.op != "diagonal":
-            raise UnshapedError
+            raise NoPatternError
         inside, outside = self.bounds_kept(diagonal.args[0])
-        if inside != outside and self.steps.outside(accesses.spots).any():
-            raise UnshapedError
+        if inside != outside and self.steps.outside(accesses.locations).any():
+            raise NoPatternError
         return accesses if inside else Touches(NONE, NONE)
 
     def _terms(self, expr: Expr, ahead: bool) -> Sequence[Term]:
@@ -159,7 +159,7 @@ class Shapes:
                 for other in self.terms(expr.args[1]):
                     terms = [rest for term in terms for rest in self.orders.subtract(term, other)]
                     if len(terms) > _MAX_TERMS:
-                        raise UnshapedError
+                        raise NoPatternError
                 return terms
             case "compose":
                 return self._chain(self._factors(expr), ahead)
@@ -179,8 +179,8 @@ class Shapes:
                     return []
                 starts, ends, kills = map(self.touches, expr.args)
                 pieces, until = lifetimes(self.steps, starts, kills)
-                return [Meeting(self.steps, pieces, ends, until=until)]
-        raise UnshapedError
+                return [Join(self.steps, pieces, ends, until=until)]
+        raise NoPatternError
 
     def _factors(self, expr: Expr) -> list[Expr]:
         if expr.op == "inverse":
@@ -189,7 +189,7 @@ class Shapes:
             return [expr]
         factors = [factor for arg in expr.args for factor in self._factors(arg)]
         if len(factors) > _MAX_TERMS:
-            raise UnshapedError
+            raise NoPatternError
         return factors
 
     def _chain(self, factors: list[Expr], ahead: bool = False) -> Sequence[Term]:
@@ -223,12 +223,12 @@ class Shapes:
                 if (
                     not len(sources.steps) and len(factors) > 3
                 ):  # a block also has cells that are out of bounds
-                    raise UnshapedError
-        forward = Meeting(steps, sources, targets)
+                    raise NoPatternError
+        forward = Join(steps, sources, targets)
         if ahead:
             return [forward]
-        same = meeting_themselves(steps, sources, targets)
-        return [forward, Meeting(steps, targets, sources, flipped=True), Pairs(steps, same, same, (forward,))]
+        same = self_joined(steps, sources, targets)
+        return [forward, Join(steps, targets, sources, flipped=True), Pairs(steps, same, same, (forward,))]
 
 
 def _combine(op: str, left: Mask, right: Mask) -> Mask:

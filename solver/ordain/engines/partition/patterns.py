@@ -1,4 +1,4 @@
-"""The shapes of rule that have a method of their own. Any other rule is learnt from its breaches."""
+"""The patterns of rule that have a method of their own. Any other rule is learnt from its violations."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ from ordain.model.errors import UndecidedError
 MAX_ROWS = 20_000
 
 
-class Outright:
+class Naive:
     """A relation between cells is, like a set of them, a dict: from pairs of arrays to isl maps."""
 
     def __init__(self, steps: Steps) -> None:
@@ -178,7 +178,7 @@ class Outright:
                 holders.setdefault(array, {}).setdefault(id(part), [part, 0])[1] |= 1 << step
         known: dict[tuple[int, int], int] = {}
 
-        def meeting(array: int, part: Any) -> int:
+        def join(array: int, part: Any) -> int:
             if (array, id(part)) not in known:
                 others = holders.get(array, {}).values()
                 self.values.spend(ISL_WORK * len(others))
@@ -186,7 +186,7 @@ class Outright:
                 known[array, id(part)] = reduce(operator.or_, met, 0)
             return known[array, id(part)]
 
-        return [reduce(operator.or_, (meeting(*entry) for entry in cells.items()), 0) for cells in left]
+        return [reduce(operator.or_, (join(*entry) for entry in cells.items()), 0) for cells in left]
 
     def _closure(self, rows: Sequence[int]) -> list[int]:
         closed = list(rows)

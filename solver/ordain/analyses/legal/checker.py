@@ -39,7 +39,7 @@ class Notation(NamedTuple):
 Candidate = Notation | list[Step]
 
 
-class Study:
+class LegalityChecker:
     """It pickles without its dependences. A process that receives it several times works them out once."""
 
     def __init__(self, program: Program, rules: RuleSet, reductions: bool) -> None:
@@ -115,13 +115,13 @@ class Study:
 
 
 @lru_cache(maxsize=8)
-def _shelf(token: str) -> list[Study]:
+def _shelf(token: str) -> list[LegalityChecker]:
     return []
 
 
-def _received(token: str, program: Program, rules: RuleSet, reductions: bool) -> Study:
+def _received(token: str, program: Program, rules: RuleSet, reductions: bool) -> LegalityChecker:
     if not (shelf := _shelf(token)):
-        shelf.append(Study(program, rules, reductions))
+        shelf.append(LegalityChecker(program, rules, reductions))
     return shelf[0]
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 from ordain.analyses.certify.certifier import GIVING_UP, Certifier, block_of
 from ordain.analyses.certify.products import Fixed, Product, params_to_fix, zero_divisions
-from ordain.engines.smt.prover import Suspect, magnitude
+from ordain.engines.smt.prover import Counterexample, magnitude
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, decide, subject_of
 from ordain.model import progress, terms
@@ -20,7 +20,7 @@ _ALL_TRIES = 60
 _MAX_SUM = 64
 
 
-class Beyond:
+class Nonlinear:
     """Z3 proves a claim for all sizes. Failing that, isl decides it exactly at chosen values of a few."""
 
     def __init__(self, certifier: Certifier, products: Sequence[Product]) -> None:
@@ -46,17 +46,17 @@ class Beyond:
 
     def settle(self, outcome: Outcome) -> Outcome:
         """An outcome that was in doubt: proved, or at its least witness, or else as it was."""
-        claims, suspects = [], []
+        claims, counterexamples = [], []
         for claim in outcome.claims:
             with suppress(*GIVING_UP):
-                if (suspect := self._certifier.attempt(claim)) is None:
+                if (counterexample := self._certifier.attempt(claim)) is None:
                     continue
-                suspects.append(suspect)
+                counterexamples.append(counterexample)
             claims.append(claim)
         if not claims:
             return outcome if outcome.finding else Outcome(outcome.claims)
         search = _Search(self, claims, outcome)
-        is_least = search.run(self._small(), suspects)
+        is_least = search.run(self._small(), counterexamples)
         best = search.best
         if not best.finding:
             return outcome
@@ -65,24 +65,26 @@ class Beyond:
         finding = replace(best.finding, condition=None, when=sizes and f"{sizes}, and perhaps at other sizes")
         return Outcome(outcome.claims, finding, best.broken, doubt)
 
-    def at(self, claims: Sequence[Claim], params: Mapping[str, int], spots: tuple[int, ...] = ()) -> Outcome:
+    def at(
+        self, claims: Sequence[Claim], params: Mapping[str, int], samples: tuple[int, ...] = ()
+    ) -> Outcome:
         """What isl makes of the claims with the parameters of the products fixed."""
         values = {name: params[name] for name in self._fixing}
-        key = tuple(values.values()), spots
+        key = tuple(values.values()), samples
         if key not in self._models:
-            fixed = Fixed(self._facts, values, spots)
+            fixed = Fixed(self._facts, values, samples)
             self._models[key] = fixed, Evaluator(fixed)
         fixed, evaluator = self._models[key]
         own = {Claim(c.rule, fixed.own[c.source], fixed.own[c.target]): c for c in claims}
         found = decide(evaluator, tuple(own))
         return replace(found, broken=found.broken and (own[found.broken[0]], found.broken[1]))
 
-    def below(self, claims: Sequence[Claim], size: int) -> Suspect | None:
+    def below(self, claims: Sequence[Claim], size: int) -> Counterexample | None:
         """None if the claims hold whenever the parameters sum to `size` or less. Raises UndecidedError."""
         sizes = [magnitude(Var(name)) for name in self._facts.params]
         total = terms.dot([1] * len(sizes), sizes)
         answers = (self._prover.prove(block_of(claim), terms.le(total, size)) for claim in claims)
-        return next((answer for answer in answers if isinstance(answer, Suspect)), None)
+        return next((answer for answer in answers if isinstance(answer, Counterexample)), None)
 
     def _small(self) -> Iterator[dict[str, int]]:
         """The values that the context may allow, by their sum."""
@@ -91,15 +93,15 @@ class Beyond:
 
 
 class _Search:
-    def __init__(self, beyond: Beyond, claims: Sequence[Claim], best: Outcome) -> None:
-        self._beyond, self._claims, self.best = beyond, claims, best
+    def __init__(self, nonlinear: Nonlinear, claims: Sequence[Claim], best: Outcome) -> None:
+        self._nonlinear, self._claims, self.best = nonlinear, claims, best
 
-    def run(self, small: Iterator[dict[str, int]], suspects: Sequence[Suspect]) -> bool:
+    def run(self, small: Iterator[dict[str, int]], counterexamples: Sequence[Counterexample]) -> bool:
         """Looks for the least witness, and says whether `best` is sure to be it."""
         if self._scan(islice(small, _FIRST_TRIES)):
             return True
-        for suspect in suspects:
-            self._follow(suspect)
+        for counterexample in counterexamples:
+            self._follow(counterexample)
         return self._bisect() or self._scan(islice(small, _ALL_TRIES - _FIRST_TRIES))
 
     @property
@@ -113,7 +115,7 @@ class _Search:
                 return True
             if not progress.remaining():
                 break
-            self._keep(self._beyond.at(self._claims, values))
+            self._keep(self._nonlinear.at(self._claims, values))
         return False
 
     def _bisect(self) -> bool:
@@ -124,14 +126,18 @@ class _Search:
                 if size == cleared + 1:
                     return True
                 middle = (cleared + size) // 2
-                if (suspect := self._beyond.below(self._claims, middle)) is None:
+                if (counterexample := self._nonlinear.below(self._claims, middle)) is None:
                     cleared = middle
-                elif not self._follow(suspect):
+                elif not self._follow(counterexample):
                     break
         return False
 
-    def _follow(self, suspect: Suspect) -> bool:
-        return self._keep(self._beyond.at(self._claims, suspect.params, suspect.first + suspect.second))
+    def _follow(self, counterexample: Counterexample) -> bool:
+        return self._keep(
+            self._nonlinear.at(
+                self._claims, counterexample.params, counterexample.first + counterexample.second
+            )
+        )
 
     def _keep(self, found: Outcome) -> bool:
         better = found.broken is not None and (self._size is None or found.broken[1].size < self._size)
