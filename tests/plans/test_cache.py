@@ -156,6 +156,26 @@ def test_a_trace_is_a_hit_at_other_lines_and_a_miss_with_other_cells(write, plan
     assert counts(plans) == (2, 1)
 
 
+def test_the_suggestions_and_notes_of_a_hit_name_the_new_lines_and_leave_names_alone(write, plans):
+    steps = [
+        {"kind": "op", "name": "a", "stream": "line 1", "writes": ["x"]},
+        {
+            "kind": "op",
+            "name": "b",
+            "stream": "t",
+            "reads": ["x", {"buffer": "y", "lower": [2], "upper": [2]}],
+        },
+    ]
+    for gap in ("", "\n\n"):
+        path = write("".join(f"{gap}{json.dumps(step)}\n" for step in steps), "trace.jsonl")
+        verdict = ordain.check(path, cache=plans)
+    assert counts(plans) == (1, 1)
+    assert verdict.findings[0].suggestion == (
+        "record an event on stream line 1 after line 3, and wait for it on stream t before line 6"
+    )
+    assert verdict.assumptions == ("line 6: b has an access that touches no cell of y",)
+
+
 def test_fuse_keeps_an_optimal_partition_for_the_same_graph_support_mode_and_rules(write, plans, tmp_path):
     model = LIGHT / "light_squeezenet.onnx"
     options = [

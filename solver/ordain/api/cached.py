@@ -64,20 +64,18 @@ def checked(
 def _checked_trace(
     cache: Cache, trace: TraceData, options: RuleOptions, certify: bool, judge: Judge
 ) -> Verdict:
+    from ordain.analyses.traces.check import about_trace
     from ordain.analyses.traces.rules import rules_for
     from ordain.analyses.traces.sources import instances
     from ordain.engines.indexed.steps import Steps
 
-    steps, question = Steps(trace), ("check", digest(trace, POSITIONS), trace.advise is None, certify)
+    steps, question = Steps(trace), ("check", digest(trace, POSITIONS), trace.advise, certify)
 
     def key() -> str:
         return key_of((question, _rules(rules_for(steps, options))))
 
     verdict = kept_verdict(cache, "check", key, certify, judge, (), partial(instances, trace))
-    if advise := trace.advise:
-        findings = (replace(f, suggestion=advise(f) or f.suggestion) for f in verdict.findings)
-        verdict = replace(verdict, findings=tuple(findings))
-    return replace(verdict, file=trace.file, name=trace.name, subject=trace)
+    return replace(about_trace(trace, verdict), subject=trace)
 
 
 class _PosedError(Exception):

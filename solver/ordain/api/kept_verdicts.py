@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,7 +28,6 @@ POSITIONS: Mapping[type, Sequence[str]] = {
 }
 """The fields that no verdict depends on, except to repeat them. Every other field is in the key."""
 
-_LINES = re.compile(r"\blines? \d+(?:(?:, | and | to |-)\d+)*")
 _UNHURRIED = 0.9  # of the time that there was
 
 
@@ -111,27 +109,17 @@ def kept_verdict(
         return fresh[0]
     findings = kept.verdict.findings
     places = located({step.number for f in findings for step in (*f.instances, *(f.interleaving or ()))})
-    new_lines = dict(zip(kept.lines, lines))
-    try:
-        return replace(kept.verdict, findings=tuple(_moved(f, new_lines, places) for f in findings))
-    except KeyError:  # its advice names a line that the model does not record
-        return judge()
+    return replace(kept.verdict, findings=tuple(_moved(f, places) for f in findings))
 
 
-def _moved(finding: Finding, lines: Mapping[int, int], places: Mapping[int, Instance]) -> Finding:
-    known = {**lines, **{step.line: places[step.number].line for step in finding.instances}}
-
+def _moved(finding: Finding, places: Mapping[int, Instance]) -> Finding:
     def moved(step: Instance) -> Instance:
         place = places[step.number]
         return replace(step, line=place.line, file=place.file, source=place.source)
-
-    def renumbered(mention: re.Match[str]) -> str:
-        return re.sub(r"\d+", lambda number: str(known[int(number[0])]), mention[0])
 
     return replace(
         finding,
         params=dict(finding.params),
         instances=tuple(map(moved, finding.instances)),
         interleaving=finding.interleaving and tuple(map(moved, finding.interleaving)),
-        suggestion=finding.suggestion and _LINES.sub(renumbered, finding.suggestion),
     )

@@ -56,6 +56,46 @@ class Element:
 
 
 @dataclass(frozen=True)
+class AddStatements:
+    """Code for a program: records go after a race's first statement, and waits before its second."""
+
+    declarations: tuple[str, ...]
+    records: tuple[str, ...]
+    waits: tuple[str, ...]
+
+    def worded(self, first: Instance, second: Instance) -> str:
+        return ", ".join(
+            [f"declare `{code}`" for code in self.declarations]
+            + [f"add `{code}` after {first.stage}" for code in self.records]
+            + [f"add `{code}` before {second.stage}" for code in self.waits]
+        )
+
+
+@dataclass(frozen=True)
+class AddEvent:
+    """An event for a trace, from a race's first step to its second."""
+
+    def worded(self, first: Instance, second: Instance) -> str:
+        record = f"record an event on stream {first.stream} after line {first.line}"
+        wait = "synchronize with it" if second.stream == "host" else f"wait for it on stream {second.stream}"
+        return f"{record}, and {wait} before line {second.line}"
+
+
+@dataclass(frozen=True)
+class ApplySteps:
+    """A legal transformation, in place of the one that was asked about."""
+
+    steps: str
+
+    def worded(self, *instances: Instance) -> str:
+        return f"this is legal: {self.steps}"
+
+
+Remedy = AddStatements | AddEvent | ApplySteps
+"""What would remove a finding. It holds no position, so it stays true when the statements move."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One broken rule, for one pair of statements and one kind, at its least witness."""
 
@@ -72,10 +112,16 @@ class Finding:
     interleaving: tuple[Instance, ...] | None = None
     """Steps in an order that every stream and event allows, and that runs the two the wrong way round."""
     suggestion: str | None = None
+    """What to do. Where there is a `remedy`, this is its wording for `instances`."""
     step: str | None = None
     """The step of a transformation that broke it."""
     count: int | None = None
     """How many repeats in a trace this stands for."""
+    remedy: Remedy | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.remedy:
+            object.__setattr__(self, "suggestion", self.remedy.worded(*self.instances))
 
     def to_json(self, home: str | None = None) -> dict[str, Any]:
         extras = {

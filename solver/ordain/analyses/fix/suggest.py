@@ -13,7 +13,7 @@ from ordain.analyses.fix.general import nonlinear_params
 from ordain.analyses.fix.ordering import add_wait
 from ordain.analyses.fix.races import RaceAnalysis, budget
 from ordain.model.program import Program
-from ordain.model.verdict import Finding, Verdict
+from ordain.model.verdict import AddStatements, Finding, Verdict
 
 _MAX_RACES = 5
 _EFFORT = 2_000_000  # of isl's steps, for all suggestions together: about a second
@@ -26,7 +26,7 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
     draft = replace(ProgramDraft.of(program), budget=budget(_EFFORT))
     analysis = RaceAnalysis(draft, options)
     ordering = {rule.name for rule in analysis.rules.rules if rule.order_wanted()}
-    found: dict[tuple[int, ...], str | None] = {}
+    found: dict[tuple[int, ...], AddStatements | None] = {}
 
     def suggested(finding: Finding) -> Finding:
         pair = tuple(instance.number for instance in finding.instances)
@@ -37,16 +37,17 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
                 if race := analysis.race(*pair):
                     apart = draft.unfolded([draft.program.statements[k] for k in pair])
                     fixed = add_wait(apart, race, options)
-                    found[pair] = _in_words(fixed, *(i.stage for i in finding.instances)) if fixed else None
-        return replace(finding, suggestion=found.get(pair))
+                    found[pair] = _added(fixed) if fixed else None
+        return replace(finding, remedy=found.get(pair))
 
     return replace(verdict, findings=tuple(map(suggested, verdict.findings)))
 
 
-def _in_words(draft: ProgramDraft, first: str, second: str) -> str:
+def _added(draft: ProgramDraft) -> AddStatements:
     added = " ".join(row.text.strip() + "\n" * (not row.text.endswith(":")) for row in draft.rows if row.fix)
     lines = [text.strip() for text in added.splitlines()]
-    declared = [f"declare `{text}`" for text in lines if " = event(" in text]
-    records = [f"add `{text}` after {first}" for text in lines if "record(" in text]
-    waits = [f"add `{text}` before {second}" for text in lines if "wait(" in text or "synchronize(" in text]
-    return ", ".join([*declared, *records, *waits])
+    return AddStatements(
+        declarations=tuple(text for text in lines if " = event(" in text),
+        records=tuple(text for text in lines if "record(" in text),
+        waits=tuple(text for text in lines if "wait(" in text or "synchronize(" in text),
+    )

@@ -24,7 +24,7 @@ from ordain.model.errors import Position, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.schedule import NewSchedule, precedes
-from ordain.model.verdict import Finding, Verdict
+from ordain.model.verdict import ApplySteps, Finding, Verdict
 from ordain.readers.schedule import read_schedule
 from ordain.readers.steps import Step, written
 
@@ -92,10 +92,8 @@ class LegalityChecker:
         if steps and verdict.findings:
             better = repaired(self._start, steps, lambda nest: self._quick.keeps(nest.schedule) is True)
             repair = better and written(better)
-            advice = repair and f"this is legal: {repair}"
-            findings = (
-                replace(f, step=_culprit(f, steps, nests), suggestion=advice or None) for f in plain.findings
-            )
+            remedy = ApplySteps(repair) if repair else None
+            findings = (replace(f, step=_culprit(f, steps, nests), remedy=remedy) for f in plain.findings)
             verdict = replace(verdict, findings=tuple(findings), repair=repair or None)
         if loops:
             with suppress(UndecidedError):  # loops that isl cannot print have a verdict all the same

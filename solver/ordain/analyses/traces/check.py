@@ -19,7 +19,7 @@ from ordain.model import progress
 from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
-from ordain.model.verdict import MAX_FINDINGS, Finding, Instance, Verdict, word
+from ordain.model.verdict import MAX_FINDINGS, AddEvent, Finding, Instance, Verdict, word
 
 # An interleaving starts at the trace's first step up to here, and further on at the race's first step.
 _WHOLE_PREFIX = 500
@@ -55,12 +55,19 @@ def _verdict(engine: Engine, found: Sequence[tuple[Rule, Violation]], doubts: Se
     trace, shown = engine.steps.trace, found[:MAX_FINDINGS]
     named = instances(trace, (step for _, violation in shown for step in violation.steps))
     findings = [_finding(engine, rule, violation, named) for rule, violation in shown]
-    if trace.advise:
-        findings = [replace(each, suggestion=trace.advise(each) or each.suggestion) for each in findings]
-    return Verdict.of(
-        findings,
-        doubts,
-        truncated=len(found) > len(shown),
+    return about_trace(trace, Verdict.of(findings, doubts, truncated=len(found) > len(shown)))
+
+
+def about_trace(trace: TraceData, verdict: Verdict) -> Verdict:
+    """A verdict with all that names the trace's lines: its notes, and its maker's own suggestions."""
+
+    def advised(finding: Finding) -> Finding:
+        text = trace.advise and trace.advise(finding)
+        return replace(finding, remedy=None, suggestion=text) if text else finding
+
+    return replace(
+        verdict,
+        findings=tuple(map(advised, verdict.findings)),
         assumptions=tuple(dict.fromkeys((*trace.assumptions, *_idle_accesses(trace)))),
         file=trace.file,
         name=trace.name,
@@ -96,7 +103,7 @@ def _finding(engine: Engine, rule: Rule, violation: Violation, named: Mapping[in
         rule.kind,
         element,
         condition="{  :  }",
-        suggestion=_suggestion(engine.steps.trace, *violation.steps) if racing else None,
+        remedy=AddEvent() if racing else None,
         count=violation.repeats,
     )
 
@@ -107,13 +114,6 @@ def _order_missed(engine: Engine, rule: Rule, steps: Sequence[int]) -> Clocks | 
         with suppress(NoPatternError):
             return engine.patterns.clocks(wanted[1])
     return None
-
-
-def _suggestion(trace: TraceData, first: int, second: int) -> str:
-    source, target = (trace.streams[trace.stream_ids[step]] for step in (first, second))
-    after, before = site_of(trace, first).line, site_of(trace, second).line
-    waiting = "synchronize with it" if target == t.HOST else f"wait for it on stream {target}"
-    return f"record an event on stream {source} after line {after}, and {waiting} before line {before}"
 
 
 def _with_interleavings(engine: Engine, verdict: Verdict, rules: Sequence[Rule]) -> Verdict:
