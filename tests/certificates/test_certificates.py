@@ -9,7 +9,7 @@ from hypothesis import given, settings
 import ordain
 from oracles.certificates import assert_agrees, assert_possible, cvc5_says, pipelines
 from oracles.random_programs import programs
-from ordain.algebra.expr import ISSUED_BEFORE
+from ordain.algebra.expr import LISTED_BEFORE
 from ordain.engines.smt import solver
 from ordain.engines.smt.interleave import interleave
 from ordain.engines.symbolic import findings
@@ -111,7 +111,7 @@ def shifted(by):
         shifted(1),  # a wait on another event
         lambda chain: chain[-1:],
         lambda chain: chain[:-1],
-        lambda chain: (chain[-1]._replace(term=ISSUED_BEFORE),),
+        lambda chain: (chain[-1]._replace(term=LISTED_BEFORE),),
     ],
 )
 def test_a_tampered_hop_is_rejected(monkeypatch, tmp_path, tamper):

@@ -8,8 +8,8 @@ import ordain
 from oracles.programs import execute, happens_before
 from oracles.random_programs import random_program
 from ordain.analyses.pictures import programs
-from ordain.analyses.pictures.scenes import members
 from ordain.analyses.pictures.verdicts import Pictures
+from ordain.engines.finite import bits
 
 FAR = """
 @program
@@ -47,7 +47,7 @@ def test_timelines_and_footprints_are_those_of_the_run(seed, tmp_path, monkeypat
         skips = [k for k, (a, b) in enumerate(zip([-1, *shown], [*shown, len(run)])) if b > a + 1]
         assert list(timeline.gaps) == skips
         for step, mask in zip(shown, timeline.before):
-            assert [shown[k] for k in members(mask)] == [k for k in shown if before[step] >> k & 1]
+            assert [shown[k] for k in bits(mask)] == [k for k in shown if before[step] >> k & 1]
         if finding and finding.kind and finding.element.index:
             first, second = (run[shown[k]] for k in timeline.marked)
             ours = [
@@ -84,9 +84,7 @@ def test_a_long_trace_is_windowed(long_trace):
         if step.kind == "wait":
             assert timeline.before[k] == 2**k - 1
         elif step.instance.stream == "copy":
-            assert list(members(timeline.before[k])) == [
-                n for n, name in enumerate(streams) if name == "copy"
-            ]
+            assert list(bits(timeline.before[k])) == [n for n, name in enumerate(streams) if name == "copy"]
     assert pictures.cells(finding).layers[-1].cells == "x[2:4, 500:600] (200 cells)"
 
 
@@ -105,7 +103,7 @@ def test_an_interchange_is_drawn_with_both_orders(cases):
     scene = Pictures(verdict).order(verdict.findings[0])
     points, (old, new) = [dot.instance.index for dot in scene.dots], scene.orders
     for k, (i, j) in enumerate(points):
-        assert {points[n] for n in members(old.before[k])} == {p for p in points if p < (i, j)}
-        assert {points[n] for n in members(new.before[k])} == {p for p in points if p[::-1] < (j, i)}
+        assert {points[n] for n in bits(old.before[k])} == {p for p in points if p < (i, j)}
+        assert {points[n] for n in bits(new.before[k])} == {p for p in points if p[::-1] < (j, i)}
     pairs = {((i, j), (i + 1, j - 1)) for i, j in points if (i + 1, j - 1) in points}
     assert {(points[a], points[b]) for a, b in new.broken} == pairs and not old.broken

@@ -64,7 +64,7 @@ def describe(expr: Expr) -> str:
 
 def primitives(vocabulary: Vocabulary) -> dict[str, Readings]:
     """The names that exist before any `let`."""
-    names: dict[str, Readings] = {expr.leaf.name: (expr,) for expr in vocabulary.relations}
+    names: dict[str, Readings] = {name: (expr,) for name, expr in vocabulary.relations.items()}
     names["id"] = tuple(identity(sort) for sort in SORTS)
     for sort in SORTS:
         names[f"{sort}s"] = (base("all", None, sort, sort),)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
@@ -22,8 +23,8 @@ Operator = Literal[
     "domain",
     "range",
     "product",
-    "latest",  # R \ (issued_before ; R)
-    "flow",  # flow(A, B, K): a is issued before b, and they share a cell that no K touches in between
+    "latest",  # R \ (listed_before ; R)
+    "flow",  # flow(A, B, K): a is listed before b, and they share a cell that no K touches in between
 ]
 
 
@@ -36,12 +37,29 @@ class Expr:
     leaf: Leaf
     source: Sort | None
     target: Sort
+    forward: bool
+    """Whether it is known to lie within `listed_before`. For a base relation, the model says so."""
+    transitive: bool
     depth: int
     size: int
     """How many terms it has, written out."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _intern, (self.op, self.args, self.leaf, self.source, self.target)
+        return _intern, (
+            self.op,
+            self.args,
+            self.leaf,
+            self.source,
+            self.target,
+            self.forward,
+            self.transitive,
+        )
+
+    @cached_property
+    def pointwise(self) -> bool:
+        """Whether it says of two elements something that involves no third."""
+        joins = self.op in ("union", "intersection", "product")
+        return self.op == "base" or (joins and all(arg.pointwise for arg in self.args))
 
     def __repr__(self) -> str:
         return self.leaf.name if self.op == "base" else f"{self.op}({', '.join(map(repr, self.args))})"
@@ -52,28 +70,54 @@ _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _lock = fork_safe_lock()
 
 
-def _intern(op: Operator, args: tuple[Expr, ...], leaf: Leaf, source: Sort | None, target: Sort) -> Expr:
+def _intern(op: Operator, args: tuple[Expr, ...], *rest: Any) -> Expr:
     depth, size = 1 + max((arg.depth for arg in args), default=0), 1 + sum(arg.size for arg in args)
-    fresh = Expr(op, args, leaf, source, target, depth, size)
+    fields: Any = (op, args, *rest)
+    fresh = Expr(*fields, depth, size)  # type: ignore[call-arg]
     with _lock:
-        return _interned.setdefault((op, args, leaf, source, target), fresh)
+        return _interned.setdefault(fields, fresh)
 
 
-def base(name: str, source: Sort | None, target: Sort, *args: Hashable) -> Expr:
-    return _intern("base", (), Leaf(name, args), source, target)
+def base(
+    name: str,
+    source: Sort | None,
+    target: Sort,
+    *args: Hashable,
+    forward: bool = False,
+    transitive: bool = False,
+) -> Expr:
+    return _intern("base", (), Leaf(name, args), source, target, forward, transitive)
 
 
 def identity(sort: Sort) -> Expr:
-    return base("id", sort, sort, sort)
+    return base("id", sort, sort, sort, transitive=True)
+
+
+LISTED_BEFORE = base("listed_before", "instance", "instance", forward=True, transitive=True)
+NO_PAIR = base("literal", "instance", "instance")
+INSTANCES = base("all", None, "instance", "instance")
 
 
 def apply(op: Operator, *args: Expr) -> Expr:
-    """An operator on arguments whose types fit it."""
+    """An operator on arguments whose types fit it. An argument that can change nothing is left out."""
     first, last = args[0], args[-1]
-    source, target = first.source, first.target
+    source, target, forward, transitive = first.source, first.target, False, False
     match op:
+        case "union" if NO_PAIR in args:
+            return last if first is NO_PAIR else first
+        case "union":
+            forward = first.forward and last.forward
+        case "intersection" if last.op == "product" and last.args == (INSTANCES, INSTANCES):
+            return first
+        case "intersection":
+            forward, transitive = first.forward or last.forward, first.transitive and last.transitive
+        case "difference" if first.forward and any(map(_backward, alternatives(last))):
+            kept = [term for term in alternatives(last) if not _backward(term)]
+            return apply(op, first, fold("union", kept)) if kept else first
+        case "difference" | "latest" | "closure":
+            forward, transitive = first.forward, op == "closure"
         case "compose":
-            target = last.target
+            target, forward = last.target, first.forward and last.forward
         case "inverse":
             source, target = target, source or target
         case "diagonal":
@@ -83,19 +127,24 @@ def apply(op: Operator, *args: Expr) -> Expr:
         case "range":
             source = None
         case "product":
-            source, target = target, last.target
+            source, target, transitive = target, last.target, True
         case "flow":
-            target = "instance"
-    return _intern(op, args, _NO_LEAF, source, target)
+            target, forward = "instance", True
+    return _intern(op, args, _NO_LEAF, source, target, forward, transitive)
 
 
-ISSUED_BEFORE = base("issued_before", "instance", "instance")
+def fold(op: Operator, args: Iterable[Expr]) -> Expr:
+    return reduce(partial(apply, op), args)
+
+
+def _backward(expr: Expr) -> bool:
+    return expr.op == "inverse" and expr.args[0].forward
 
 
 def expand_latest(expr: Expr) -> Expr:
     """`latest(R)` by its definition."""
     (relation,) = expr.args
-    return apply("difference", relation, apply("compose", ISSUED_BEFORE, relation))
+    return apply("difference", relation, apply("compose", LISTED_BEFORE, relation))
 
 
 def alternatives(expr: Expr) -> tuple[Expr, ...]:

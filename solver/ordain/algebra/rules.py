@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any, Literal
 
 from ordain.algebra.checker import Checker, Readings, describe, primitives
 from ordain.algebra.expr import Expr, apply, base, identity
+from ordain.algebra.patterns import Unordered, unordered
 from ordain.algebra.syntax import parse, position_of, unquote
 from ordain.algebra.vocabulary import Vocabulary
 from ordain.model.errors import InputError, Position, UndecidedError, nearest
@@ -29,13 +30,11 @@ class Rule:
     limit: int = 0
     message: str | None = None
     optional: bool = False
+    builtin: bool = False
 
-    def order_wanted(self) -> tuple[Expr, Expr] | None:
-        """R and C where this forbids `R \\ C` for a closure C between steps, which waits can mend."""
-        expr = self.expr
-        if self.form == "forbid" and expr.op == "difference" and expr.args[1].op == "closure":
-            return (expr.args[0], expr.args[1]) if expr.target == "instance" else None
-        return None
+    @property
+    def unordered(self) -> Unordered | None:
+        return unordered(self.expr) if self.form == "forbid" else None
 
     def forbidden(self) -> Expr:
         """The set or relation that is empty exactly when the rule holds."""
@@ -47,7 +46,7 @@ class Rule:
         if self.limit > _MAX_SUCCESSORS:
             raise UndecidedError(f"{self.name}: for all sizes, at_most counts up to {_MAX_SUCCESSORS}")
         # Each round drops every element's least successor; what is left after K had more than K.
-        rest, smaller = self.expr, base("sorted_before", sort, sort, sort)
+        rest, smaller = self.expr, base("sorted_before", sort, sort, sort, transitive=True)
         for _ in range(self.limit):
             rest = apply("intersection", self.expr, apply("compose", rest, smaller))
         return apply("domain", rest)
@@ -70,6 +69,8 @@ class RuleSet:
     vocabulary: Vocabulary
     texts: tuple[str, ...]
     """The text of every file that went into it."""
+    builtin: Mapping[str, Expr]
+    """The names as the built-in files leave them. Analyses use these, as a user's `let` may take any name."""
 
     def expression(self, text: str) -> Expr:
         """An expression over the rules' names."""
@@ -100,6 +101,7 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     loader = _Loader(vocabulary)
     for name in builtin:
         loader.load(name, builtin=True)
+    own = {name: readings[0] for name, readings in loader.names.items()}
     for path in options.files:
         loader.load(os.fspath(path), builtin=False)
     _check_names([*options.allow, *options.deny], {rule.name for rule in loader.rules})
@@ -108,7 +110,7 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     on = (
         r for r in loader.rules if r.name not in options.allow and (r.name in options.deny or not r.optional)
     )
-    return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts))
+    return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own)
 
 
 def _check_names(chosen: Iterable[str], known: set[str]) -> None:
@@ -148,7 +150,7 @@ class _Loader:
             elif statement.data == "include":
                 self._include(unquote(statement.children[0]), builtin, position_of(statement, file))
             else:
-                self.rules.append(_rule(statement, checker))
+                self.rules.append(replace(_rule(statement, checker), builtin=builtin))
         self._open.pop()
 
     def _include(self, name: str, builtin: bool, position: Position) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ordain.algebra.expr import Expr, base
+from ordain.algebra.expr import INSTANCES, LISTED_BEFORE, NO_PAIR, Expr, apply, base
 from ordain.model.facts import Facts, Sort
 from ordain.model.terms import Term, Var
 
@@ -14,7 +14,7 @@ from ordain.model.terms import Term, Var
 class Vocabulary:
     """What a rule file may name: the kind of model's relations, and one model's stages and tuples."""
 
-    relations: tuple[Expr, ...]
+    relations: Mapping[str, Expr]
     functions: frozenset[str] = frozenset({"stage"})
     """Which of `stage`, `op_type`, `same_block`, `latest` and `flow` have a meaning here."""
     stages: Collection[str] = ()
@@ -27,42 +27,39 @@ class Vocabulary:
         """This vocabulary with the names of one model."""
         steps = facts.of_sort("instance")
         return replace(
-            self,
+            self.with_actors(forward=False) if facts.has_actors else self,
             stages={space.label for space in steps} | {space.name for space in steps},
             tuples={space.name: (space.sort, space.rank) for space in facts.spaces if space.sort},
             params={name: Var(param) for name, param in zip(facts.param_names, facts.params)},
         )
 
+    def extended(self, *bases: Expr) -> Vocabulary:
+        return replace(self, relations={**self.relations, **by_name(bases)})
+
+    def with_actors(self, forward: bool) -> Vocabulary:
+        """For a model with several actors. `forward` says that it lists its steps in a topological order."""
+        return self.extended(_order("same_actor", transitive=True), _order("matched", forward=forward))
+
+
+def by_name(bases: Iterable[Expr]) -> dict[str, Expr]:
+    return {expr.leaf.name: expr for expr in bases}
+
+
+def _order(name: str, forward: bool = False, transitive: bool = False) -> Expr:
+    return base(name, "instance", "instance", forward=forward, transitive=transitive)
+
 
 _ACCESSES = ("reads", "writes", "atomics", "allocs", "frees", "records", "waits", "indexes")
-_ORDERS = ("issued_before", "same_stream", "stream_order", "host_order", "legacy_order", "joins", "controls")
+_ONE_ACTOR = {"same_actor": apply("product", INSTANCES, INSTANCES), "matched": NO_PAIR}
 
-STEPS = Vocabulary(
-    relations=(
-        *(base(name, "instance", "cell") for name in _ACCESSES),
-        *(base(name, "instance", "instance") for name in _ORDERS),
-        base("declared", None, "cell"),
-    ),
-    functions=frozenset({"stage", "same_block", "latest", "flow"}),
+STEPS = Vocabulary(_ONE_ACTOR, frozenset({"stage", "same_block", "latest", "flow"})).extended(
+    *(base(name, "instance", "cell") for name in _ACCESSES),
+    *(base(name, None, "instance") for name in ("on_host", "on_default", "on_blocking", "device_syncs")),
+    base("declared", None, "cell"),
+    LISTED_BEFORE,
+    _order("sequenced_before", forward=True, transitive=True),
+    _order("same_stream", transitive=True),
+    _order("marked", forward=True),
+    _order("controls", forward=True),
 )
 """Programs and traces."""
-
-TRANSITIVE = frozenset({"issued_before", "same_stream", "stream_order", "host_order", "sorted_before", "id"})
-"""Base relations that one step closes."""
-
-FORWARD = frozenset({"issued_before", "stream_order", "host_order", "legacy_order", "joins", "controls"})
-"""Base relations that lie within issue order, in the models that exist today."""
-
-
-def runs_forward(expr: Expr) -> bool:
-    """Whether the expression's shape shows that it lies within issue order."""
-    match expr.op:
-        case "base":
-            return expr.leaf.name in FORWARD
-        case "union" | "compose":
-            return all(map(runs_forward, expr.args))
-        case "intersection":
-            return any(map(runs_forward, expr.args))
-        case "difference" | "closure" | "latest":
-            return runs_forward(expr.args[0])
-    return expr.op == "flow"

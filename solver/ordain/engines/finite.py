@@ -64,7 +64,7 @@ class FiniteEvaluator:
         rows = self.value(rule.expr)
         if rule.form == "acyclic":
             count = self.counts[rule.expr.target]
-            yield from (tuple(n for n in cycle if n < count) for cycle in cycles(self._graph(rule.expr)))
+            yield from (tuple(n for n in cycle if n < count) for cycle in cycles(_graph(rows, count)))
         elif rule.form == "at_most":
             over_limit = (source for source in sorted(rows) if rows[source].bit_count() > rule.limit)
             yield from ((source, *islice(bits(rows[source]), rule.limit + 1)) for source in over_limit)
@@ -73,18 +73,15 @@ class FiniteEvaluator:
         else:
             yield from ((source, target) for source in sorted(rows) for target in bits(rows[source]))
 
-    def _graph(self, expr: Expr) -> list[list[int]]:
-        """Successor lists with one more node for each distinct row, so that equal rows are spelled once."""
-        rows, count = self.value(expr), self.counts[expr.target]
-        via = {row: node for node, row in enumerate(dict.fromkeys(rows.values()), count)}
-        return [[via[rows[a]]] if a in rows else [] for a in range(count)] + [list(bits(row)) for row in via]
+    def _leaf(self, expr: Expr) -> Rows:
+        everything = range(self.counts.get(expr.target, 0))
+        if expr.leaf.name == "id":
+            return {element: 1 << element for element in everything}
+        return set_of(everything) if expr.leaf.name == "all" else self._base(expr)
 
     def _evaluate(self, expr: Expr) -> Rows:
         if expr.op == "base":
-            everything = range(self.counts.get(expr.target, 0))
-            if expr.leaf.name == "id":
-                return {element: 1 << element for element in everything}
-            return set_of(everything) if expr.leaf.name == "all" else self._base(expr)
+            return self._leaf(expr)
         first, last = self.value(expr.args[0]), expr.args[-1]
         match expr.op:
             case "union":
@@ -109,7 +106,7 @@ class FiniteEvaluator:
                         inverse[target] = inverse.get(target, 0) | sources
                 return inverse
             case "closure":
-                return self._closure(last)
+                return closed(first, self.counts[expr.target])
             case "diagonal":
                 return {member: 1 << member for member in bits(first.get(0, 0))}
             case "domain":
@@ -122,15 +119,23 @@ class FiniteEvaluator:
                 return self.value(expand_latest(expr))
         raise UndecidedError(f"{expr.op} has no meaning for this kind of input")
 
-    def _closure(self, expr: Expr) -> Rows:
-        # The members of a strong component reach the same elements, and it comes after all that it reaches.
-        successors, rows = self._graph(expr), self.value(expr)
-        reach: dict[int, int] = {}
-        for component in strong_components(successors):
-            row = reduce(or_, (rows.get(member, 0) for member in component))
-            row = reduce(or_, (reach.get(t, 0) for member in component for t in successors[member]), row)
-            reach.update(dict.fromkeys(component, row))
-        return {source: reach[source] for source in rows}
+
+def closed(rows: Rows, count: int) -> Rows:
+    """The transitive closure of a relation on `count` elements."""
+    # The members of a strong component reach the same elements, and it comes after all that it reaches.
+    successors = _graph(rows, count)
+    reach: dict[int, int] = {}
+    for component in strong_components(successors):
+        row = reduce(or_, (rows.get(member, 0) for member in component))
+        row = reduce(or_, (reach.get(t, 0) for member in component for t in successors[member]), row)
+        reach.update(dict.fromkeys(component, row))
+    return {source: reach[source] for source in rows}
+
+
+def _graph(rows: Rows, count: int) -> list[list[int]]:
+    """Successor lists with one more node for each distinct row, so that equal rows are spelled once."""
+    via = {row: node for node, row in enumerate(dict.fromkeys(rows.values()), count)}
+    return [[via[rows[a]]] if a in rows else [] for a in range(count)] + [list(bits(row)) for row in via]
 
 
 def sources_by_row(rows: Rows) -> dict[int, int]:

@@ -76,6 +76,7 @@ class Facts(ABC):
     params: tuple[str, ...]
     context: Formula
     spaces: Sequence[Space]
+    has_actors: bool = False
     queues: int = 1
     """How many FIFO queues there are, as a guide to how far a closure is worth following."""
 

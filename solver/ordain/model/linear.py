@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ordain.model import terms
-from ordain.model.terms import Op, Term
+from ordain.model.terms import Op, Term, Var
 
 Weights = dict[Term, int]
 
@@ -31,6 +31,21 @@ def total(weights: Weights) -> Term:
 def tidy(term: Term) -> Term:
     """An equal term with like parts gathered: `(i - 2) % 2` becomes `i % 2`."""
     return total(summands(term))
+
+
+def slope(term: Term, var: Var) -> int | None:
+    """The constant that a term grows by for each step of a variable, if there is one."""
+    if not isinstance(term, Op):
+        return int(term == var)
+    slopes = [slope(arg, var) for arg in term.args]
+    if all(part == 0 for part in slopes):
+        return 0
+    match term.op, term.args, slopes:
+        case "+" | "-", _, [int(left), int(right)]:
+            return left + right if term.op == "+" else left - right
+        case ("*", (int(factor), _), [_, int(rate)]) | ("*", (_, int(factor)), [int(rate), _]):
+            return factor * rate
+    return None
 
 
 def _collect(term: Term, factor: int, weights: Weights) -> None:

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
+from ordain.model.linear import tidy
 from ordain.model.names import isl_names
 from ordain.model.terms import Formula, Term, Var
 
@@ -26,17 +27,21 @@ class Array:
 
     name: str
     shape: tuple[Term | None, ...]
-    kind: Literal["buffer", "view", "event", "stream"] = "buffer"
+    kind: Literal["buffer", "view", "event", "stream", "actor"] = "buffer"
     role: Literal["", "default", "blocking"] = ""
     line: int = 0
 
 
 @dataclass(frozen=True)
 class Place:
-    """One member of an array of streams or events."""
+    """One member of an array of streams, events or actors."""
 
     array: str
     index: tuple[Term, ...] = ()
+
+    def spelled(self, values: Mapping[str, Term]) -> str:
+        index = ", ".join(terms.show(tidy(terms.substitute(term, values))) for term in self.index)
+        return f"{self.array}[{index}]" if index else self.array
 
 
 @dataclass(frozen=True)
@@ -95,11 +100,12 @@ class Statement:
     loops: tuple[Loop, ...]
     domain: Formula
     time: tuple[Term, ...]
-    """Issue order is the lexicographic order of these. For source code: position, loop, position, ..."""
+    """Instances are listed in the lexicographic order of these, and each actor issues its own in that order.
+    For source code: position, loop, position, ..."""
     accesses: tuple[Access, ...] = ()
     kind: Kind = "op"
     stream: Place | None = None
-    """None is the host."""
+    """None is the host. Each actor has a host and streams of its own."""
     event: Place | None = None
     tests: tuple[int, ...] = ()
     """Positions in the program of the tests that decide whether this runs; `domain` is then opaque."""
@@ -113,6 +119,8 @@ class Statement:
     reduction: str = ""
     """The operator, one of `+ * min max`, where this only folds a value into the cell that it writes."""
     caveats: tuple[Caveat, ...] = ()
+    actor: Place | None = None
+    """The thread of control that issues it. None is the program's own."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -127,6 +135,9 @@ class Statement:
         def each(parts: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(terms.substitute(part, values) for part in parts)
 
+        def placed(place: Place | None) -> Place | None:
+            return place and Place(place.array, each(place.index))
+
         return replace(
             self,
             domain=terms.substitute(self.domain, values),
@@ -135,8 +146,9 @@ class Statement:
                 replace(a, cells=terms.substitute(a.cells, values), index=a.index and each(a.index))
                 for a in self.accesses
             ),
-            stream=self.stream and Place(self.stream.array, each(self.stream.index)),
-            event=self.event and Place(self.event.array, each(self.event.index)),
+            stream=placed(self.stream),
+            event=placed(self.event),
+            actor=placed(self.actor),
             operands=each(self.operands),
             caveats=tuple(Caveat(terms.substitute(when, values), text) for when, text in self.caveats),
         )
@@ -173,6 +185,8 @@ class Program:
     """What a new order may change though no access shows it. With any, no new order is `proved`."""
     order_assumptions: tuple[str, ...] = ()
     """Sentences that only a verdict on a new order must repeat."""
+    matching: Mapping[tuple[int, int], Formula] = field(default_factory=dict, hash=False)
+    """For two statements by position: which instances `xs` of the first end before `ys` of the second."""
 
     @cached_property
     def tuple_names(self) -> tuple[str, ...]:
@@ -207,5 +221,6 @@ class Program:
                 for a in self.arrays
             ),
             statements=tuple(statement.substitute(values) for statement in self.statements),
+            matching={ends: terms.substitute(pairs, values) for ends, pairs in self.matching.items()},
             fixed=tuple({**dict(self.fixed), **values}.items()),
         )

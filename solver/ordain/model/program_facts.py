@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from ordain.model import terms
-from ordain.model.facts import Facts, Leaf, Space
-from ordain.model.program import Access, Array, Program, Statement
+from ordain.model.facts import UNIT, Facts, Leaf, Space
+from ordain.model.program import Access, Array, Place, Program, Statement
 from ordain.model.terms import Formula, Term, Var, conj, disj, xs, ys
 from ordain.model.verdict import Instance
 
@@ -38,9 +38,9 @@ class ProgramFacts(Facts):
             for k, a in enumerate(program.arrays, count)
         }
         self.spaces = [*self._steps, *self._cells.values()]
-        streams = [array.shape for array in program.arrays if array.kind == "stream"]
-        self.queues = 1 + sum(math.prod(n if isinstance(n, int) else 1 for n in shape) for shape in streams)
-        self._on_stream: dict[str | None, list[Space]] = {}
+        self.has_actors = any(statement.actor for statement in program.statements)
+        self.queues = (1 + _count(program, "stream")) * (1 + _count(program, "actor"))
+        self._on_stream: dict[Hashable, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):
             self._on_stream.setdefault(_queue(statement), []).append(space)
 
@@ -48,11 +48,10 @@ class ProgramFacts(Facts):
         return self.program.statements[space.number]
 
     def instance(self, space: Space, index: Sequence[int]) -> Instance:
-        statement, stream = self.statement(space), "host"
-        if statement.stream:
-            values = dict(zip(statement.variables, index))
-            member = ", ".join(terms.show(terms.substitute(i, values)) for i in statement.stream.index)
-            stream = f"{statement.stream.array}[{member}]" if member else statement.stream.array
+        statement = self.statement(space)
+        values = dict(zip(statement.variables, index))
+        lanes = (place.spelled(values) for place in (statement.actor, statement.stream) if place)
+        stream = ".".join(lanes) or "host"
         source = "".join(self._lines[space.line - 1 : space.line])
         return replace(super().instance(space, index), stream=stream, file=self.program.file, source=source)
 
@@ -66,25 +65,20 @@ class ProgramFacts(Facts):
                 return list(self._cells.values())
             case "same_block":
                 return [source]
-            case "issued_before":
-                return self._later(source, self._steps)
+            case "listed_before" | "sequenced_before":
+                return self._later(source)
+            case "same_actor":
+                return [s for s in self._steps if _actor(self.statement(s)) == _actor(self.statement(source))]
             case "same_stream":
                 return self._on_stream[_queue(self.statement(source))]
-            case "stream_order":
-                return self._later(source, self._on_stream[_queue(self.statement(source))])
-            case "host_order":
-                return [] if self.statement(source).stream else self._later(source, self._steps)
-            case "legacy_order":
-                other = {"default": "blocking", "blocking": "default"}.get(self._role(source))
-                return (
-                    self._later(source, [s for s in self._steps if self._role(s) == other]) if other else []
-                )
-            case "joins":
-                barriers = [s for s in self._steps if self.statement(s).kind == "barrier"]
-                marked = self.statement(source).kind == "mark"
-                return self._steps[source.number + 1 : source.number + 1 + marked] + self._later(
-                    source, barriers
-                )
+            case "on_host" | "on_default" | "on_blocking":
+                return [s for s in self._steps if f"on_{self._role(s)}" == leaf.name]
+            case "device_syncs":
+                return [s for s in self._steps if self.statement(s).kind == "barrier"]
+            case "marked":
+                return [self._steps[source.number + 1]] if self.statement(source).kind == "mark" else []
+            case "matched":
+                return [s for s in self._steps if (source.number, s.number) in self.program.matching]
             case "controls":
                 return [s for s in self._steps if source.number in self.statement(s).tests]
         return sorted({self._cells[access.array] for access in self._accesses(leaf.name, source)})
@@ -96,30 +90,32 @@ class ProgramFacts(Facts):
             return _same_block(self.program.array(target.label), leaf.args[0])
         if target.sort == "cell":
             return disj(*(a.cells for a in self._accesses(leaf.name, source) if a.array == target.label))
+        if source is UNIT:
+            return True
         a, b = self._first[source.number], self._second[target.number]
         match leaf.name:
-            case "same_stream":
-                return _same_stream(a, b)
-            case "stream_order":
-                return conj(_same_stream(a, b), _runs_before(a, b))
-            case "host_order":
-                return _runs_before(a, b)
-            case "joins" if b.kind == "join":
-                return terms.all_equal(xs(source.rank), ys(target.rank))
-            case "controls":
-                return terms.all_equal(xs(source.rank), ys(source.rank))
-            case "issued_before" | "legacy_order" | "joins":
+            case "listed_before":
                 return terms.lex_less(a.time, b.time)
+            case "sequenced_before":
+                return conj(_same(a.actor, b.actor), _runs_before(a, b))
+            case "same_actor":
+                return _same(a.actor, b.actor)
+            case "same_stream":
+                return conj(_same(a.actor, b.actor), _same(a.stream, b.stream))
+            case "marked" | "controls":
+                return terms.all_equal(xs(source.rank), ys(source.rank))
+            case "matched":
+                return self.program.matching[source.number, target.number]
         raise KeyError(leaf.name)
 
     def _accesses(self, relation: str, source: Space) -> list[Access]:
         statement = self._first[source.number]
-        stream, event = (
+        actor, stream, event = (
             [Access.at("index", place.array, place.index)] if place else []
-            for place in (statement.stream, statement.event)
+            for place in (statement.actor, statement.stream, statement.event)
         )
         if relation == "indexes":
-            return [*statement.accesses, *stream, *event]
+            return [*statement.accesses, *actor, *stream, *event]
         if relation in _MODES:
             return [access for access in statement.accesses if access.mode == _MODES[relation]]
         if statement.kind != _KINDS[relation]:
@@ -128,28 +124,38 @@ class ProgramFacts(Facts):
 
     def _role(self, space: Space) -> str:
         stream = self.statement(space).stream
-        return self.program.array(stream.array).role if stream else ""
+        return self.program.array(stream.array).role if stream else "host"
 
-    def _later(self, source: Space, candidates: list[Space]) -> list[Space]:
-        """Those that the outermost constants of the times do not already put earlier."""
-        start = self.statement(source).time[:1]
-        return [
-            s
-            for s in candidates
-            if terms.lex_less(self.statement(s).time[:1], start) is not True or not start
-        ]
+    def _later(self, source: Space) -> list[Space]:
+        """The statements that the outermost constants of the times do not already put earlier."""
+        start = self._starts[source.number]
+        return [s for s, other in zip(self._steps, self._starts) if None in (start, other) or start <= other]
+
+    @cached_property
+    def _starts(self) -> list[Any]:
+        return [s.time[0] if s.time and isinstance(s.time[0], int) else None for s in self.program.statements]
+
+
+def _count(program: Program, kind: str) -> int:
+    """How many streams or actors there are, with a symbolic extent counted as 1."""
+    shapes = (array.shape for array in program.arrays if array.kind == kind)
+    return sum(math.prod(n if isinstance(n, int) else 1 for n in shape) for shape in shapes)
 
 
 def _renamed(statement: Statement, coordinates: tuple[Var, ...]) -> Statement:
     return statement.substitute(dict(zip(statement.variables, coordinates)))
 
 
-def _queue(statement: Statement) -> str | None:
-    return statement.stream.array if statement.stream else None
+def _actor(statement: Statement) -> str | None:
+    return statement.actor.array if statement.actor else None
 
 
-def _same_stream(a: Statement, b: Statement) -> Formula:
-    return terms.all_equal(a.stream.index, b.stream.index) if a.stream and b.stream else True
+def _queue(statement: Statement) -> Hashable:
+    return _actor(statement), statement.stream and statement.stream.array
+
+
+def _same(a: Place | None, b: Place | None) -> Formula:
+    return a.array == b.array and terms.all_equal(a.index, b.index) if a and b else a is b
 
 
 def _runs_before(a: Statement, b: Statement) -> Formula:

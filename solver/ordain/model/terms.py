@@ -130,6 +130,11 @@ def exists(*args: Term) -> Formula:
     return args[-1] if len(args) == 1 or isinstance(args[-1], int) else Op("exists", args)
 
 
+def operands(op: str, formula: Formula) -> tuple[Formula, ...]:
+    """The parts of a conjunction or a disjunction; anything else is its own one part."""
+    return formula.args if isinstance(formula, Op) and formula.op == op else (formula,)
+
+
 def all_equal(left: Sequence[Term], right: Sequence[Term]) -> Formula:
     return conj(*(eq(a, b) for a, b in zip(left, right, strict=True)))
 

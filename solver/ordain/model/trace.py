@@ -1,14 +1,17 @@
-"""A flat trace: steps in issue order, held in columns so that millions of them stay small."""
+"""A flat trace: a list of steps, held in columns so that millions of them stay small."""
 
 from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+from ordain.model.digraph import adjacency, classes, topological
+from ordain.model.errors import UndecidedError
 from ordain.model.program import Kind, Mode
 from ordain.model.verdict import Finding
 
@@ -88,7 +91,7 @@ class TraceData:
     site_ids: array[int]
 
     access_steps: array[int]
-    """These three columns have one entry an access, in issue order."""
+    """These three columns have one entry an access, in the order of the steps."""
     access_modes: array[int]
     access_places: array[int]
     """A position in `places`, or `~step` for the result of that step. Writing a result takes no entry."""
@@ -118,6 +121,10 @@ class TraceData:
     name: str = ""
     advise: Callable[[Finding], str | None] | None = None
     """Words a finding's suggestion in the terms of whatever made the trace. It is never saved."""
+    hosts: Sequence[int] = ()
+    """With several actors: for each stream, the stream that is its actor's host."""
+    matching: Sequence[tuple[int, int]] = ()
+    """Pairs of steps, of any actors, of which the first ends before the second."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -151,3 +158,24 @@ class TraceData:
     @cached_property
     def buffers(self) -> tuple[str, ...]:
         return tuple(self.ranks)
+
+    def in_topological_order(self) -> TraceData:
+        """The trace with each step after all that it waits for. Each actor's steps keep their order."""
+        if all(first < second for first, second in self.matching):
+            return self
+        issued = classes(self.hosts[stream] if self.hosts else 0 for stream in self.stream_ids).values()
+        order = topological(adjacency(len(self), chain(self.matching, *map(pairwise, issued))))
+        if len(order) < len(self):
+            raise UndecidedError("its steps wait for each other in a cycle")
+        new = dict(zip(order, range(len(order))))
+        accesses = sorted(
+            (new[step], mode, place if place >= 0 else ~new[~place])
+            for step, mode, place in zip(self.access_steps, self.access_modes, self.access_places)
+        )
+        columns: dict[str, Any] = {name: [getattr(self, name)[k] for k in order] for name in _STEP_COLUMNS}
+        columns |= zip(("access_steps", "access_modes", "access_places"), zip(*accesses))
+        columns = {name: array("i", column) for name, column in columns.items()}
+        return replace(self, **columns, matching=[(new[a], new[b]) for a, b in self.matching])
+
+
+_STEP_COLUMNS = ("kinds", "name_ids", "stream_ids", "event_ids", "lines", "site_ids")

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
+from ordain.algebra.patterns import unordered
+from ordain.algebra.rules import Rule
 from ordain.analyses.certify.hints import Hints
-from ordain.engines.smt.encoding import outside_closure
+from ordain.engines.smt.incidence import Incidence
 from ordain.engines.smt.prover import Block, Counterexample, Proof, Prover
 from ordain.engines.smt.witness import Examiner
 from ordain.engines.symbolic.evaluator import Evaluator
@@ -43,10 +46,15 @@ class Certifier:
     def __init__(self, evaluator: Evaluator, learn: bool) -> None:
         self.facts = evaluator.facts
         hints = Hints(evaluator)
-        self.prover = Prover(evaluator.support, hints.chains, hints.answers, learn)
+        self.prover = Prover(Incidence(self.facts), hints.chains, hints.answers, learn)
         self.proofs: dict[Claim, Proof] = {}
         self._instance = cache(self.facts.instance)
         self._examiner = Examiner(self.prover, hints.chains)
+
+    def claims(self, rules: Iterable[Rule]) -> list[Claim]:
+        """All that must hold, as Z3's side lists it."""
+        pairs = self.prover.incidence.pairs
+        return [Claim(rule, *ends) for rule in rules for ends in pairs(rule.forbidden())]
 
     def attempt(self, claim: Claim) -> Counterexample | None:
         """None once the claim is proved. Raises UndecidedError."""
@@ -76,8 +84,9 @@ class Certifier:
             dict(zip(self.facts.params, witness.params)), witness.first, witness.second
         )
         block = block_of(claim)
+        pattern = unordered(block[0])
         try:
-            if not outside_closure(block[0]):
+            if not (pattern and (pattern.order.forward or self.facts.has_actors)):
                 if self._examiner.breaks(block, counterexample):
                     return outcome.finding
             elif (steps := self._examiner.interleaving(block, counterexample)) is not None:

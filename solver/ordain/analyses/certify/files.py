@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ordain.algebra.expr import Expr
+from ordain.algebra.rules import RuleSet
 from ordain.engines.smt.fitting import Route
 from ordain.engines.smt.prover import Proof
 from ordain.engines.symbolic.findings import Claim, subject_of
@@ -20,20 +22,21 @@ _MAX_STEM = 80
 _FAMILIES = {"q": "a quotient", "r": "a remainder", "c": "a choice"}
 
 
-def write_proofs(folder: PathLike, proofs: Mapping[Claim, Proof]) -> None:
+def write_proofs(folder: PathLike, proofs: Mapping[Claim, Proof], rules: RuleSet) -> None:
     """One file for each claim. Its name ends in a digest, so several programs can share a folder."""
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot make this folder: {error.strerror}", Position(os.fspath(folder))) from None
+    names = {readings[0]: name for name, readings in reversed(list(rules.names.items()))}
     for claim, proof in proofs.items():
-        text = "".join(f"{line}\n" for line in _lines(claim, proof))
+        text = "".join(f"{line}\n" for line in _lines(claim, proof, names))
         words = (claim.rule.name, claim.rule.kind, claim.source.name, claim.target.name)
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", "-".join(filter(None, words)))[:_MAX_STEM]
         write_text(Path(folder, f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:10]}.smt2"), text)
 
 
-def _lines(claim: Claim, proof: Proof) -> Iterator[str]:
+def _lines(claim: Claim, proof: Proof, names: Mapping[Expr, str]) -> Iterator[str]:
     script, rule = proof.script, claim.rule
     context, existing, fault = script.assertions
     yield _comment(f"Ordain's claim: for all sizes there is no {subject_of(claim)}.")
@@ -41,7 +44,7 @@ def _lines(claim: Claim, proof: Proof) -> Iterator[str]:
         f"Rule: {rule.name}{f', kind {rule.kind}' if rule.kind else ''}, at line {rule.position.line}"
     )
     yield _comment("The last assertion denies the claim, so the answer must be unsat.")
-    yield from map(_comment, map(_route, proof.routes))
+    yield from (_comment(_route(route, names)) for route in proof.routes)
     yield "(set-info :smt-lib-version 2.6)"
     yield f"(set-logic {script.logic})"
     meanings = {symbol: name for name, symbol in script.symbols.items() if "." not in name}
@@ -65,9 +68,9 @@ def _lines(claim: Claim, proof: Proof) -> Iterator[str]:
     yield "(check-sat)"
 
 
-def _route(route: Route) -> str:
+def _route(route: Route, names: Mapping[Expr, str]) -> str:
     hops = (
-        f"{hop.term.leaf.name or hop.term.op} to {hop.space.label} at line {hop.space.line}"
+        f"{names.get(hop.term, hop.term.op)} to {hop.space.label} at line {hop.space.line}"
         for hop in route.chain
     )
     ending = (

@@ -30,7 +30,7 @@ _SECONDS = 30
 
 class Review:
     def __init__(self, evaluator: Evaluator, rules: RuleSet, outcomes: Sequence[Outcome]) -> None:
-        self._outcomes = list(outcomes)
+        self._rules, self._outcomes = rules, list(outcomes)
         self._doubts: list[str] = []
         exprs = [rule.forbidden() for rule in rules.rules]
         self._products = products_in(evaluator.support, exprs) if evaluator.inexact else []
@@ -72,8 +72,11 @@ class Review:
                         failures += ["a finding was not confirmed"] * (finding is None)
                     elif len(failures) < _PATIENCE and not outcome.doubt:
                         failures += islice(filter(None, map(certifier.obstacle, outcome.claims)), 1)
+                listed = {claim for outcome in self._outcomes for claim in outcome.claims}
+                overlooked = (claim for claim in certifier.claims(self._rules.rules) if claim not in listed)
+                failures += islice(filter(None, map(certifier.obstacle, overlooked)), _PATIENCE)
         except DisagreementError as error:
             return Verdict("unknown", reason=str(error))
         if smt2 is not None and not failures and verdict.status == "proved":
-            write_proofs(smt2, certifier.proofs)
+            write_proofs(smt2, certifier.proofs, self._rules)
         return replace(self.verdict(), certified=not failures, uncertified=next(iter(failures), None))

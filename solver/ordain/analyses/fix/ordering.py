@@ -6,6 +6,7 @@ from functools import reduce
 
 import islpy as isl
 
+from ordain.algebra.expr import apply
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.fix.draft import ProgramDraft
 from ordain.analyses.fix.races import Race, RaceAnalysis
@@ -66,7 +67,7 @@ def without_idle_waits(draft: ProgramDraft, options: RuleOptions) -> ProgramDraf
         if draft.program.statements[number].kind != "wait":
             continue
         analysis = RaceAnalysis(draft, options)
-        expr = analysis.rules.expression("range((records ; waits^-1) & issued_before)")
+        expr = apply("range", analysis.rules.builtin["recorded"])
         bound, everywhere = (
             analysis.evaluator.block(expr, UNIT, analysis.facts.spaces[number]),
             analysis.instances(number),

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import islpy as isl
-
-from ordain.algebra.expr import Expr
+from ordain.algebra.expr import Expr, apply
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
 from ordain.analyses.fix.draft import ProgramDraft
-from ordain.engines.symbolic.evaluator import EFFORT, Evaluator
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.model import isl_limits
 from ordain.model.program_facts import ProgramFacts
 
 
@@ -23,13 +22,6 @@ class Race(NamedTuple):
     pairs: Any
 
 
-def budget(effort: int) -> Any:
-    """An isl context that raises isl.Error once that many steps have been taken in it."""
-    context = isl.Context()
-    context.set_max_operations(effort)
-    return context
-
-
 class RaceAnalysis:
     """One draft under the rules, with an evaluator to ask about it."""
 
@@ -37,12 +29,13 @@ class RaceAnalysis:
         self.program = draft.program
         self.facts = ProgramFacts(self.program)
         self.rules = stream_rules(self.facts, options)
-        self.evaluator = Evaluator(self.facts, draft.budget or budget(EFFORT))
-        self._wanted = [rule.expr for rule in self.rules.rules if rule.order_wanted()]
+        self.evaluator = Evaluator(self.facts, draft.budget or isl_limits.context(isl_limits.EFFORT))
+        patterns = filter(None, (rule.unordered for rule in self.rules.rules))
+        self._wanted = [apply("difference", pattern.to_order, pattern.order) for pattern in patterns]
 
     def block(self, expr: Expr | str, first: int, second: int) -> Any:
-        """The upper bound between two statements, or None where it is empty."""
-        expr = self.rules.expression(expr) if isinstance(expr, str) else expr
+        """The upper bound of an expression or a built-in name between two statements; None if empty."""
+        expr = self.rules.builtin[expr] if isinstance(expr, str) else expr
         bounds = self.evaluator.block(expr, self.facts.spaces[first], self.facts.spaces[second])
         return bounds and bounds.upper
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_program
 from ordain.analyses.fix.draft import ProgramDraft
@@ -52,7 +51,7 @@ def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
 
 def _fixed(program: Program, options: RuleOptions) -> ProgramDraft:
     rules = RaceAnalysis(ProgramDraft.of(program), options).rules.rules
-    fixable = {rule.name for rule in rules if rule.order_wanted() or rule.name == "unrecorded_wait"}
+    fixable = {rule.name for rule in rules if rule.unordered or rule.name == "unrecorded_wait"}
     others = {rule.name for rule in rules} - fixable
     only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
     if check_program(program, only):
@@ -120,7 +119,7 @@ def _is_final(draft: ProgramDraft, statement: Statement, options: RuleOptions) -
         return False
     analysis, statements = RaceAnalysis(draft, options), draft.program.statements
     later = (k for k, other in enumerate(statements) if other.computes)
-    return all(analysis.block(ISSUED_BEFORE, statements.index(statement), k) is None for k in later)
+    return all(analysis.block("issued_before", statements.index(statement), k) is None for k in later)
 
 
 def _changes(draft: ProgramDraft) -> tuple[str, ...]:

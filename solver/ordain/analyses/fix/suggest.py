@@ -11,7 +11,8 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.fix.draft import ProgramDraft
 from ordain.analyses.fix.general import nonlinear_params
 from ordain.analyses.fix.ordering import add_wait
-from ordain.analyses.fix.races import RaceAnalysis, budget
+from ordain.analyses.fix.races import RaceAnalysis
+from ordain.model import isl_limits
 from ordain.model.program import Program
 from ordain.model.verdict import AddStatements, Finding, Verdict
 
@@ -23,9 +24,9 @@ def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -
     """Suggestions for the first few races, each proved to remove its own race."""
     if program.origin is None or not verdict.findings or nonlinear_params(program):
         return verdict
-    draft = replace(ProgramDraft.of(program), budget=budget(_EFFORT))
+    draft = replace(ProgramDraft.of(program), budget=isl_limits.context(_EFFORT))
     analysis = RaceAnalysis(draft, options)
-    ordering = {rule.name for rule in analysis.rules.rules if rule.order_wanted()}
+    ordering = {rule.name for rule in analysis.rules.rules if rule.unordered}
     found: dict[tuple[int, ...], AddStatements | None] = {}
 
     def suggested(finding: Finding) -> Finding:

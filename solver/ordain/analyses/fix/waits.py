@@ -16,7 +16,6 @@ from typing import Any
 
 import islpy as isl
 
-from ordain.algebra.expr import ISSUED_BEFORE
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.fix.draft import Insertion, ProgramDraft
 from ordain.analyses.fix.races import Race, RaceAnalysis
@@ -28,7 +27,6 @@ from ordain.model.program import Place, Statement
 from ordain.model.terms import Term, Var
 
 _IN, _OUT, _SET, _PARAM = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
-_BINDING = "latest((records ; waits^-1) & issued_before)"
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,7 @@ class Anchor:
 
 
 def spelled(place: Place | None, values: dict[str, Term] | None = None) -> str:
-    if place is None:
-        return "host"
-    index = ", ".join(terms.show(tidy(terms.substitute(term, values or {}))) for term in place.index)
-    return f"{place.array}[{index}]" if index else place.array
+    return place.spelled(values or {}) if place else "host"
 
 
 class Edge:
@@ -99,7 +94,7 @@ class Edge:
         pairs = isl.Map.read_from_str(self._analysis.evaluator.context, str(self._race.pairs))
         for kind, probe in ((_IN, self._from), (_OUT, self._to)):
             pairs = pairs.project_out(kind, len(probe.loops), pairs.dim(kind) - len(probe.loops))
-        forward, later = (self._analysis.block(ISSUED_BEFORE, self._r, k) for k in (self._w, self._r))
+        forward, later = (self._analysis.block("issued_before", self._r, k) for k in (self._w, self._r))
         if forward is None or not pairs.is_subset(forward):
             return None
         return (pairs if later is None else pairs.subtract(later.apply_range(pairs))).coalesce()
@@ -133,14 +128,14 @@ class Edge:
         """Whether the added wait binds to exactly the wanted instances of a record."""
         analysis, (wait,) = RaceAnalysis(draft, self._options), draft.added(self._number)
         number = draft.program.statements.index(wait)
-        bound = analysis.block(_BINDING, record + (record >= number), number)
+        bound = analysis.block("bound", record + (record >= number), number)
         wanted = isl.Map.read_from_str(analysis.evaluator.context, str(self._latest))
         return bound is not None and bound.is_equal(wanted)
 
     def _between(self, number: int, leaving: str) -> Any:
         """From each needed record to the instances of a statement that are issued before its wait."""
         after = self._analysis.block(leaving, self._r, number)
-        before = self._analysis.block(ISSUED_BEFORE, number, self._w)
+        before = self._analysis.block("issued_before", number, self._w)
         if after is None or before is None:
             return None
         found = after.intersect(self._latest.apply_range(before.reverse()))
@@ -151,7 +146,7 @@ class Edge:
         if stream is None or program.array(stream.array).role:
             return False  # a later record on the legacy stream, or beside it, would wait for more
         return all(
-            self._between(number, "issued_before & same_stream") is None
+            self._between(number, "stream_order") is None
             for number, other in enumerate(program.statements)
             if other.kind not in ("record", "mark") and number not in (self._r, self._w)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from ordain.algebra.expr import Expr, base, parts
 from ordain.algebra.rules import Rule, RuleOptions, RuleSet, load_rules
-from ordain.algebra.vocabulary import Vocabulary
+from ordain.algebra.vocabulary import Vocabulary, by_name
 from ordain.analyses.groups.domains import Placement
 from ordain.engines.finite import FiniteEvaluator, Rows, bits, relation_of, set_of
 from ordain.model.digraph import shortest_path
@@ -40,7 +40,7 @@ class Refusal:
 
 
 def group_rules(model: StageModel, options: RuleOptions | None = None) -> RuleSet:
-    relations = tuple(base(name, "instance", "instance") for name in _RELATIONS)
+    relations = by_name(base(name, "instance", "instance") for name in _RELATIONS)
     return load_rules(["groups.rules"], Vocabulary(relations, stages={s.name for s in model.stages}), options)
 
 

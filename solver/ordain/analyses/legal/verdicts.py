@@ -25,9 +25,7 @@ from ordain.model.verdict import Verdict
 NEW_ORDER = base("new_order", "instance", "instance")
 SAME_REDUCTION = base("same_reduction", "instance", "instance")
 WORK, SCHEDULED, REPEATED = (base(name, None, "instance") for name in ("work", "scheduled", "repeated"))
-VOCABULARY = replace(
-    STEPS, relations=(*STEPS.relations, NEW_ORDER, SAME_REDUCTION, WORK, SCHEDULED, REPEATED)
-)
+VOCABULARY = STEPS.extended(NEW_ORDER, SAME_REDUCTION, WORK, SCHEDULED, REPEATED)
 
 REDUCTIONS = (
     "relies on reordering reductions: their updates are taken as associative and commutative, "

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ordain.algebra.expr import ISSUED_BEFORE
+from ordain.algebra.expr import LISTED_BEFORE
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import stream_rules
 from ordain.analyses.legal.verdicts import NEW_ORDER, legal_rules
@@ -103,11 +103,11 @@ def _drawn(
             lost = sum(mask & 1 << k for k, mask in enumerate(new))
             new = [0 if lost >> k & 1 else mask & ~lost for k, mask in enumerate(new)]
             orders = [
-                Order("as written", excerpt.sources(ISSUED_BEFORE), kept + faults, []),
+                Order("as written", excerpt.sources(LISTED_BEFORE), kept + faults, []),
                 Order("new order", new, kept, faults, lost),
             ]
         else:
-            orders = [Order("as it runs", excerpt.sources(rules.expression("hb")), kept, faults)]
+            orders = [Order("as it runs", excerpt.sources(rules.builtin["hb"]), kept, faults)]
     dots = []
     for point in excerpt.points:
         k = next(k for k, plane in enumerate(planes) if plane.holds(point))

@@ -53,8 +53,8 @@ def timeline(program: Program, finding: Finding | None) -> Timeline:
         gaps += [len(issued) for _, end in spans[-1:] if any(True for _ in _walk(times, end, 1))]
         return Timeline(
             [_step(facts, point, sure) for point, sure in zip(excerpt.points, excerpt.sure)],
-            excerpt.sources(rules.expression("hb")),
-            edges_of(excerpt.sources(rules.expression("signals"))),
+            excerpt.sources(rules.builtin["hb"]),
+            edges_of(excerpt.sources(rules.builtin["signals"])),
             [excerpt.position[point] for point in marked],
             gaps,
             params,

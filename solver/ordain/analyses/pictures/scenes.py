@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ordain.engines.finite import bits
 from ordain.model.program import Kind
 from ordain.model.verdict import Instance
 
@@ -104,10 +105,6 @@ class Footprint:
     cell: tuple[int, int] | None = None
 
 
-def members(mask: int) -> Iterator[int]:
-    return (k for k in range(mask.bit_length()) if mask >> k & 1)
-
-
 def edges_of(sources: Sequence[int]) -> list[Edge]:
     """From the sources of each step to pairs."""
-    return [(source, target) for target, mask in enumerate(sources) for source in members(mask)]
+    return [(source, target) for target, mask in enumerate(sources) for source in bits(mask)]

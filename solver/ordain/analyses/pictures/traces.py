@@ -57,7 +57,7 @@ class TracePictures:
     def crossings(self) -> Iterator[Edge]:
         """Edges that give all of `hb`, with the order of each stream. They come by rising target."""
         try:
-            clocks = self._engine.patterns.clocks(self._rules.expression("hb")) if len(self._trace) else None
+            clocks = self._engine.patterns.clocks(self._rules.builtin["hb"]) if len(self._trace) else None
         except NoPatternError:
             raise UndecidedError(_TOO_COSTLY) from None
         return zip(clocks.sources.tolist(), clocks.targets.tolist()) if clocks else iter(())
@@ -92,7 +92,7 @@ class TracePictures:
         first, second = np.tile(ints(numbers), count), np.repeat(ints(numbers), count)
         held = np.zeros(count * count, np.bool_)
         try:
-            for term in self._engine.patterns.terms(self._rules.expression(name)):
+            for term in self._engine.patterns.terms(self._rules.builtin[name]):
                 held |= term.holds(first, second)
         except NoPatternError:
             raise UndecidedError(_TOO_COSTLY) from None

@@ -110,9 +110,9 @@ def _finding(engine: Engine, rule: Rule, violation: Violation, named: Mapping[in
 
 def _order_missed(engine: Engine, rule: Rule, steps: Sequence[int]) -> Clocks | None:
     """The order that a pair is missing from, where that is what is wrong with it."""
-    if (wanted := rule.order_wanted()) and steps[0] < steps[1]:
+    if (wanted := rule.unordered) and steps[0] < steps[1]:
         with suppress(NoPatternError):
-            return engine.patterns.clocks(wanted[1])
+            return engine.patterns.clocks(wanted.order)
     return None
 
 

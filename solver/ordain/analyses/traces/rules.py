@@ -63,6 +63,7 @@ def _solver(terms: Sequence[tuple[int, int, int]], total: int) -> list[int] | No
 
 def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:
     tuples = _Tuples(steps)
+    vocabulary = STEPS.with_actors(forward=True) if steps.trace.hosts else STEPS
     return load_rules(
-        ["streams.rules"], replace(STEPS, stages=_Stages(steps, tuples), tuples=tuples), options
+        ["streams.rules"], replace(vocabulary, stages=_Stages(steps, tuples), tuples=tuples), options
     )

@@ -18,6 +18,7 @@ from ordain.engines.indexed.relations import Join, NoPatternError
 from ordain.engines.indexed.steps import Steps
 from ordain.model import progress
 from ordain.model import trace as t
+from ordain.model.facts import Leaf
 
 _Edge = tuple[int, int]
 
@@ -27,7 +28,7 @@ class Demands:
 
     def __init__(self, engine: Engine, rules: Sequence[Rule]) -> None:
         self.steps, patterns = engine.steps, engine.patterns
-        wanted = [each for rule in rules if (each := rule.order_wanted())]
+        wanted = [(each.to_order, each.order) for rule in rules if (each := rule.unordered)]
         self._queues = patterns.orders.queues
         self.clocks = patterns.clocks(wanted[0][1]) if wanted and self.steps.size else patterns.orders.queues
         self._terms = [
@@ -156,5 +157,5 @@ def bindings(steps: Steps) -> list[_Edge]:
 
 def under_legacy_order(steps: Steps) -> Mask:
     """The steps that order others just by being issued, even if they are only records or waits."""
-    default, blocking = steps.with_role("default"), steps.with_role("blocking")
+    default, blocking = steps.members(Leaf("on_default")), steps.members(Leaf("on_blocking"))
     return (default | blocking) & (default.any() and blocking.any())

@@ -8,11 +8,12 @@ from typing import Any
 import islpy as isl
 
 from ordain.algebra.expr import Expr
+from ordain.engines.finite import relation_of
 from ordain.engines.indexed.cells import coordinates, flat_index
 from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.values import Values, bit_set
 from ordain.engines.symbolic.lowering import Lowering
-from ordain.model import trace as t
+from ordain.model import isl_limits
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Leaf
 
@@ -28,7 +29,7 @@ class Bases:
         if expr.target == "instance":
             if expr.source is not None:
                 return self._order(leaf.name)
-            return bit_set(steps.named(leaf.args)) if leaf.name == "stage" else (1 << self._size) - 1
+            return bit_set(steps.members(leaf))
         if expr.source == "instance":
             self._values.spend(5 * self._size)
             cells: list[Cells] = [{} for _ in range(self._size)]
@@ -50,30 +51,20 @@ class Bases:
 
     def _order(self, name: str) -> list[int]:
         steps = self.steps
-        numbers, streams = range(self._size), steps.trace.stream_ids
-        later = [(1 << self._size) - (2 << step) for step in numbers]
+        numbers = range(self._size)
         match name:
             case "id":
                 return [1 << step for step in numbers]
-            case "issued_before" | "sorted_before":
-                return later
-            case "same_stream" | "stream_order":
-                on = {stream: bit_set(steps.streams == stream) for stream in set(streams)}
-                return [on[streams[k]] & (later[k] if name == "stream_order" else -1) for k in numbers]
-            case "host_order":
-                return [0 if streams[step] else later[step] for step in numbers]
-            case "legacy_order":
-                default, blocking = (bit_set(steps.with_role(role)) for role in ("default", "blocking"))
-                return [
-                    later[k] & (blocking * (default >> k & 1) | default * (blocking >> k & 1))
-                    for k in numbers
-                ]
-            case "joins":
-                barriers = bit_set(steps.kinds == t.BARRIER)
-                return [later[k] & barriers | (steps.trace.kinds[k] == t.MARK) << k + 1 for k in numbers]
-            case "controls":
-                return [0] * self._size
-        raise KeyError(name)
+            case "listed_before" | "sorted_before":
+                return [(1 << self._size) - (2 << step) for step in numbers]
+            case "sequenced_before":
+                return [row & -2 << step for step, row in enumerate(self._order("same_actor"))]
+            case "same_stream" | "same_actor":
+                lanes = steps.streams if name == "same_stream" else steps.hosts
+                on = {lane: bit_set(lanes == lane) for lane in set(lanes.tolist())}
+                return [on[lane] for lane in lanes.tolist()]
+        rows = relation_of(zip(*(side.tolist() for side in steps.links(name))))
+        return [rows.get(step, 0) for step in numbers]
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -81,7 +72,7 @@ class Bases:
         return dict(zip(self.steps.tuple_names, [*range(self._size), *self.steps.existing_arrays()]))
 
     def _literal(self, expr: Expr) -> Any:
-        lowering = Lowering(isl.DEFAULT_CONTEXT, (), ())
+        lowering = Lowering(isl_limits.SHARED, (), ())
         sorts = (expr.source, expr.target)
         nothing: Any = {} if "cell" in sorts else 0
         value = [nothing] * self._size if expr.source and "instance" in sorts else nothing

@@ -1,4 +1,4 @@
-"""Any expression, evaluated by its definition. It is the fall-back, and what the shapes are tested against.
+"""Any expression, evaluated by its definition. It is the fall-back, and what the patterns are tested against.
 
 A set of steps is a bit set. Cells are isl sets, so their number costs nothing. A relation between
 steps and cells, in either direction, is the cells of each step.
@@ -133,7 +133,7 @@ class Naive:
             case "cell", "instance", "instance":
                 return self._gather(self._inverse(sorts[1:], right), left, {})
             case "instance", "cell", "instance":
-                return self._meet(left, right)
+                return self._join(left, right)
             case "cell", "instance", "cell":
                 return self.values.united(
                     entry for a, b in zip(left, right) for entry in self._product(a, b).items()
@@ -171,7 +171,7 @@ class Naive:
                 results[step], last[stream] = found, (row, found)
         return results
 
-    def _meet(self, left: Sequence[Cells], right: Sequence[Cells]) -> list[int]:
+    def _join(self, left: Sequence[Cells], right: Sequence[Cells]) -> list[int]:
         holders: dict[int, dict[int, list[Any]]] = {}
         for step, cells in enumerate(right):
             for array, part in cells.items():

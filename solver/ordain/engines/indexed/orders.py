@@ -8,11 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads, mask_at
+from ordain.engines.indexed.arrays import NONE, Ints, Mask, distinct, heads, mask_at
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.relations import Join, NoPatternError, Pairs, Term, collect
 from ordain.engines.indexed.steps import Steps, Touches
-from ordain.model import trace as t
 
 
 class Orders:
@@ -23,42 +22,45 @@ class Orders:
         """Stream order alone."""
 
     @cached_property
-    def _issued_before(self) -> Join:
+    def _listed_before(self) -> Join:
         everything = Touches(np.arange(self.steps.size), np.full(self.steps.size, self.steps.first_stream))
         return Join(self.steps, everything, everything, "anywhere")
 
     @cached_property
+    def _issued_before(self) -> Join:
+        if not self.steps.trace.hosts:
+            return self._listed_before
+        issued = Touches(self._listed_before.early.steps, self.steps.first_stream + self.steps.hosts)
+        return Join(self.steps, issued, issued, "actor")
+
+    @cached_property
     def _identity(self) -> Pairs:
-        numbers = self._issued_before.early.steps
+        numbers = self._listed_before.early.steps
         return Pairs(self.steps, numbers, numbers)
 
-    def _either_way(self, join: Join) -> list[Term]:
-        return [join, join.inverse(), self._identity]
+    def _either_way(self, join: Join, ahead: bool) -> list[Term]:
+        return [join] if ahead else [join, join.inverse(), self._identity]
 
-    def product(self, sources: Mask, targets: Mask) -> list[Term]:
-        return [term.between(sources, targets) for term in self._either_way(self._issued_before)]
+    def product(self, sources: Mask, targets: Mask, ahead: bool) -> list[Term]:
+        return [term.between(sources, targets) for term in self._either_way(self._listed_before, ahead)]
 
-    def base(self, name: str) -> list[Term]:
-        steps, before = self.steps, self._issued_before
+    def base(self, name: str, ahead: bool) -> list[Term]:
+        """With `ahead`, pairs that do not run forward may be left out."""
+        steps = self.steps
         match name:
             case "id":
                 return [self._identity]
-            case "issued_before" | "sorted_before":
-                return [before]
-            case "stream_order" | "same_stream":
-                queued = Touches(before.early.steps, steps.first_stream + steps.streams)
-                order = Join(steps, queued, queued, "stream", equals=self.queues)
-                return [order] if name == "stream_order" else self._either_way(order)
-            case "host_order":
-                return [before.between(steps.streams == 0, self._all)]
-            case "legacy_order":
-                default, blocking = steps.with_role("default"), steps.with_role("blocking")
-                return [before.between(default, blocking), before.between(blocking, default)]
-            case "joins":
-                marks = steps.of_kind(t.MARK)
-                return [Pairs(steps, marks, marks + 1), before.between(self._all, steps.kinds == t.BARRIER)]
-            case "controls":
-                return []
+            case "listed_before" | "sorted_before":
+                return [self._listed_before]
+            case "sequenced_before":
+                return [self._issued_before]
+            case "same_actor":
+                return self._either_way(self._issued_before, ahead)
+            case "same_stream":
+                queued = Touches(self._listed_before.early.steps, steps.first_stream + steps.streams)
+                return self._either_way(Join(steps, queued, queued, "stream", equals=self.queues), ahead)
+            case "marked" | "matched" | "controls":
+                return [Pairs(steps, *steps.links(name))]
         raise NoPatternError
 
     def intersect(self, a: Term, b: Term) -> Iterator[Term]:
@@ -66,16 +68,22 @@ class Orders:
             return
         if isinstance(a, Join) and (isinstance(b, Pairs) or _breadth(b) < _breadth(a)):
             a, b = b, a
-        if b is self._issued_before and isinstance(a, Join):
+        if isinstance(a, Pairs):
+            yield replace(a.filtered(b.holds), via=a.via or (b.via if isinstance(b, Pairs) else (b,)))
+        elif b is self._listed_before or (b is self._issued_before and self._within_actors(a)):
             yield a
-        elif isinstance(b, Join) and isinstance(a, Join) and b.at == "anywhere":
+        elif isinstance(b, Join) and b.at == "anywhere":
             sides = [mask_at(side.steps, self.steps.size) for side in (b.early, b.late)]
             narrowed = a.between(*reversed(sides)) if a.flipped else a.between(*sides)
             yield narrowed if b.is_product else narrowed.filtered(b.holds)
-        elif isinstance(a, Pairs):
-            yield replace(a.filtered(b.holds), via=a.via or (b.via if isinstance(b, Pairs) else (b,)))
         else:
             yield a.filtered(b.holds)
+
+    def _within_actors(self, join: Join) -> bool:
+        """Whether each array of a join is used by one actor alone, as a stream is."""
+        both = Touches.join(join.early, join.late)
+        arrays, hosts = self.steps.arrays[both.locations], self.steps.hosts[both.steps]
+        return len(distinct(arrays)) == len(distinct(arrays * len(self.steps.trace.streams) + hosts))
 
     def subtract(self, term: Term, other: Term) -> Iterator[Term]:
         if _apart(term, other) or not may_hold(term):
@@ -116,7 +124,7 @@ class Orders:
         if (edges.first >= edges.second).any():
             raise NoPatternError
         clocks = Clocks(steps, edges.first, edges.second)
-        return replace(self._issued_before, tests=(clocks.holds,), equals=clocks)
+        return replace(self._listed_before, tests=(clocks.holds,), equals=clocks)
 
     def _edges(self, term: Term) -> Iterator[tuple[Ints, Ints]]:
         steps = self.steps
@@ -141,7 +149,7 @@ def may_hold(term: Term) -> bool:
 
 
 def _breadth(join: Join) -> tuple[int, bool]:
-    return ("cell", "stream", "anywhere").index(join.at), join.is_product
+    return ("cell", "stream", "actor", "anywhere").index(join.at), join.is_product
 
 
 def _apart(a: Term, b: Term) -> bool:

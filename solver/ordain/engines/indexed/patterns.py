@@ -1,4 +1,4 @@
-"""Evaluation by an expression's shape. Whatever has no shape known here raises NoPatternError.
+"""Evaluation by patterns. An expression that matches none raises NoPatternError.
 
 A relation between steps is a union of terms. Subtracting an order from a join lists no pair: it
 gives the join the order's clocks.
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ordain.algebra.expr import ISSUED_BEFORE, Expr, apply
+from ordain.algebra.expr import Expr, apply
 from ordain.engines.indexed.arrays import NONE, Mask, mask_at
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.lifetimes import lifetimes
@@ -22,7 +22,7 @@ from ordain.engines.indexed.steps import Steps, Touches
 from ordain.engines.indexed.touches import overlay, require_flat, self_joined, widened, without_repeats
 
 _MAX_TERMS = 64
-_PASS_AHEAD = ("union", "intersection", "difference", "compose")
+_PASS_AHEAD = ("base", "product", "union", "intersection", "difference", "compose")
 _SYMMETRIC = ("id", "same_block")
 
 
@@ -47,8 +47,8 @@ class Patterns:
         return self._known[expr]
 
     def terms(self, expr: Expr, ahead: bool = False) -> list[Term]:
-        """A relation between steps. With `ahead`, pairs that are not in issue order may be left out."""
-        if (key := (expr, ahead and expr.op in _PASS_AHEAD)) not in self._known:
+        """A relation between steps. With `ahead`, pairs that do not run forward may be left out."""
+        if (key := (expr, ahead and not expr.forward and expr.op in _PASS_AHEAD)) not in self._known:
             found = [term for term in self._terms(*key) if may_hold(term)]
             if len(found) > _MAX_TERMS:
                 raise NoPatternError
@@ -93,10 +93,8 @@ class Patterns:
 
     def _members(self, expr: Expr) -> Mask:
         match expr.op:
-            case "base" if expr.leaf.name == "all":
-                return self._all
-            case "base" if expr.leaf.name == "stage":
-                return self.steps.named(expr.leaf.args)
+            case "base" if expr.leaf.name != "literal":
+                return self.steps.members(expr.leaf)
             case "union" | "intersection" | "difference":
                 return _combine(expr.op, *map(self.members, expr.args))
             case "domain" | "range":
@@ -148,11 +146,11 @@ class Patterns:
     def _terms(self, expr: Expr, ahead: bool) -> Sequence[Term]:
         match expr.op:
             case "base":
-                return self.orders.base(expr.leaf.name)
+                return self.orders.base(expr.leaf.name, ahead)
             case "union":
                 return list(dict.fromkeys(term for arg in expr.args for term in self.terms(arg, ahead)))
             case "intersection":
-                left, right = (self.terms(arg, ahead or ISSUED_BEFORE in expr.args) for arg in expr.args)
+                left, right = (self.terms(arg, ahead or expr.forward) for arg in expr.args)
                 return [both for a in left for b in right for both in self.orders.intersect(a, b)]
             case "difference":
                 terms = self.terms(expr.args[0], ahead)
@@ -171,7 +169,7 @@ class Patterns:
                 members = np.flatnonzero(self.members(expr.args[0]))
                 return [Pairs(self.steps, members, members)]
             case "product":
-                return self.orders.product(*map(self.members, expr.args))
+                return self.orders.product(self.members(expr.args[0]), self.members(expr.args[1]), ahead)
             case "latest":
                 return [self.orders.latest(self.terms(expr.args[0]))]
             case "flow":

@@ -1,4 +1,4 @@
-"""The two forms that a relation between steps takes: listed pairs, and steps that meet at a location.
+"""The two forms that a relation between steps takes: listed pairs, and a join on locations.
 
 A join is never listed unless a rule leaves no other way. Accesses are sorted by key, stream and
 time, and those that a later access is not ordered after are then one range for each stream.
@@ -107,7 +107,7 @@ class Join:
     steps: Steps
     early: Touches
     late: Touches
-    at: Literal["cell", "stream", "anywhere"] = "cell"
+    at: Literal["cell", "stream", "actor", "anywhere"] = "cell"
     """What the locations stand for. Unless they are cells, a step has at most one."""
     until: Ints | None = None
     """For each early access, the last step that it meets. At one location, this rises with the steps."""
@@ -135,7 +135,7 @@ class Join:
 
     @property
     def is_product(self) -> bool:
-        """Whether only issue order keeps a step of one side from a step of the other."""
+        """Whether only the order of the listing keeps a step of one side from a step of the other."""
         return self.at == "anywhere" and self.unless is None and not self.tests
 
     @property

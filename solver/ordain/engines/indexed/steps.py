@@ -13,6 +13,7 @@ from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, runs
 from ordain.engines.indexed.cells import Part, Shape, Solver
 from ordain.engines.indexed.keys import Holdings, Keys, keys_of
 from ordain.model import trace as t
+from ordain.model.facts import Leaf
 from ordain.model.names import isl_names
 from ordain.model.trace import Box, TraceData, buffer_of
 from ordain.model.verdict import Element
@@ -52,12 +53,13 @@ class Index(NamedTuple):
 class Steps:
     """An *array* is a buffer, an event, a stream or a step's result, numbered in that order.
 
-    A *location* is a set of cells of one array. Spot k is all of array k; parts of buffers follow.
+    A *location* is a set of cells of one array. Location k is all of array k; parts of buffers follow.
     """
 
     def __init__(self, trace: TraceData, solver: Solver | None = None) -> None:
         self._solver = solver
-        self.trace, self.size = trace, len(trace)
+        self.trace = trace = trace.in_topological_order()
+        self.size = len(trace)
         self.kinds, self.streams = np.asarray(trace.kinds), ints(trace.stream_ids)
         self.first_event = len(trace.buffers)
         self.first_stream = self.first_event + len(trace.events)
@@ -180,10 +182,33 @@ class Steps:
     def of_kind(self, kind: int) -> Ints:
         return np.flatnonzero(self.kinds == kind)
 
-    def with_role(self, role: str) -> Mask:
-        return np.array([self.trace.roles.get(name) == role for name in self.trace.streams])[self.streams]
+    @property
+    def hosts(self) -> Ints:
+        """For each step, the host of its actor."""
+        return ints(self.trace.hosts)[self.streams] if self.trace.hosts else np.zeros_like(self.streams)
 
-    def named(self, labels: Sequence[Hashable]) -> Mask:
+    def members(self, leaf: Leaf) -> Mask:
+        """A base set of steps, other than one in isl notation."""
+        match leaf.name:
+            case "all":
+                return np.ones(self.size, np.bool_)
+            case "stage":
+                return self._named(leaf.args)
+            case "device_syncs":
+                return self.kinds == t.BARRIER
+            case "on_host":
+                return self.streams == self.hosts
+        roles = [f"on_{self.trace.roles.get(name)}" for name in self.trace.streams]
+        return (np.array(roles) == leaf.name)[self.streams]
+
+    def links(self, relation: str) -> tuple[Ints, Ints]:
+        """The pairs of `marked`, `matched` or `controls`."""
+        if relation == "marked":
+            return self.of_kind(t.MARK), self.of_kind(t.JOIN)
+        first, second = ints(self.trace.matching if relation == "matched" else ()).reshape(-1, 2).T
+        return first, second
+
+    def _named(self, labels: Sequence[Hashable]) -> Mask:
         """The steps that have one of these as their name, or else as their tuple name."""
         mask = np.array([name in labels for name in self.trace.names], np.bool_)[ints(self.trace.name_ids)]
         for label in set(labels).difference(self.trace.names):
@@ -194,7 +219,7 @@ class Steps:
         """A base relation from steps to cells."""
         accesses, ops = self._accesses, self.of_kind(t.OP)
         if relation == "indexes":
-            queued = np.flatnonzero(self.streams)
+            queued = np.flatnonzero(self.streams != self.hosts)
             others = (self.touches(name) for name in (*_MODES, "records", "waits"))
             return Touches.join(*others, Touches(queued, self.first_stream + self.streams[queued]))
         if relation in _MODES:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, partial
 
 from ordain.algebra.expr import Expr, base
-from ordain.algebra.vocabulary import Vocabulary
+from ordain.algebra.vocabulary import Vocabulary, by_name
 from ordain.engines.finite import FiniteEvaluator, Rows, mask_of, relation_of, set_of
 from ordain.model.digraph import classes
 from ordain.model.graph import Edge, GraphData
@@ -27,7 +27,7 @@ def only(node: int) -> Expr:
 def vocabulary(graph: GraphData) -> Vocabulary:
     tensors = (base("reads", "instance", "cell"), base("writes", "instance", "cell"))
     return Vocabulary(
-        relations=(FEEDS, ORDERED, SAME_GROUP, base("supported", None, "instance"), *tensors),
+        relations=by_name((FEEDS, ORDERED, SAME_GROUP, base("supported", None, "instance"), *tensors)),
         functions=frozenset({"stage", "op_type"}),
         stages={operator.name for operator in graph.operators},
     )

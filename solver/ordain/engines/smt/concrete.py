@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from ordain.engines.smt.quantifiers import operands
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
-from ordain.model.terms import Formula, Op, Term, Var
+from ordain.model.linear import slope
+from ordain.model.terms import Formula, Op, Term, Var, operands
 
 _MAX_TRIES = 200_000
 
@@ -49,21 +49,6 @@ def solutions(formula: Formula, variables: Sequence[Var]) -> Iterator[tuple[int,
                 yield from extend(narrowed, (*point, value))
 
     return extend(formula, ())
-
-
-def slope(term: Term, var: Var) -> int | None:
-    """The constant that a term grows by for each step of a variable, if there is one."""
-    if not isinstance(term, Op):
-        return int(term == var)
-    slopes = [slope(arg, var) for arg in term.args]
-    if all(part == 0 for part in slopes):
-        return 0
-    match term.op, term.args, slopes:
-        case "+" | "-", _, [int(left), int(right)]:
-            return left + right if term.op == "+" else left - right
-        case ("*", (int(factor), _), [_, int(rate)]) | ("*", (_, int(factor)), [int(rate), _]):
-            return factor * rate
-    return None
 
 
 def _line(term: Term, var: Var) -> tuple[int, int] | None:

@@ -7,14 +7,13 @@ model depends on data, and at a closure, which no formula states exactly.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import cache
 
-from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives, apply, expand_latest
-from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
+from ordain.algebra.expr import LISTED_BEFORE, Expr, alternatives, apply, expand_latest, fold
+from ordain.engines.smt.incidence import Incidence
 from ordain.engines.smt.quantifiers import binding, namer, some
 from ordain.engines.smt.solver import in_time
 from ordain.engines.symbolic.hops import Chain
-from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Space
@@ -32,26 +31,13 @@ def zs(rank: int) -> tuple[Var, ...]:
     return tuple(Var(f"z.{k}") for k in range(rank))
 
 
-def outside_closure(expr: Expr) -> tuple[Expr, Expr] | None:
-    """`pairs` and a forward closure `order`, where the expression can be written `pairs \\ order`."""
-    if expr.op not in ("difference", "intersection"):
-        return None
-    pairs, other = expr.args
-    taken = alternatives(other) if expr.op == "difference" else ()
-    for order in taken:
-        if order.op == "closure" and runs_forward(order):
-            return reduce(partial(apply, "difference"), (t for t in taken if t is not order), pairs), order
-    inner = outside_closure(pairs)
-    return inner and (apply(expr.op, inner[0], other), inner[1])
-
-
 def plain_terms(closure: Expr) -> list[Expr]:
-    return [term for term in alternatives(closure.args[0]) if term.op == "base"]
+    return [term for term in alternatives(closure.args[0]) if term.pointwise]
 
 
 class Encoder:
-    def __init__(self, support: Support, chains: Chains) -> None:
-        self.facts, self.support = support.facts, support
+    def __init__(self, incidence: Incidence, chains: Chains) -> None:
+        self.facts, self.incidence = incidence.facts, incidence
         self._chains = chains
         self._holds = cache(self.facts.holds)
         self._budget = _MAX_BLOCKS
@@ -112,13 +98,13 @@ class Encoder:
 
     def _hop(self, closure: Expr, term: Expr, a: Element, b: Element, loose: bool) -> Formula:
         if loose and term.op == "latest":
-            unordered = reduce(partial(apply, "difference"), plain_terms(closure), ISSUED_BEFORE)
+            unordered = fold("difference", (LISTED_BEFORE, *plain_terms(closure)))
             term = apply("difference", term.args[0], apply("compose", unordered, term.args[0]))
         return self._block(term, a, b, True)
 
     def _closure(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
         (step,) = expr.args
-        if step.op == "closure" or step.leaf.name in TRANSITIVE:
+        if step.transitive:
             return self._block(step, a, b, sure)
         if sure:
             return disj(*(self.chain(expr, chain, a, b) for chain in self._chains(expr, a[0], b[0])))
@@ -126,11 +112,11 @@ class Encoder:
             self._block(apply("domain", step), NOTHING, a, False),
             self._block(apply("range", step), NOTHING, b, False),
         )
-        return conj(ends, self._block(ISSUED_BEFORE, a, b, False)) if runs_forward(expr) else ends
+        return conj(ends, self._block(LISTED_BEFORE, a, b, False)) if expr.forward else ends
 
     def _block(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
-        support, block = self.support, self._block
-        if b[0] not in support.targets(expr, a[0]):
+        incidence, block = self.incidence, self._block
+        if not incidence.relates(expr, a[0], b[0]):
             return False
         self._budget -= 1
         if self._budget < 0:
@@ -147,7 +133,7 @@ class Encoder:
                 return (left := block(first, a, b, sure)) and conj(left, negate(block(last, a, b, not sure)))
             case "compose":
                 return self._some(
-                    support.middles(first, last, a[0], b[0]),
+                    incidence.middles(first, last, a[0], b[0]),
                     lambda m: (left := block(first, a, m, sure)) and conj(left, block(last, m, b, sure)),
                     sure,
                 )
@@ -156,34 +142,30 @@ class Encoder:
             case "diagonal":
                 return conj(terms.all_equal(a[1], b[1]), block(first, NOTHING, b, sure))
             case "domain":
-                return self._some(
-                    sorted(support.targets(first, b[0])), lambda m: block(first, b, m, sure), sure
-                )
+                return self._some(incidence.targets(first, b[0]), lambda m: block(first, b, m, sure), sure)
             case "range":
-                return self._some(
-                    sorted(support.sources(first, b[0])), lambda m: block(first, m, b, sure), sure
-                )
+                return self._some(incidence.sources(first, b[0]), lambda m: block(first, m, b, sure), sure)
             case "product":
                 return conj(block(first, NOTHING, a, sure), block(last, NOTHING, b, sure))
             case "latest":
                 return block(expand_latest(expr), a, b, sure)
             case "flow":
-                return conj(block(ISSUED_BEFORE, a, b, sure), self._flow(expr, a, b, sure))
+                return conj(block(LISTED_BEFORE, a, b, sure), self._flow(expr, a, b, sure))
         return self._closure(expr, a, b, sure)
 
     def _flow(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
         start, use, kill = expr.args
-        block, support = self._block, self.support
+        block, incidence = self._block, self.incidence
 
         def survives(cell: Element) -> Formula:
             def kills(step: Element) -> Formula:
-                between = ((ISSUED_BEFORE, a, step), (ISSUED_BEFORE, step, b), (kill, step, cell))
+                between = ((LISTED_BEFORE, a, step), (LISTED_BEFORE, step, b), (kill, step, cell))
                 return conj(*(block(*part, not sure) for part in between))
 
-            killed = self._some(sorted(support.sources(kill, cell[0])), kills, not sure)
+            killed = self._some(incidence.sources(kill, cell[0]), kills, not sure)
             return conj(block(start, a, cell, sure), block(use, b, cell, sure), negate(killed))
 
-        return self._some(sorted(support.targets(start, a[0]) & support.targets(use, b[0])), survives, sure)
+        return self._some(incidence.middles(start, apply("inverse", use), a[0], b[0]), survives, sure)
 
     def _some(self, spaces: Sequence[Space], test: Callable[[Element], Formula], sure: bool) -> Formula:
         """That some element of these spaces exists and passes the test."""

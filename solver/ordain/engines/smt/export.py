@@ -8,6 +8,7 @@ import z3
 
 from ordain.algebra.expr import Expr
 from ordain.engines.smt.encoding import Element, Encoder
+from ordain.engines.smt.incidence import Incidence
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
@@ -20,7 +21,7 @@ class _Exact(Encoder):
     """No formula of the model states a closure, so each is taken from isl, where isl has it exactly."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        super().__init__(evaluator.support, evaluator.chains)
+        super().__init__(Incidence(evaluator.facts), evaluator.chains)
         self._evaluator = evaluator
 
     def _closure(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
@@ -50,7 +51,7 @@ def to_z3(evaluator: Evaluator, expr: Expr, context: z3.Context | None = None) -
     several statements or arrays, the Boolean `x.NAME` or `y.NAME` says which it is.
     """
     encoder, blocks = _Exact(evaluator), dict[tuple[Space, Space], Formula]()
-    for source, target in evaluator.support.pairs(expr):
+    for source, target in encoder.incidence.pairs(expr):
         a, b = (source, xs(source.rank)), (target, ys(target.rank))
         if related := encoder.encode(expr, a, b, True):
             blocks[source, target] = conj(encoder.existing(a, True), encoder.existing(b, True), related)

@@ -10,14 +10,16 @@ from operator import or_
 from typing import NamedTuple, TypeVar
 
 from ordain.algebra.expr import Expr, alternatives
-from ordain.engines.smt.concrete import holds, slope, solutions
+from ordain.engines.finite import bits
+from ordain.engines.smt.concrete import holds, solutions
 from ordain.engines.smt.encoding import Encoder, zs
 from ordain.engines.smt.quantifiers import Question, binding
-from ordain.engines.smt.run import Run, members
+from ordain.engines.smt.run import Run
 from ordain.engines.symbolic.hops import Chain, Hop
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
+from ordain.model.linear import slope
 from ordain.model.terms import Formula, Op, Term, Var, add, sub, xs, ys
 
 Values = Mapping[str, Term]
@@ -71,8 +73,8 @@ class Pair:
 class RouteFitter:
     """Fits routes through `closure` for pairs of one block of `pairs`."""
 
-    def __init__(self, encoder: Encoder, pairs: Expr, closure: Expr, induction: bool) -> None:
-        self._encoder, self._pairs, self._closure, self._induction = encoder, pairs, closure, induction
+    def __init__(self, encoder: Encoder, pairs: Expr, closure: Expr) -> None:
+        self._encoder, self._pairs, self._closure = encoder, pairs, closure
 
     def fit(self, samples: Sequence[Pair]) -> list[Route]:
         return _cover(len(samples), lambda left: self._route(samples, left))
@@ -87,10 +89,10 @@ class RouteFitter:
             reached = []
             for step in frontier:
                 entries = [(term, self._into(pair, term, step)) for term in parts]
-                if step == pair.second and self._induction:
+                if step == pair.second and self._pairs.forward:
                     entries.append((self._pairs, self._into(pair, self._pairs, step) & own))
                 for term, starts in entries:
-                    for start in members(starts & ~seen):
+                    for start in bits(starts & ~seen):
                         onward[start] = term, step
                         reached.append(start)
                     seen |= starts
@@ -113,7 +115,7 @@ class RouteFitter:
         for (term, _), space in reversed(
             list(zip(shape, [run.steps[pair.first][0], *(s for _, s in shape)]))
         ):
-            starts = reduce(or_, (self._into(pair, term, step) for step in members(masks[0])), 0)
+            starts = reduce(or_, (self._into(pair, term, step) for step in bits(masks[0])), 0)
             masks.insert(0, starts & run.of_space[space] & -1 << pair.first)
         return masks
 
@@ -131,7 +133,7 @@ class RouteFitter:
             options = {
                 k: {
                     samples[k].run.steps[step][1]: step
-                    for step in members(viable[k][stop])
+                    for step in bits(viable[k][stop])
                     if self._into(samples[k], term, step) >> previous & 1
                 }
                 for k, previous in at.items()

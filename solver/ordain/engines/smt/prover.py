@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from ordain.algebra.expr import Expr
-from ordain.algebra.vocabulary import runs_forward
-from ordain.engines.smt.encoding import Chains, Element, Encoder, outside_closure, zs
+from ordain.algebra.patterns import unordered
+from ordain.engines.smt.encoding import Chains, Element, Encoder, zs
 from ordain.engines.smt.fitting import Guess, Pair, Route, RouteFitter, Values, fit_answers
+from ordain.engines.smt.incidence import Incidence
 from ordain.engines.smt.quantifiers import Answers, Grounding, Question, binding
 from ordain.engines.smt.run import Run
 from ordain.engines.smt.smtlib import Script, script
 from ordain.engines.smt.solver import Point, Solver
-from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
@@ -58,15 +58,15 @@ class Prover:
     With `learn` set, the prover also fits hints of its own to Z3's counterexamples.
     """
 
-    def __init__(self, support: Support, chains: Chains, answers: Answers, learn: bool = False) -> None:
-        self.facts, self.support, self.solver = support.facts, support, Solver()
-        self.encoder = Encoder(support, chains)
+    def __init__(self, incidence: Incidence, chains: Chains, answers: Answers, learn: bool = False) -> None:
+        self.facts, self.incidence, self.solver = incidence.facts, incidence, Solver()
+        self.encoder = Encoder(incidence, chains)
         self._chains, self._given, self._learn = chains, cache(answers), learn
         self._refuted: dict[tuple[Formula, ...], Script] = {}
         self._lessons: dict[Block, _Lessons] = {}
         self._samples: dict[Question, list[Values]] = {}
         self._fitted: dict[Question, list[Guess]] = {}
-        self._run = cache(lambda *values: Run(support, dict(zip(self.facts.params, values)), _SAMPLE_STEPS))
+        self._run = cache(lambda *values: Run(incidence, dict(zip(self.facts.params, values)), _SAMPLE_STEPS))
 
     def prove(self, block: Block, where: Formula = True) -> Proof | Counterexample:
         """Shows a block empty for the parameters that satisfy `where`. Raises UndecidedError."""
@@ -102,16 +102,16 @@ class Prover:
     def _fault(self, block: Block, a: Element, b: Element) -> tuple[Formula, tuple[Route, ...]]:
         expr, source, target = block
         fault = self.encoder.encode(expr, a, b, False)
-        if not (shape := outside_closure(expr)):
+        if not (pattern := unordered(expr)):
             return fault, ()
         fitted = self._lessons[block].routes if block in self._lessons else []
-        ordered = disj(*(self._follows(route, *shape, a, b) for route in fitted))
-        supplied = map(Route, self._chains(shape[1], source, target))
+        ordered = disj(*(self._follows(route, pattern.pairs, pattern.order, a, b) for route in fitted))
+        supplied = map(Route, self._chains(pattern.order, source, target))
         return conj(fault, negate(ordered)), (*supplied, *fitted)
 
     def _follows(self, route: Route, pairs: Expr, closure: Expr, a: Element, b: Element) -> Formula:
         """A route with `onward` is an induction step. If some pair were unordered, one would be with the
-        fewest steps issued between its two; the route would lead from its first to a closer, ordered pair.
+        fewest steps listed between its two; the route would lead from its first to a closer, ordered pair.
         """
         encoder = self.encoder
         if route.onward is None:
@@ -172,7 +172,7 @@ class Prover:
             changed |= answers != self._fitted.get(question, [])
             self._fitted[question] = answers
         expr, source, target = block
-        if not (shape := outside_closure(expr)):
+        if not (pattern := unordered(expr)) or not pattern.order.forward:
             return changed
         try:
             run = self._run(*counterexample.params.values())
@@ -183,11 +183,11 @@ class Prover:
             if steps[0] is None or steps[1] is None:
                 return changed
             pair = Pair(run, steps[0], steps[1])
-            if not run.order(shape[1], pair.first, pair.second, True)[1][pair.second] >> pair.first & 1:
+            if not run.order(pattern.order, pair.first, pair.second, True)[1][pair.second] >> pair.first & 1:
                 return changed
             lessons = self._lessons.setdefault(block, _Lessons())
             lessons.pairs.append(pair)
-            routes = RouteFitter(self.encoder, *shape, runs_forward(shape[0])).fit(lessons.pairs)
+            routes = RouteFitter(self.encoder, pattern.pairs, pattern.order).fit(lessons.pairs)
         except UndecidedError:
             return changed
         changed |= routes != lessons.routes

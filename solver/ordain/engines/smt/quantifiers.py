@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ordain.model import terms
-from ordain.model.terms import Formula, Op, Term, Var
+from ordain.model.terms import Formula, Op, Term, Var, operands
 
 _MAX_SPLIT = 16
 
@@ -16,11 +16,6 @@ def namer(family: str) -> Callable[[int], tuple[Var, ...]]:
     """A source of variables, each new within its family."""
     numbers = count()
     return lambda how_many: tuple(Var(f"{family}.{next(numbers)}") for _ in range(how_many))
-
-
-def operands(op: str, formula: Formula) -> tuple[Formula, ...]:
-    """The parts of a conjunction or a disjunction; anything else is its own one part."""
-    return formula.args if isinstance(formula, Op) and formula.op == op else (formula,)
 
 
 def binding(variables: Sequence[Term], values: Sequence[Term]) -> dict[str, Term]:

@@ -1,4 +1,4 @@
-"""A model at fixed sizes: its steps in issue order, and a forward closure over them.
+"""A model at fixed sizes: its steps as they are listed, and a closure over them.
 
 Sets of steps are bit masks, so a dense order such as that of one stream costs a few operations a step.
 """
@@ -11,13 +11,14 @@ from functools import cache, cmp_to_key, reduce
 from itertools import accumulate, islice
 from operator import and_, or_
 
-from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives
+from ordain.algebra.expr import LISTED_BEFORE, Expr, alternatives
+from ordain.engines.finite import bits, closed, relation_of
 from ordain.engines.smt.concrete import holds, solutions
 from ordain.engines.smt.encoding import Encoder, plain_terms
+from ordain.engines.smt.incidence import Incidence
 from ordain.engines.smt.interleave import MAX_STEPS
 from ordain.engines.smt.quantifiers import binding
 from ordain.engines.smt.solver import in_time
-from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import Space
@@ -27,12 +28,6 @@ Occurrence = tuple[Space, tuple[int, ...]]
 
 _MAX_EDGES = 200_000
 _MAX_EVALUATIONS = 500_000
-
-
-def members(mask: int) -> Iterator[int]:
-    while mask:
-        yield (mask & -mask).bit_length() - 1
-        mask &= mask - 1
 
 
 class _Coarse(Encoder):
@@ -45,16 +40,16 @@ class _Coarse(Encoder):
 class Run:
     """Raises UndecidedError where the steps cannot be listed or number over `limit`."""
 
-    def __init__(self, support: Support, params: Mapping[str, int], limit: int = MAX_STEPS) -> None:
-        self.params, self._support = params, support
-        self._encoder = _Coarse(support, lambda *_: ())
+    def __init__(self, incidence: Incidence, params: Mapping[str, int], limit: int = MAX_STEPS) -> None:
+        self.params, self._incidence = params, incidence
+        self._encoder = _Coarse(incidence, lambda *_: ())
         self._formula = cache(self._block)
         self._columns: dict[tuple[Expr, int, bool], int] = {}
         self._tables: dict[tuple[Space, Term], tuple[list[int], list[int]]] = {}
         self._evaluations = 0
         steps: list[Occurrence] = []
         doubtful: set[Occurrence] = set()
-        for space in support.facts.of_sort("instance"):
+        for space in incidence.facts.of_sort("instance"):
             point = ys(space.rank)
             maybe, surely = (
                 terms.substitute(self._encoder.existing((space, point), sure), params)
@@ -69,7 +64,7 @@ class Run:
         self.number = {step: k for k, step in enumerate(self.steps)}
         self.sure = sum(1 << k for k, step in enumerate(self.steps) if step not in doubtful)
         """The steps that run whatever the data."""
-        self.of_space = dict.fromkeys(support.facts.of_sort("instance"), 0)
+        self.of_space = dict.fromkeys(incidence.facts.of_sort("instance"), 0)
         for k, (space, _) in enumerate(self.steps):
             self.of_space[space] |= 1 << k
 
@@ -85,7 +80,7 @@ class Run:
         if term.op != "latest":
             return self.before(term, step, True) & self.sure
         starts = self.before(term.args[0], step, True) & self.sure
-        for rival in members(self.before(term.args[0], step, False)):
+        for rival in bits(self.before(term.args[0], step, False)):
             starts &= reduce(
                 or_, (self.before(plain, rival, True) for plain in plain_terms(closure)), -1 << rival
             )
@@ -94,13 +89,17 @@ class Run:
     def order(
         self, closure: Expr, first: int, last: int, sure: bool
     ) -> tuple[list[tuple[int, int]], list[int]]:
-        """A closure on the steps from `first` to `last`: the fewest edges, and each step's ancestors."""
-        edges, ancestors = [], [0] * len(self.steps)
+        """A closure as few edges, and each step's ancestors. A forward one, on the steps `first` to `last`."""
+        if not closure.forward:
+            first, last = 0, len(self.steps) - 1
+        edges, ancestors = list[tuple[int, int]](), [0] * len(self.steps)
         parts, usable = alternatives(closure.args[0]), (self.sure if sure else -1) & -1 << first
-        for step in range(first + 1, last + 1):
+        for step in range(first, last + 1):
             pending = reduce(or_, (self.before(part, step, sure) for part in parts)) & usable
-            if pending >> step:
-                raise UndecidedError("an order runs against issue order")
+            if pending >> step and closure.forward:
+                raise UndecidedError("an order that should run forward does not")
+            edges += ((parent, step) for parent in bits(pending >> step << step))
+            pending &= (1 << step) - 1
             while pending:
                 parent = pending.bit_length() - 1
                 edges.append((parent, step))
@@ -108,6 +107,9 @@ class Run:
                 pending &= ~ancestors[step]
             if len(edges) > _MAX_EDGES:
                 raise UndecidedError(f"the witness has over {_MAX_EDGES:,} orderings")
+        if not closure.forward:
+            rows = closed(relation_of((step, parent) for parent, step in edges), len(ancestors))
+            ancestors = [rows.get(step, 0) for step in range(len(ancestors))]
         return edges, ancestors
 
     def _block(self, expr: Expr, a: Space, b: Space, sure: bool) -> Formula:
@@ -116,7 +118,7 @@ class Run:
 
     def _compare(self, a: Occurrence, b: Occurrence) -> int:
         values = binding(xs(a[0].rank) + ys(b[0].rank), a[1] + b[1])
-        return -1 if holds(self._formula(ISSUED_BEFORE, a[0], b[0], True), values) else 1
+        return -1 if holds(self._formula(LISTED_BEFORE, a[0], b[0], True), values) else 1
 
     def _column(self, expr: Expr, step: int, sure: bool) -> int:
         if expr.op == "latest":
@@ -125,7 +127,7 @@ class Run:
         in_time()
         target, index = self.steps[step]
         values, mask = binding(ys(target.rank), index), 0
-        for source in self._support.sources(expr, target):
+        for source in self._incidence.sources(expr, target):
             if self.of_space[source]:
                 mask |= self._satisfying(
                     terms.substitute(self._formula(expr, source, target, sure), values), source
@@ -178,4 +180,4 @@ class Run:
         self._evaluations += self.of_space[space].bit_count()
         if self._evaluations > _MAX_EVALUATIONS:
             raise UndecidedError("the witness takes too long to order")
-        return ((k, binding(xs(space.rank), self.steps[k][1])) for k in members(self.of_space[space]))
+        return ((k, binding(xs(space.rank), self.steps[k][1])) for k in bits(self.of_space[space]))

@@ -34,15 +34,15 @@ def between(lower: Any, upper: Any) -> Bounds | None:
     return Bounds(tidy, tidy) if lower is upper else Bounds(lower.coalesce(), tidy)
 
 
-def _remembered(method: _F) -> _F:
+def _cached(method: _F) -> _F:
     @wraps(method)
-    def recall(self: Operators, *args: Any) -> Any:
+    def lookup(self: Operators, *args: Any) -> Any:
         key = (method, *args)
         if key not in self.results:
             self.results[key] = method(self, *args)
         return self.results[key]
 
-    return recall  # type: ignore[return-value]
+    return lookup  # type: ignore[return-value]
 
 
 class Operators:
@@ -54,7 +54,7 @@ class Operators:
     def __init__(self) -> None:
         self.results: dict[tuple[Any, ...], Any] = {}
 
-    @_remembered
+    @_cached
     def monotone(self, function: Callable[..., Any], *operands: Bounds | None) -> Bounds | None:
         """A function of isl maps that grows with each argument, and is empty when any is."""
         given = [operand for operand in operands if operand]
@@ -76,14 +76,14 @@ class Operators:
     def inverse(self, a: Bounds | None) -> Bounds | None:
         return self.monotone(_reverse, a)
 
-    @_remembered
+    @_cached
     def difference(self, a: Bounds | None, b: Bounds | None) -> Bounds | None:
         if not a or not b:
             return a
         upper = a.upper.subtract(b.lower)
         return between(upper if a.exact and b.exact else a.lower.subtract(b.upper), upper)
 
-    @_remembered
+    @_cached
     def side(self, a: Bounds | None, upper: bool) -> Bounds | None:
         """One bound, as an exact relation."""
         if not a or a.exact:
@@ -91,12 +91,12 @@ class Operators:
         bound = a.upper if upper else a.lower
         return between(bound, bound)
 
-    @_remembered
+    @_cached
     def within(self, a: Bounds, b: Bounds) -> bool:
         """Whether one exact relation lies in another."""
         return a is b or a.upper.is_subset(b.lower)
 
-    @_remembered
+    @_cached
     def span(self, lower: Bounds | None, upper: Bounds | None) -> Bounds | None:
         """The bounds that two exact relations give."""
         if not upper or lower is upper:

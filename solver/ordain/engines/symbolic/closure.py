@@ -10,18 +10,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import islpy as isl
 
-from ordain.algebra.expr import ISSUED_BEFORE, Expr, alternatives
-from ordain.algebra.vocabulary import TRANSITIVE, runs_forward
+from ordain.algebra.expr import LISTED_BEFORE, Expr, alternatives
+from ordain.engines.symbolic.blocks import Blocks
 from ordain.engines.symbolic.bounds import Bounds, between
 from ordain.engines.symbolic.hops import Chain, Path, chain_of
 from ordain.model.facts import Space
-
-if TYPE_CHECKING:
-    from ordain.engines.symbolic.evaluator import Evaluator
 
 _MAX_ROUNDS = 1000
 _ROUNDS_PER_HOP = 3  # along the queue to a record, across to a wait, along to the next step
@@ -42,11 +39,10 @@ class _Search:
 
 
 class Closure:
-    def __init__(self, evaluator: Evaluator, expr: Expr) -> None:
+    def __init__(self, evaluator: Blocks, expr: Expr) -> None:
         self._evaluator, self._ops, self._support = evaluator, evaluator.ops, evaluator.support
         self._expr = expr
         self._terms = alternatives(expr.args[0])
-        self._forward = runs_forward(expr)
         self._paths: dict[tuple[Space, Space], list[Path]] = {}
         self._whole: dict[Space, tuple[_Search, _Search]] = {}
         self._useful: dict[tuple[Expr, Space, Space], bool] = {}
@@ -110,7 +106,7 @@ class Closure:
 
     def _moves(self, search: _Search, path: Path | None, landing: bool) -> list[tuple[Expr, Space]]:
         here, target = path.space if path else search.source, search.target
-        terms = [t for t in self._terms if not (path and t is path.term and _transitive(t))]
+        terms = [t for t in self._terms if not (path and t is path.term and t.transitive)]
         if landing:
             return [
                 (term, target) for term in terms if target and target in self._support.targets(term, here)
@@ -130,7 +126,7 @@ class Closure:
             self._useful[key] = any(
                 not onward.isdisjoint(self._support.targets(term, space))
                 for term in self._terms
-                if not (term is arrived_by and _transitive(term))
+                if not (term is arrived_by and term.transitive)
             )
         return self._useful[key]
 
@@ -146,7 +142,7 @@ class Closure:
         search.exact = search.exact and hop.exact and (not start or start.exact)
         hop, start = ops.side(hop, search.upper), ops.side(start, search.upper)
         reach = ops.compose(start, hop) if path else hop
-        if reach and prune and search.target and self._forward:
+        if reach and prune and search.target and self._expr.forward:
             reach = ops.intersection(reach, self._in_time(search, space, search.target))
         known = search.known.get(space)
         if not hop or not reach or (known and ops.within(reach, known)):
@@ -161,15 +157,15 @@ class Closure:
         return longer
 
     def _in_time(self, search: _Search, space: Space, target: Space) -> Bounds | None:
-        """The steps of a space issued no later than some open partner. Forward hops help from no others."""
-        later = self._ops.side(self._evaluator.block(ISSUED_BEFORE, space, target), True)
+        """The steps of a space listed no later than some open partner. Forward hops help from no others."""
+        later = self._ops.side(self._evaluator.block(LISTED_BEFORE, space, target), True)
         earlier = self._ops.compose(search.open, self._ops.inverse(later))
         return self._ops.union(earlier, search.open) if space is target else earlier
 
     @cached_property
     def _rounds(self) -> int:
         facts = self._evaluator.facts
-        queues = facts.queues if any(map(_transitive, self._terms)) else 1
+        queues = facts.queues if any(term.transitive for term in self._terms) else 1
         return min(_MAX_ROUNDS, _ROUNDS_PER_HOP * (queues + 2)) + len(facts.of_sort(self._expr.target))
 
     def _estimate(self, source: Space, target: Space) -> Bounds | None:
@@ -195,10 +191,6 @@ class Closure:
         if not edges.union(closed.apply_range(edges)).is_subset(closed):
             return isl.UnionMap.from_domain_and_range(edges.domain(), edges.range()), False
         return closed, exact and bool(precise)
-
-
-def _transitive(term: Expr) -> bool:
-    return term.op == "closure" or term.leaf.name in TRANSITIVE
 
 
 def _named(value: Any, source: Space, target: Space) -> Any:

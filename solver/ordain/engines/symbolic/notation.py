@@ -35,16 +35,12 @@ def in_words(points: Any, given: Any, params: Sequence[str], dims: Sequence[str]
     formula = formula_of(points, [Var(name) for name in dims], [Var(name) for name in params])
     if formula is True:
         return ""
-    cases = [_operands(case, "and") for case in _operands(formula, "or")]
+    cases = [terms.operands("and", case) for case in terms.operands("or", formula)]
     cases = [tuple(atom for atom in case if not _is_idle(atom)) or case for case in cases]
     texts = [" and ".join(sorted(_comparison(atom, dims) for atom in case)) for case in cases]
     return " or ".join(
         f"({text})" if len(case) > 1 < len(cases) else text for text, case in zip(texts, cases)
     )
-
-
-def _operands(formula: Term, op: str) -> tuple[Term, ...]:
-    return formula.args if isinstance(formula, Op) and formula.op == op else (formula,)
 
 
 def _is_idle(atom: Term) -> bool:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ordain.algebra.expr import ISSUED_BEFORE, Expr
+from ordain.algebra.expr import LISTED_BEFORE, Expr
 from ordain.model.facts import UNIT, Facts, Space
 
 _NONE: frozenset[Space] = frozenset()
 
 
 class Support:
-    """An upper bound on every expression, cheap enough to keep the engines off most pairs of spaces."""
+    """An upper bound on every expression, cheap enough to keep the evaluator off most pairs of spaces."""
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
@@ -68,7 +68,7 @@ class Support:
                 return self.targets(last, UNIT) if source in self.targets(first, UNIT) else _NONE
             case "flow":
                 users = _NONE.union(*(self.sources(expr.args[1], c) for c in self.targets(first, source)))
-                return users and users & self.targets(ISSUED_BEFORE, source)
+                return users and users & self.targets(LISTED_BEFORE, source)
         reached, frontier = _NONE, frozenset({source})
         while frontier := _NONE.union(*(self.targets(first, space) for space in frontier)) - reached:
             reached |= frontier

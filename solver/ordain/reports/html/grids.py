@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from math import hypot
 
-from ordain.analyses.pictures.scenes import Footprint, Iterations, Order, Rectangle, members
+from ordain.analyses.pictures.scenes import Footprint, Iterations, Order, Rectangle
+from ordain.engines.finite import bits
 from ordain.reports.html.lanes import HINT, at_sizes, marked_keys, place_of
 from ordain.reports.html.markup import (
     GLYPH,
@@ -102,7 +103,7 @@ def _turns(before: Sequence[int]) -> list[int]:
     """The length of the longest chain that ends at each."""
     turns = [0] * len(before)
     for k in sorted(range(len(before)), key=lambda k: before[k].bit_count()):
-        turns[k] = 1 + max((turns[other] for other in members(before[k])), default=0)
+        turns[k] = 1 + max((turns[other] for other in bits(before[k])), default=0)
     return turns
 
 

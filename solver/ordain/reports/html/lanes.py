@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ordain.analyses.pictures.scenes import Card, Timeline, members
+from ordain.analyses.pictures.scenes import Card, Timeline
+from ordain.engines.finite import bits
 from ordain.model.verdict import Instance
 from ordain.reports.html.markup import (
     GLYPH,
@@ -117,7 +118,7 @@ def _earliest(timeline: Timeline, held: Mapping[int, float]) -> list[Span]:
     for k, step in enumerate(timeline.steps):
         if k in timeline.gaps:
             floor = max((end for _, end in spans), default=0) + _GAP
-        waited = (spans[other][1] for other in members(timeline.before[k]) if other < k)
+        waited = (spans[other][1] for other in bits(timeline.before[k]) if other < k)
         start = max(floor, free.get(step.instance.stream, 0), *waited) + _SPACE
         if not any(k < gap <= max(held, default=0) for gap in timeline.gaps):
             start = max(start, held.get(k, 0))
