@@ -17,16 +17,16 @@ from oracles.random_programs import SIZES, random_program
 from oracles.sources import parsed
 from oracles.traces import unrolled
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import check_program
+from ordain.analyses.check import check_model
 from ordain.model import progress
 
 
 def judged(source, rng):
     """One program in four is certified too, with a second for Z3."""
     if rng.random() < 0.75:
-        return check_program(parsed(source), RuleOptions())
+        return check_model(parsed(source), RuleOptions())
     with progress.watching(deadline=time.monotonic() + 1):
-        return check_program(parsed(source), RuleOptions(), certify=True)
+        return check_model(parsed(source), RuleOptions(), certify=True)
 
 
 def affine(rng):

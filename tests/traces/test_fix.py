@@ -8,8 +8,8 @@ import ordain
 from oracles.programs import happens_before
 from oracles.traces import faults, steps_of, traces
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.traces import fix
-from ordain.analyses.traces.fix import fix_trace
+from ordain.analyses.fix import traces as fix
+from ordain.analyses.fix.repair import fix_model
 from ordain.readers.jsonl import read_trace
 
 
@@ -43,7 +43,7 @@ def patched(original, diff):
 @given(traces(faults=False))
 def test_a_fix_orders_only_what_it_must_and_no_wait_can_go(build, lines):
     assume(steps_of(lines))
-    repair = fix_trace(build(lines)._data)
+    repair = fix_model(build(lines)._data)
     mended = parsed(repair)
     assert repair and not faults(mended)
     assert patched(repair.original, repair.diff) == repair.text.splitlines()
@@ -65,7 +65,7 @@ def test_a_fix_orders_only_what_it_must_and_no_wait_can_go(build, lines):
 @given(traces(faults=False))
 def test_after_pruning_it_is_proved_and_no_stream_wait_can_go(build, limits, lines):
     assume(steps_of(lines))
-    repair = fix_trace(build(lines)._data, prune=True)
+    repair = fix_model(build(lines)._data, prune=True)
     pruned = parsed(repair)
     assert repair and repair.reason is None and not faults(pruned)
     assert patched(repair.original, repair.diff) == repair.text.splitlines()
@@ -83,7 +83,7 @@ WAIT = '{"kind":"wait", "stream":"b", "event":"e"}'
 def fixed(folder, lines, rules="", **options):
     (folder / "t.jsonl").write_text("\n".join(lines), encoding="utf-8")
     (folder / "user.rules").write_text(rules)
-    return fix_trace(read_trace(folder / "t.jsonl"), RuleOptions((folder / "user.rules",)), **options)
+    return fix_model(read_trace(folder / "t.jsonl"), RuleOptions((folder / "user.rules",)), **options)
 
 
 def test_pruning_leaves_a_trace_that_can_be_proved(tmp_path):
@@ -95,7 +95,7 @@ def test_a_file_keeps_its_other_lines(tmp_path):
     path = tmp_path / "t.jsonl"
     path.write_bytes(f"\ufeff{PRODUCE}\r\n\r\n{CONSUME}".encode())
     wait = '{"kind": "wait", "stream": "b", "on": "a"}'
-    assert fix_trace(read_trace(path)).text == f"\ufeff{PRODUCE}\r\n\r\n{wait}\r\n{CONSUME}"
+    assert fix_model(read_trace(path)).text == f"\ufeff{PRODUCE}\r\n\r\n{wait}\r\n{CONSUME}"
 
 
 def test_an_event_that_is_there_is_used_and_a_wait_that_comes_too_early_goes(tmp_path):
@@ -142,7 +142,7 @@ def test_nothing_is_offered_unless_it_is_proved(tmp_path, extra, reason):
 
 
 def test_a_repair_reads_back_as_a_trace(build):
-    repair = fix_trace(build(map(json.loads, [PRODUCE, CONSUME]))._data)
+    repair = fix_model(build(map(json.loads, [PRODUCE, CONSUME]))._data)
     assert ordain.Trace.from_jsonl(repair.text).check()
 
 

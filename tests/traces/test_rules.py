@@ -14,7 +14,7 @@ from oracles.random_programs import SIZES, programs
 from oracles.traces import traces, unrolled
 from ordain.algebra.rules import RuleOptions, builtin_text
 from ordain.analyses.traces.query import query_trace
-from ordain.analyses.traces.rules import engine_for, rules_for
+from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.engines.indexed.relations import NoPatternError
 from ordain.engines.indexed.tally import Tally
 
@@ -58,7 +58,7 @@ def summary(engine, violations, elements):
 @given(traces(names=5), st.randoms(use_true_random=True))
 def test_shapes_agree_with_plain_evaluation(build, limits, lines, random):
     engine = engine_for(build(lines)._data)
-    rules = rules_for(engine.steps, None)
+    rules = trace_rules(engine.steps.trace, None)
     for rule in rules.rules:
         try:
             fast = engine.by_pattern(rule, Tally(engine.steps))
@@ -82,7 +82,7 @@ def test_shapes_agree_with_plain_evaluation(build, limits, lines, random):
 @given(traces(names=2))
 def test_pairs_against_issue_order_and_the_ends_of_a_closure(build, limits, lines):
     engine = engine_for(build(lines)._data)
-    rules = rules_for(engine.steps, None)
+    rules = trace_rules(engine.steps.trace, None)
     backwards = ["conflict^-1", "(conflict \\ hb)^-1", "issued_before^-1 \\ same_stream"]
     for text in [*backwards, "domain(hb)", "range(hb)", "domain(hb^-1)", "range(hb^-1)"]:
         rule = replace(rules.rules[0], expr=rules.expression(text))
@@ -115,7 +115,9 @@ def test_clocks_are_the_same_by_rows_and_by_columns(build, lines):
         engine = engine_for(build([*lines, {"kind": "synchronize"}])._data)
         with mock.patch("ordain.engines.indexed.clocks.FEW_STREAMS", few):
             tables.append(
-                engine.patterns.clocks(rules_for(engine.steps, None).expression("hb")).table().tolist()
+                engine.patterns.clocks(trace_rules(engine.steps.trace, None).expression("hb"))
+                .table()
+                .tolist()
             )
     assert tables[0] == tables[1]
 

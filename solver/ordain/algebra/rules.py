@@ -71,6 +71,7 @@ class RuleSet:
     """The text of every file that went into it."""
     builtin: Mapping[str, Expr]
     """The names as the built-in files leave them. Analyses use these, as a user's `let` may take any name."""
+    options: RuleOptions
 
     def expression(self, text: str) -> Expr:
         """An expression over the rules' names."""
@@ -110,7 +111,7 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     on = (
         r for r in loader.rules if r.name not in options.allow and (r.name in options.deny or not r.optional)
     )
-    return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own)
+    return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own, options)
 
 
 def _check_names(chosen: Iterable[str], known: set[str]) -> None:

@@ -1,9 +1,11 @@
-"""Is a loop program safe for every size?"""
+"""Does a program break a rule at some size, or a trace at some step? Each has its own engine."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
@@ -14,47 +16,69 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
-from ordain.model.verdict import Verdict
+from ordain.model.verdict import Finding, Verdict
+
+if TYPE_CHECKING:  # traces need NumPy, which loads only for them
+    from ordain.model.trace import TraceData
 
 
 def stream_rules(facts: ProgramFacts, options: RuleOptions) -> RuleSet:
     return load_rules(["streams.rules"], STEPS.naming(facts), options)
 
 
-def check_program(
-    program: Program,
-    options: RuleOptions,
+def rules_of(model: Program | TraceData, options: RuleOptions) -> RuleSet:
+    if isinstance(model, Program):
+        return stream_rules(ProgramFacts(model), options)
+    from ordain.analyses.traces.rules import trace_rules
+
+    return trace_rules(model, options)
+
+
+def check_model(
+    model: Program | TraceData,
+    rules: RuleSet | RuleOptions,
     *,
     certify: bool = False,
     smt2: PathLike | None = None,
     decided: Callable[[Verdict], None] = progress.publish,
 ) -> Verdict:
-    facts = ProgramFacts(program)
-    rules = stream_rules(facts, options)
+    """`decided` is given the whole verdict before it is certified."""
+    rules = rules if isinstance(rules, RuleSet) else rules_of(model, rules)
+    if isinstance(model, Program):
+        engine = partial(judge, ProgramFacts(model), smt2=smt2)
+    elif smt2:
+        raise InputError("SMT-LIB obligations exist for loop programs, not for traces")
+    else:
+        from ordain.analyses.traces.judge import judge_trace
+
+        engine = partial(judge_trace, model)
     try:
-        verdict = judge(
-            facts, rules, certify=certify, smt2=smt2, decided=lambda v: decided(about(program, v))
-        )
+        return about(model, engine(rules, certify=certify, decided=lambda v: decided(about(model, v))))
     except InputError as error:
-        raise InputError(error.message, error.position or Position(program.file)) from None
-    return about(program, verdict)
+        raise InputError(error.message, error.position or Position(model.file)) from None
 
 
-def standing_notes(program: Program) -> tuple[str, ...]:
-    """What every verdict on a program repeats."""
-    return *program.assumptions, *vacuity_notes(program)
+def standing_notes(model: Program | TraceData) -> tuple[str, ...]:
+    """What every verdict on a model repeats."""
+    if isinstance(model, Program):
+        return *model.assumptions, *vacuity_notes(model)
+    from ordain.analyses.traces.judge import idle_accesses
+
+    return *model.assumptions, *idle_accesses(model)
 
 
-def about(program: Program, verdict: Verdict) -> Verdict:
-    """A verdict with the program's name, its assumptions, and the gaps that forbid `proved`."""
-    unsure = bool(program.gaps) and verdict.status != "violated"
+def about(model: Program | TraceData, verdict: Verdict) -> Verdict:
+    """A verdict with the model's name, its assumptions, its maker's advice, and its gaps."""
+
+    def advised(finding: Finding) -> Finding:
+        text = not isinstance(model, Program) and model.advise and model.advise(finding)
+        return replace(finding, remedy=None, suggestion=text) if text else finding
+
     return replace(
-        verdict,
-        status="unknown" if unsure else verdict.status,
-        reason="; ".join(filter(None, (*program.gaps, verdict.reason))) or None,
-        certified=verdict.certified and not unsure,
-        assumptions=tuple(dict.fromkeys((*standing_notes(program), *verdict.assumptions))),
-        file=program.file,
-        name=program.name,
-        subject=verdict.subject or program,
+        verdict.doubted(model.gaps),
+        findings=tuple(map(advised, verdict.findings)),
+        assumptions=tuple(dict.fromkeys((*standing_notes(model), *verdict.assumptions))),
+        file=model.file,
+        name=model.name,
+        subject=model if verdict.subject is None else verdict.subject,
     )

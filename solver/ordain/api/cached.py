@@ -1,29 +1,30 @@
-"""The keys of `check`, `legal` and `fuse`: all of a parsed model but its positions, and all the options."""
+"""`solve` and `fuse` through a cache. A key has all of a model but its positions, and all the options."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any
 
-from ordain.algebra.rules import RuleOptions, RuleSet
-from ordain.analyses.check import about, stream_rules
-from ordain.api.cache import Cache
-from ordain.api.kept_verdicts import POSITIONS, kept_verdict, program_verdict, shape
+from ordain.algebra.rules import RuleSet
+from ordain.analyses import problem as problems
+from ordain.analyses.check import about, standing_notes
+from ordain.analyses.problem import Problem
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.model import progress
 from ordain.model.errors import OrdainError
 from ordain.model.facts import UNIT
 from ordain.model.graph import GraphData
-from ordain.model.program import Program
+from ordain.model.program import Array, Loop, Origin, Program, Statement
 from ordain.model.program_facts import ProgramFacts
-from ordain.model.schedule import NewSchedule, Rescheduled
-from ordain.model.trace import TraceData
-from ordain.model.verdict import Verdict
+from ordain.model.schedule import Rescheduled
+from ordain.model.terms import Opaque
+from ordain.model.trace import Aside, TraceData
+from ordain.model.verdict import Finding, Instance, Verdict
 from ordain.plans.keys import key_of
+from ordain.plans.results import CachedFusion, CachedVerdict
 from ordain.plans.store import Built
 from ordain.plans.structure import digest
 from ordain.readers.load import Defines
@@ -31,138 +32,131 @@ from ordain.readers.load import Defines
 if TYPE_CHECKING:
     from ordain.analyses.fuse.results import Fusion
     from ordain.analyses.fuse.search import Task
+    from ordain.api.cache import Cache
 
-Judge = Callable[[], Verdict]
+POSITIONS: Mapping[type, Sequence[str]] = {
+    Program: ("file", "source", "assumptions"),
+    Origin: ("number", "constants"),  # the constants that it uses are in its terms
+    Statement: ("line", "column"),
+    Loop: ("line", "column"),
+    Array: ("line",),
+    Opaque: ("line",),
+    TraceData: ("file", "name", "lines", "sites", "meta"),
+    Aside: ("line",),
+}
+"""The fields that no verdict depends on, except to repeat them. Every other field is in the key."""
+
+_UNHURRIED = 0.9  # of the time that there was
 
 
-def checked(
-    cache: Cache,
-    model: Program | TraceData,
-    options: RuleOptions,
-    certify: bool,
-    judge: Judge,
-    reread: Callable[[Defines], Iterable[Any]],
-    defines: Defines | None,
+def solve(
+    cache: Cache, pose: Callable[[Defines], Iterable[Problem]], defines: Defines | None, problem: Problem
 ) -> Verdict:
-    """`judge()`, or what it said before. `reread` reads the model's source with other definitions."""
-    if not isinstance(model, Program):
-        return _checked_trace(cache, model, options, certify, judge)
-
-    def key(program: Program) -> str:
-        return key_of(
-            ("check", shape(program), certify, _rules(stream_rules(ProgramFacts(program), options)))
-        )
-
-    if model.fixed:
+    """The problem's verdict, or that of a proof for all sizes. `pose` asks the same with other definitions."""
+    model = problem.model
+    if problem.smt2 or model.gaps:  # the obligations' files come only from solving
+        return problems.solve(problem)
+    if isinstance(model, Program) and model.fixed:
+        macros = {name: value for name, value in (defines or {}).items() if name not in dict(model.fixed)}
         with suppress(OrdainError):
-            for general in reread(_macros(defines, model)):
-                if _covers(general, model) and (proof := _proof(cache, key(general))) is not None:
-                    return about(model, proof)
-    return program_verdict(cache, "check", partial(key, model), model, certify, judge)
+            for general in pose(macros):
+                if _covers(general, problem) and (proof := cache.find(_key(general), _is_proof)):
+                    return _restored(problem, proof.verdict)
+    fresh: list[Verdict] = []
+
+    def build() -> Built:
+        before = progress.remaining()
+        fresh.append(verdict := problems.solve(problem))
+        # A solver that ran short of time may have left out a certificate or a suggestion.
+        unhurried = progress.remaining() >= _UNHURRIED * before > 0
+        whole = unhurried or (verdict.status == "proved" and verdict.certified >= problem.certify)
+        own = tuple(text for text in verdict.assumptions if text not in standing)
+        stored = CachedVerdict(replace(verdict, subject=None, assumptions=own))
+        return Built(stored, f"{verdict.title or 'a trace'}: {verdict.status}", whole and not verdict.reason)
+
+    standing = set(standing_notes(model))
+    found = cache.obtain(_key(problem), "check" if problem.schedule is None else "legal", build)
+    return fresh[0] if fresh else _restored(problem, found.verdict)
 
 
-def _checked_trace(
-    cache: Cache, trace: TraceData, options: RuleOptions, certify: bool, judge: Judge
-) -> Verdict:
-    from ordain.analyses.traces.check import about_trace
-    from ordain.analyses.traces.rules import rules_for
-    from ordain.analyses.traces.sources import instances
-    from ordain.engines.indexed.steps import Steps
-
-    steps, question = Steps(trace), ("check", digest(trace, POSITIONS), trace.advise, certify)
-
-    def key() -> str:
-        return key_of((question, _rules(rules_for(steps, options))))
-
-    verdict = kept_verdict(cache, "check", key, certify, judge, (), partial(instances, trace))
-    return replace(about_trace(trace, verdict), subject=trace)
+def _is_proof(found: CachedVerdict) -> bool:
+    return found.verdict.status == "proved"
 
 
-class _PosedError(Exception):
-    """Stops `legal` once it has read its inputs, and carries the question that they pose."""
-
-
-def legal(cache: Cache, work: Callable[[Defines | None], Verdict], defines: Defines | None) -> Verdict:
-    """`work(defines)`, with the judging of a schedule kept. Whatever form the new order came in, the key
-    has the times that it gives."""
-    from ordain.analyses.legal.verdicts import recalling
-
-    def pose(asked: Rescheduled, rules: RuleSet, *_: object) -> NoReturn:
-        raise _PosedError(asked, rules)
-
-    def recall(asked: Rescheduled, rules: RuleSet, reductions: bool, certify: bool, judge: Judge) -> Verdict:
-        def key(of: Rescheduled, under: RuleSet) -> str:
-            question = ("legal", shape(of.program), of.schedule, reductions, certify, _rules(under))
-            return key_of(question, POSITIONS)
-
-        program, fixed = asked.program, dict(asked.program.fixed)
-        try:
-            if fixed.keys() & (defines or {}).keys():
-                with suppress(OrdainError), recalling(pose), progress.watching(on_partial=None):
-                    work(_macros(defines, program))
-        except _PosedError as posed:
-            general = posed.args[0]
-            special = _covers(general.program, program) and _fixing(general.schedule, fixed) == asked.schedule
-            if special and (proof := _proof(cache, key(*posed.args))) is not None:
-                return replace(about(program, proof), subject=asked)
-        verdict = program_verdict(cache, "legal", partial(key, asked, rules), program, certify, judge)
-        return replace(verdict, subject=asked)
-
-    with recalling(recall):
-        return work(defines)
-
-
-def _fixing(schedule: NewSchedule, values: dict[str, int]) -> NewSchedule:
-    return replace(
-        schedule, runs=tuple(tuple(run.substitute(values) for run in runs) for runs in schedule.runs)
-    )
-
-
-def _macros(defines: Defines | None, program: Program) -> Defines:
-    """The definitions that did something other than fix a parameter."""
-    return {name: value for name, value in (defines or {}).items() if name not in dict(program.fixed)}
-
-
-def _covers(general: object, program: Program) -> bool:
-    """Whether `program` is exactly a special case of `general`, at values that its assumptions allow.
-
-    It is not where a macro changes the code. Values that are not allowed must get their error.
-    """
-    values = dict(program.fixed)
-    with suppress(OrdainError):
-        return (
-            isinstance(general, Program)
-            and shape(general.specialise(values)) == shape(program)
-            and Evaluator(ProgramFacts(program)).existing(UNIT) is not None
-        )
-    return False
-
-
-def _proof(cache: Cache, key: str) -> Verdict | None:
-    kept = cache.find(key, lambda kept: kept.verdict.status == "proved")
-    return kept and kept.verdict
+def _key(problem: Problem) -> str:
+    how = problem.schedule, problem.reductions, problem.certify, _rules(problem.rules)
+    return key_of((_shape(problem.model), how), POSITIONS)
 
 
 def _rules(rules: RuleSet) -> object:
     return rules.texts, [rule.name for rule in rules.rules]
 
 
-class KeptFusion(NamedTuple):
-    fusion: Fusion
-    """Without its graph, which whoever asks again has."""
+def _shape(model: Program | TraceData) -> str:
+    """A hash of the model. A program has each position replaced by its rank, as analyses do compare them."""
+    if not isinstance(model, Program):
+        return digest(model, POSITIONS)
+    parts: list[Any] = [part for s in model.statements for part in (s, *s.loops)]
+    positions = [(part.line, part.column) for part in parts] + [(array.line, 0) for array in model.arrays]
+    rows = {line: rank for rank, line in enumerate(sorted({line for line, _ in positions}))}
+    ranks = {position: rank for rank, position in enumerate(sorted(set(positions)))}
+    return digest((model, [(rows[position[0]], ranks[position]) for position in positions]), POSITIONS)
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self.fusion, name) for name in ("mode", "groups", "optimal", "cost")}
+
+def _covers(general: Problem, special: Problem) -> bool:
+    """Whether `special` is exactly a case of `general`, at values that its assumptions allow.
+
+    It is not where a macro changes the code. Values that are not allowed must get their error.
+    """
+    if not (isinstance(general.model, Program) and isinstance(special.model, Program)):
+        return False
+    values, schedule = dict(special.model.fixed), general.schedule
+    if schedule:
+        runs = tuple(tuple(run.substitute(values) for run in runs) for runs in schedule.runs)
+        schedule = replace(schedule, runs=runs)
+    with suppress(OrdainError):
+        return (
+            schedule == special.schedule
+            and _shape(general.model.specialise(values)) == _shape(special.model)
+            and Evaluator(ProgramFacts(special.model)).existing(UNIT) is not None
+        )
+    return False
 
 
-def fused(cache: Cache, task: Task, rules: RuleSet, solve: Callable[[], Fusion]) -> Fusion:
-    """`solve()`, or what it gave before. Only an optimal partition is kept."""
+def _restored(problem: Problem, verdict: Verdict) -> Verdict:
+    """A stored verdict, with its findings moved to where their statements now are."""
+    model = problem.model
+    numbers = {step.number for f in verdict.findings for step in (*f.instances, *(f.interleaving or ()))}
+    if isinstance(model, Program):
+        source, rows = model.source.split("\n"), {k: model.statements[k].line for k in numbers}
+        places = {
+            k: Instance("", n, file=model.file, source="".join(source[n - 1 : n])) for k, n in rows.items()
+        }
+        verdict = replace(verdict, subject=problem.schedule and Rescheduled(model, problem.schedule))
+    else:
+        from ordain.analyses.traces.sources import instances
+
+        places = instances(model, numbers)
+
+    def at(step: Instance) -> Instance:
+        place = places[step.number]
+        return replace(step, line=place.line, file=place.file, source=place.source)
+
+    def moved(f: Finding) -> Finding:
+        order = f.interleaving and tuple(map(at, f.interleaving))
+        return replace(f, params=dict(f.params), instances=tuple(map(at, f.instances)), interleaving=order)
+
+    return about(model, replace(verdict, findings=tuple(map(moved, verdict.findings))))
+
+
+def fused(cache: Cache, task: Task, rules: RuleSet, search: Callable[[], Fusion]) -> Fusion:
+    """`search()`, or what it gave before. Only an optimal partition is stored."""
     graph = task.nodes.graph
 
     def build() -> Built:
-        fusion = solve()
+        fusion = search()
         summary = f"{os.path.basename(graph.file) or graph.name or 'a graph'}, mode {task.mode}"
-        return Built(KeptFusion(replace(fusion, _graph=GraphData((), ()))), summary, fusion.optimal)
+        return Built(CachedFusion(replace(fusion, _graph=GraphData((), ()))), summary, fusion.optimal)
 
     key = key_of(("fuse", graph, task.nodes.supported, task.mode, _rules(rules)), {GraphData: ["file"]})
     return replace(cache.obtain(key, "fuse", build).fusion, _graph=graph)

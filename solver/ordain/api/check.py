@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import check_program
-from ordain.analyses.fix.suggest import with_suggestions
-from ordain.api.cache import CacheOption, caching
+from ordain.analyses.check import rules_of
+from ordain.analyses.problem import Problem
+from ordain.api.cache import CacheOption, caching, solver_for
 from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options, several_of
 from ordain.api.limits import cut_short, limited_each, limited_or_undecided
 from ordain.model import progress
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
-from ordain.model.program import Program
-from ordain.model.verdict import Verdict
+from ordain.model.verdict import Decided, Verdict
 from ordain.readers.folders import contents
 from ordain.readers.load import Defines
-
-
-class _Decided(NamedTuple):
-    """A whole verdict. It stands at the time limit, as only its certificate and suggestions are to come."""
-
-    verdict: Verdict
 
 
 def check(
@@ -61,22 +53,22 @@ def check(
     several = len(sources) > 1
     options = rule_options(rules, allow, deny)
 
+    def pose(model: Any) -> Problem:
+        return Problem(model, rules_of(model, options), certify)
+
+    def reread(source: Any, macros: Defines) -> Iterable[Problem]:
+        return map(pose, models_of(source, macros, include_dirs, lenient=True))
+
     def check_source(number: int) -> Verdict:
         parts: list[Verdict] = []
+        solve = solver_for(store, partial(reread, sources[number]), defines)
         try:
             models = models_of(sources[number], defines, include_dirs, lenient=several)
             for k, model in enumerate(models, 1):
-                folder = smt2
-                if smt2 and (several or len(models) > 1):
-                    folder = os.path.join(smt2, f"{number + 1}-{k}")
-                judge = partial(_check_model, model, options, certify, folder)
-                if kept and not smt2:  # the obligations' files come only from judging
-                    from ordain.api.cached import checked
-
-                    reread = partial(models_of, sources[number], include_dirs=include_dirs, lenient=True)
-                    judge = partial(checked, kept, model, options, certify, judge, reread, defines)
+                apart = several or len(models) > 1
+                folder = os.path.join(smt2, f"{number + 1}-{k}") if smt2 and apart else smt2
                 with progress.adapting(partial(_after, parts, k == len(models))):
-                    parts.append(judge())
+                    parts.append(solve(replace(pose(model), smt2=folder)))
         except UndecidedError as error:
             parts.append(Verdict("unknown", reason=str(error), file=_name(sources[number])))
         except InputError as error:
@@ -87,39 +79,23 @@ def check(
             )
         return Verdict.joining(parts)
 
-    def stopped(number: int, so_far: Verdict | _Decided | None, reason: str) -> Verdict:
-        if isinstance(so_far, _Decided):
+    def stopped(number: int, so_far: Verdict | Decided | None, reason: str) -> Verdict:
+        if isinstance(so_far, Decided):
             return so_far.verdict
         return replace(cut_short(so_far, reason), file=_name(sources[number]), parts=())
 
     works: list[Callable[[], Verdict]] = [partial(check_source, number) for number in range(len(sources))]
-    with caching(cache) as kept:
+    with caching(cache) as store:
         verdict = Verdict.joining(limited_each(works, timeout, stopped, jobs, start))
     return replace(verdict, assumptions=(*verdict.assumptions, *skipped))
 
 
-def _check_model(model: Any, options: RuleOptions, certify: bool, smt2: PathLike | None) -> Verdict:
-    if isinstance(model, Program):
-        verdict = check_program(model, options, certify=certify, smt2=smt2, decided=_publish_decided)
-        _publish_decided(verdict)
-        return with_suggestions(model, verdict, options)
-    if smt2:
-        raise InputError("SMT-LIB obligations exist for loop programs, not for traces")
-    from ordain.analyses.traces.check import check_trace
-
-    return check_trace(model, options, certify)
-
-
-def _publish_decided(verdict: Verdict) -> None:
-    progress.publish(_Decided(verdict))
-
-
-def _after(parts: list[Verdict], is_last: bool, so_far: Verdict | _Decided) -> Verdict | _Decided:
+def _after(parts: list[Verdict], is_last: bool, so_far: Verdict | Decided) -> Verdict | Decided:
     """What one program has published, as what is known of its whole file."""
-    if not isinstance(so_far, _Decided):
+    if not isinstance(so_far, Decided):
         return Verdict.joining([*parts, so_far])
     whole = Verdict.joining([*parts, so_far.verdict])
-    return _Decided(whole) if is_last else whole
+    return Decided(whole) if is_last else whole
 
 
 def _listed(source: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
+from ordain.analyses.fix.repair import fix_model
 from ordain.api.inputs import Names, Paths, is_path, model_of, rule_options
 from ordain.api.limits import limited, timed_out
 from ordain.model.files import PathLike, encoding_of, job, opened, replacing
@@ -34,20 +35,12 @@ def fix(
     """
 
     def work() -> Repair:
-        model, options = model_of(source, defines), rule_options(rules, allow, deny)
-        if not isinstance(model, Program):
-            from ordain.analyses.traces.fix import fix_trace
+        repair = fix_model(model_of(source, defines), rule_options(rules, allow, deny), prune)
+        return (
+            _as_saved(repair) if is_path(source) and isinstance(repair.verdict.subject, Program) else repair
+        )
 
-            return fix_trace(model, options, prune)
-        from ordain.analyses.fix.repair import fix_program
-
-        repair = fix_program(model, options, prune)
-        return _as_saved(repair) if is_path(source) else repair
-
-    def cut_short(partial: Any) -> Repair:
-        return Repair(timed_out(partial.verdict if isinstance(partial, Repair) else partial, timeout))
-
-    repair = limited(work, timeout, cut_short)
+    repair = limited(work, timeout, lambda so_far: Repair(timed_out(so_far, timeout)))
     if output is not None and (repair or repair.text != repair.original):
         encoding = "utf-8"
         if is_path(source):

@@ -100,11 +100,11 @@ def fuse(
     save = _writer(source, ruleset, output) if output is not None else None
     check_outputs(output, dot)
     solve = partial(task.solve, report=progress.publish if timeout else None)
-    with caching(cache) as kept:
-        if kept:
+    with caching(cache) as store:
+        if store:
             from ordain.api.cached import fused
 
-            solve = partial(fused, kept, task, ruleset, solve)
+            solve = partial(fused, store, task, ruleset, solve)
         fusion = _in_time(solve, timeout, task.unfused)
     if fusion.unsized:
         graphs.warn(

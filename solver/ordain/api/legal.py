@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any
 
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.checker import Candidate, Notation
-from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict
-from ordain.api.cache import CacheOption, caching
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, legal_rules
+from ordain.analyses.problem import Posed, Problem, answer
+from ordain.api.cache import CacheOption, caching, solver_for
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
-from ordain.api.limits import limited, limited_verdict, timed_out
+from ordain.api.limits import limited_verdict
 from ordain.api.schedule import Schedule, loop_program, schedule_of
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, read_text
@@ -59,28 +59,21 @@ def legal(
         raise InputError("give exactly one new order: a second version, a schedule, or steps to apply")
     options = rule_options(rules, allow, deny)
 
-    def work(defines: Defines | None) -> Verdict:
+    def pose(defines: Defines | None) -> Posed | Verdict:
         if after is not None and not _is_candidate(after):
             how = {"reductions": reductions, "certify": certify, "smt2": smt2}
             return _versions(before, after, defines, include_dirs, options, how)
         start = schedule_of(before, defines, include_dirs)
         candidate = _candidate(start, next(iter(given), "") if schedule is None else {"schedule": schedule})
         printed = not isinstance(candidate, Notation) if loops is None else loops
-        return start._checker(options, reductions).verdict(
-            candidate, certify=certify, smt2=smt2, loops=printed
-        )
+        return start._checker(options, reductions).pose(candidate, certify, smt2, printed)
 
-    def cut_short(so_far: Any) -> Verdict:
-        """A LoopVerdict is final: only advice and printing were still to come."""
-        return so_far if isinstance(so_far, LoopVerdict) else timed_out(so_far, timeout)
+    def problems(defines: Defines) -> list[Problem]:
+        return [posed.problem] if isinstance(posed := pose(defines), Posed) else []
 
-    with caching(cache) as kept:
-        answer = partial(work, defines)
-        if kept:
-            from ordain.api import cached
-
-            answer = partial(cached.legal, kept, work, defines)
-        return as_loop_verdict(limited(partial(limited_verdict, answer, None), timeout, cut_short))
+    with caching(cache) as store:
+        solver = solver_for(store, problems, defines)
+        return as_loop_verdict(limited_verdict(lambda: answer(pose(defines), solver), timeout))
 
 
 def legal_many(
@@ -154,12 +147,12 @@ def _versions(
     include_dirs: Paths,
     options: RuleOptions,
     how: dict[str, Any],
-) -> Verdict:
+) -> Posed | Verdict:
     kinds = [format_of(split_name(source)[0]) if is_path(source) else "python" for source in (before, after)]
     if (kinds[0] in _POLYHEDRAL) != (kinds[1] in _POLYHEDRAL):
         raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
     if kinds[0] not in _POLYHEDRAL:
-        from ordain.analyses.matching.compare import compare
+        from ordain.analyses.matching.compare import pose_versions
         from ordain.readers.c import Version, read_versions
 
         sources = list(zip((before, after), kinds))
@@ -168,8 +161,8 @@ def _versions(
             next(in_c) if kind == "c" else Version(loop_program(source, defines, include_dirs))
             for source, kind in sources
         )
-        return compare(first, second, options, **how)
-    from ordain.analyses.legal.pairs import judge_pair
+        return pose_versions(first, second, options, **how)
+    from ordain.analyses.legal.pairs import pose_pair
     from ordain.readers.jscop import parse_jscop
     from ordain.readers.openscop import parse_openscop
     from ordain.readers.scop import program_of
@@ -177,4 +170,4 @@ def _versions(
     old = parse_jscop(before) if kinds[0] == "jscop" else parse_openscop(before)
     new = parse_jscop(after, old) if kinds[1] == "jscop" else parse_openscop(after, transformed=True)
     (program,) = specialised([program_of(old)], defines or {})
-    return judge_pair(old, new, program, options, **how)
+    return pose_pair(old, new, Problem(program, legal_rules(program, options), **how))

@@ -18,7 +18,7 @@ from typing import Any, NoReturn, TypeVar
 from ordain.model import files, progress
 from ordain.model.errors import OUT_OF_MEMORY, InputError, UndecidedError, is_out_of_memory
 from ordain.model.threads import end_with_parent
-from ordain.model.verdict import Verdict
+from ordain.model.verdict import Decided, Verdict
 
 T = TypeVar("T")
 
@@ -64,7 +64,9 @@ def _out_of_time(timeout: float | None) -> str:
 
 
 def cut_short(partial: Any, reason: str) -> Verdict:
-    """`unknown`, with the findings so far."""
+    """`unknown`, with the findings so far, unless it was decided."""
+    if isinstance(partial, Decided):
+        return partial.verdict
     so_far = partial if isinstance(partial, Verdict) else Verdict("unknown")
     return replace(so_far, status="unknown", certified=False, reason=reason)
 

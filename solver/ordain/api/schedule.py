@@ -38,7 +38,7 @@ class Schedule:
     def __init__(self, program: Any, *, defines: Defines | None = None, include_dirs: Paths = ()) -> None:
         self._nest = Nest.of(loop_program(program, defines, include_dirs))
         self._steps: tuple[Step, ...] = ()
-        self._studies: dict[Any, LegalityChecker] = {}
+        self._checkers: dict[Any, LegalityChecker] = {}
 
     def interchange(self, first: str, second: str) -> Schedule:
         """for i: for j: S  ->  for j: for i: S"""
@@ -141,9 +141,9 @@ class Schedule:
         program = self._nest.program
         rules = legal_rules(program, options) if options.files else None
         key = (options, reductions, rules and rules.texts)
-        if key not in self._studies:
-            self._studies[key] = LegalityChecker(program, rules or legal_rules(program, options), reductions)
-        return self._studies[key]
+        if key not in self._checkers:
+            self._checkers[key] = LegalityChecker(program, rules or legal_rules(program, options), reductions)
+        return self._checkers[key]
 
 
 def schedule_of(source: Any, defines: Defines | None, include_dirs: Paths) -> Schedule:

@@ -135,6 +135,10 @@ def operands(op: str, formula: Formula) -> tuple[Formula, ...]:
     return formula.args if isinstance(formula, Op) and formula.op == op else (formula,)
 
 
+def conjuncts(*formulas: Formula) -> tuple[Formula, ...]:
+    return () if (whole := conj(*formulas)) is True else operands("and", whole)
+
+
 def all_equal(left: Sequence[Term], right: Sequence[Term]) -> Formula:
     return conj(*(eq(a, b) for a, b in zip(left, right, strict=True)))
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from ordain.model.display import Displayed, report
 from ordain.model.errors import UndecidedError, ViolationError
@@ -195,6 +195,15 @@ class Verdict(Displayed):
             uncertified="; ".join(f"{part.title}: {part.uncertified}" for part in each if part.uncertified),
         )
 
+    def doubted(self, doubts: Iterable[str]) -> Verdict:
+        """This verdict, where some things forbid `proved`."""
+        if not (reasons := tuple(doubts)):
+            return self
+        reason = "; ".join(filter(None, (*reasons, self.reason)))
+        if self.status == "violated":
+            return replace(self, reason=reason)
+        return replace(self, status="unknown", reason=reason, certified=False)
+
     @property
     def title(self) -> str:
         return "::".join(filter(None, (self.file, self.name)))
@@ -235,6 +244,12 @@ class Verdict(Displayed):
             "findings": [finding.to_json(self.file) for finding in self.findings],
             **{key: value for key, value in extras.items() if value},
         }
+
+
+class Decided(NamedTuple):
+    """A whole verdict. It stands at the time limit, as only its certificate and advice are to come."""
+
+    verdict: Verdict
 
 
 def word(template: str | None, rule: str, instances: tuple[Instance, ...], element: Element | None) -> str:

@@ -23,7 +23,10 @@ from ordain.model.errors import InputError
 Omitted = Mapping[type, Collection[str]]
 """For each class, the fields that are left out. Any other field counts, one added later too."""
 
-FORMER: Mapping[str, tuple[str, Mapping[str, str | None]]] = {}
+FORMER: Mapping[str, tuple[str, Mapping[str, str | None]]] = {
+    "ordain.api.kept_verdicts:KeptVerdict": ("ordain.plans.results:CachedVerdict", {"lines": None}),
+    "ordain.api.cached:KeptFusion": ("ordain.plans.results:CachedFusion", {}),
+}
 """For a class's name in stored plans: its name today, and that of each field that was renamed or is gone."""
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
@@ -201,7 +204,7 @@ def _class(name: str) -> Any:
     found: Any = _seen.get(name)
     if found is None:
         module, _, path = name.partition(":")
-        if module.startswith(("ordain.model.", "ordain.analyses.", "ordain.plans.", "ordain.api.")):
+        if module.startswith(("ordain.model.", "ordain.analyses.", "ordain.plans.")):
             try:
                 import_module(module)
             except ImportError:

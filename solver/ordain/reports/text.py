@@ -61,7 +61,8 @@ def repair_lines(repair: Repair) -> Iterator[Text]:
 
 def summary_of(verdict: Verdict) -> str:
     title = verdict.title or "the schedule"
-    confirmed = ", confirmed by Z3" if verdict.certified else ""
+    replayed = any(part and hasattr(part.subject, "kinds") for part in verdict.parts or (verdict,))
+    confirmed = (", confirmed independently" if replayed else ", confirmed by Z3") * verdict.certified
     if verdict.status == "unknown":
         return f"{title}: {verdict.reason}"
     if verdict.status == "violated":

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from ordain.algebra.expr import Expr, parts
 from ordain.engines.smt.concrete import solutions
-from ordain.engines.smt.quantifiers import operands
 from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Facts, Leaf, Space
-from ordain.model.terms import Formula, Op, Term, Var, conj, disj, eq, negate, xs, ys
+from ordain.model.terms import Formula, Op, Term, Var, conj, disj, eq, negate, operands, xs, ys
 from ordain.model.verdict import Instance
 
 _MAX_CASES = 40

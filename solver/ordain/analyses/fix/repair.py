@@ -1,143 +1,74 @@
-"""`fix` for the program language. Whatever is offered has been checked afresh from its own text."""
+"""`fix`, for programs and traces. Whatever is offered has been checked afresh from its own text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-
-import islpy as isl
+from typing import TYPE_CHECKING, Protocol
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import check_program
-from ordain.analyses.fix.draft import ProgramDraft
-from ordain.analyses.fix.general import fix_in_general, nonlinear_params
-from ordain.analyses.fix.ordering import UnfixableError, fix_all, without_idle_waits, without_spare_fixes
-from ordain.analyses.fix.races import RaceAnalysis
-from ordain.analyses.vacuity import NO_CELL, vacuity_notes
+from ordain.analyses.check import check_model
+from ordain.analyses.fix.ordering import UnfixableError
+from ordain.analyses.fix.programs import ProgramEditor
 from ordain.model import progress
-from ordain.model.errors import InputError, OrdainError, Position
-from ordain.model.program import Program, Statement
+from ordain.model.program import Program
 from ordain.model.repair import Repair
 from ordain.model.verdict import Verdict
-from ordain.readers.python.slices import MAY_BE_NEGATIVE
+
+if TYPE_CHECKING:
+    from ordain.model.trace import TraceData
+
+_NO_OPTIONS = RuleOptions()
 
 
-def fix_program(program: Program, options: RuleOptions, prune: bool) -> Repair:
-    if program.origin is None:
-        raise InputError("fix edits programs in Ordain's language, and traces", Position(program.file))
-    with progress.adapting(
-        lambda verdict: Repair(verdict, program.source, program.source, file=program.file)
-    ):
-        verdict = check_program(program, options, certify=True)
-    unchanged = Repair(verdict, program.source, program.source, file=program.file)
-    doubt = _reason_not_to_prune(program) if prune else None
+class Editor(Protocol):
+    """A model with its text. An edit that raises UnfixableError changes nothing that is offered."""
+
+    @property
+    def model(self) -> Program | TraceData: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def changes(self) -> Sequence[str]: ...
+
+    @property
+    def origins(self) -> Sequence[int] | None: ...
+
+    def fix(self, verdict: Verdict) -> None:
+        """Adds the synchronisation that is missing."""
+
+    def prune(self) -> str | None:
+        """Removes the waits that are needless, and says why some may remain."""
+
+
+def fix_model(model: Program | TraceData, options: RuleOptions = _NO_OPTIONS, prune: bool = False) -> Repair:
+    editor: Editor
+    if isinstance(model, Program):
+        editor = ProgramEditor(model, options)
+    else:
+        from ordain.analyses.fix.traces import TraceEditor
+
+        editor = TraceEditor(model, options)
+    # A trace's races would each get an interleaving, which is of no use here.
+    first = check_model(model, options, certify=isinstance(model, Program))
+    progress.publish(first)
+    unchanged = Repair(first, editor.text, editor.text, file=model.file)
     with progress.watching(on_partial=None):
         try:
-            draft = ProgramDraft.of(program) if verdict else _fixed(program, options)
-            draft = _pruned(draft, options) if prune and not doubt else draft
+            if not first:
+                editor.fix(first)
+            doubt = editor.prune() if prune else None
         except UnfixableError as error:
             return replace(unchanged, reason=error.message)
-        except isl.Error:
-            return replace(unchanged, reason="isl ran out of steps before a fix was found")
-        if draft.text == program.source:
-            return replace(unchanged, reason=_still_broken(verdict) or doubt)
-        draft = draft.with_imports()
-        verdict = check_program(draft.program, options, certify=True)
+        same = editor.text == unchanged.original
+        verdict = (
+            first if same and isinstance(model, Program) else check_model(editor.model, options, certify=True)
+        )
+    broken = ", ".join(dict.fromkeys(finding.rule for finding in verdict.findings))
+    reason = f"no synchronisation helps with {broken}" if broken else doubt
+    changes = () if same else tuple(editor.changes)
     return Repair(
-        verdict, program.source, draft.text, _changes(draft), _still_broken(verdict) or doubt, program.file
+        verdict, unchanged.original, editor.text, changes, reason, model.file, origins=editor.origins
     )
-
-
-def _fixed(program: Program, options: RuleOptions) -> ProgramDraft:
-    rules = RaceAnalysis(ProgramDraft.of(program), options).rules.rules
-    fixable = {rule.name for rule in rules if rule.unordered or rule.name == "unrecorded_wait"}
-    others = {rule.name for rule in rules} - fixable
-    only = replace(options, allow=(*options.allow, *others), deny=tuple(set(options.deny) - others))
-    if check_program(program, only):
-        return ProgramDraft.of(program)
-    for draft in _attempts(program, options, "unrecorded_wait" in fixable):
-        if check_program(draft.program, only):
-            return _needed(draft, only) if nonlinear_params(program) else draft
-    raise UnfixableError("no fix was found that could be proved for all sizes")
-
-
-def _attempts(program: Program, options: RuleOptions, idle: bool) -> Iterator[ProgramDraft]:
-    if params := nonlinear_params(program):
-        with suppress(OrdainError, isl.Error):
-            if guess := fix_in_general(program, params, options):
-                yield guess
-    draft = without_idle_waits(ProgramDraft.of(program), options) if idle else ProgramDraft.of(program)
-    yield without_spare_fixes(fix_all(draft, options), options)
-
-
-def _needed(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
-    """Without the added waits that isl's bounds asked for and Z3 shows to be needless."""
-    for fix in draft.fixes:
-        with suppress(InputError):
-            if check_program(draft.without(fix).program, options):
-                draft = draft.without(fix)
-    return draft
-
-
-def _reason_not_to_prune(program: Program) -> str | None:
-    """A wait may look needless only because a slice is not the one that was meant."""
-    unsure = (note for note in vacuity_notes(program) if MAY_BE_NEGATIVE in note or NO_CELL in note)
-    return next(
-        (f"no wait was removed, as a slice may not be what was meant: {note}" for note in unsure), None
-    )
-
-
-def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
-    """Each removal is proved on what the earlier ones left. The broadest waits are tried first."""
-    if not check_program(draft.program, options):
-        return draft
-    for on_host, kind in (
-        (True, "barrier"),
-        (True, "join"),
-        (True, "wait"),
-        (False, "join"),
-        (False, "wait"),
-    ):
-        for number in reversed(range(len(draft.program.statements))):
-            statement = draft.program.statements[min(number, len(draft.program.statements) - 1)]
-            if (statement.stream is None, statement.kind) != (on_host, kind) or _is_final(
-                draft, statement, options
-            ):
-                continue
-            number = draft.program.statements.index(statement)
-            apart = draft.unfolded([statement])
-            fewer = apart.removing(apart.path_to(apart.program.statements[number]))
-            if check_program(fewer.program, options):
-                draft = fewer
-    return draft
-
-
-def _is_final(draft: ProgramDraft, statement: Statement, options: RuleOptions) -> bool:
-    """Whether this is the host waiting after all the work: that is for the program's caller, so it stays."""
-    if statement.stream:
-        return False
-    analysis, statements = RaceAnalysis(draft, options), draft.program.statements
-    later = (k for k, other in enumerate(statements) if other.computes)
-    return all(analysis.block("issued_before", statements.index(statement), k) is None for k in later)
-
-
-def _changes(draft: ProgramDraft) -> tuple[str, ...]:
-    kept = {row.number for row in draft.rows}
-    lines = draft.original.source.split("\n")
-    waits = (s for s in draft.original.statements if s.line not in kept and s.kind != "mark")
-    changes = [(s.line, f"removed `{lines[s.line - 1].strip()}`") for s in waits]
-    above, pending = 0, ""
-    for row in draft.rows:
-        above = row.number or above
-        if not row.number and not row.text.lstrip().startswith(("#", "pass")):
-            pending = f"{pending} {row.text.strip()}".lstrip()
-        if pending and (row.number or not pending.endswith(":")):
-            changes.append((above + (not row.number), f"added `{pending}`"))
-            pending = ""
-    return tuple(f"line {line}: {what}" for line, what in sorted(changes, key=lambda change: change[0]))
-
-
-def _still_broken(verdict: Verdict) -> str | None:
-    names = ", ".join(dict.fromkeys(finding.rule for finding in verdict.findings))
-    return f"no synchronisation helps with {names}" if names else None

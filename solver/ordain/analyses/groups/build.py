@@ -15,7 +15,7 @@ from ordain.analyses.groups.domains import Placement
 from ordain.analyses.legal.nest import Nest
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.notation import named
-from ordain.model import terms
+from ordain.model import isl_limits, terms
 from ordain.model.digraph import adjacency, topological
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.facts import UNIT
@@ -159,7 +159,7 @@ def from_stages(
     for number, stage in enumerate(given):
         if numbers.setdefault(stage.data.name, number) != number:
             raise InputError(f"two stages are called {stage.data.name!r}")
-    library = isl.Context()
+    library = isl_limits.context()
     domains = [isl.Set.read_from_str(library, stage.data.domain) for stage in given]
     tuples = [domain.get_tuple_name() for domain in domains]
     aliases = {name: number for number, name in enumerate(tuples) if tuples.count(name) == 1} | numbers

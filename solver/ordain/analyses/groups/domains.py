@@ -9,6 +9,7 @@ import islpy as isl
 
 from ordain.engines.symbolic.notation import in_words
 from ordain.engines.symbolic.witness import least
+from ordain.model import isl_limits
 from ordain.model.stages import DomainMatch, StageData
 
 _PARAM, _IN, _OUT = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
@@ -18,7 +19,7 @@ class Placement:
     """Where each stage's instances lie in a nest of its own. Tuple names play no part."""
 
     def __init__(self, stages: Sequence[StageData], context: str, library: Any = None) -> None:
-        library = library or isl.Context()
+        library = library or isl_limits.context()
         self.stages = stages
         self.context = isl.Set.read_from_str(library, context)
         self.points = []

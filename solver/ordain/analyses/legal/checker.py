@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,13 +18,14 @@ from ordain.analyses.legal.quick import QuickJudge
 from ordain.analyses.legal.repair import repaired
 from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.times import completed
-from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, framed, judge_schedule
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, framed
+from ordain.analyses.problem import Posed, Problem, answer
 from ordain.model import progress
 from ordain.model.errors import Position, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.schedule import NewSchedule, precedes
-from ordain.model.verdict import ApplySteps, Finding, Verdict
+from ordain.model.verdict import ApplySteps, Decided, Finding, Verdict
 from ordain.readers.schedule import read_schedule
 from ordain.readers.steps import Step, written
 
@@ -71,24 +72,25 @@ class LegalityChecker:
             return self.verdict(candidate)
         return framed(self.program, schedule, Verdict("proved" if kept else "violated"), kept != strictly)
 
-    def verdict(
-        self,
-        candidate: Candidate,
-        *,
-        certify: bool = False,
-        smt2: PathLike | None = None,
-        loops: bool = False,
+    def verdict(self, candidate: Candidate, *, certify: bool = False) -> Verdict:
+        return answer(self.pose(candidate, certify))
+
+    def pose(
+        self, candidate: Candidate, certify: bool, smt2: PathLike | None = None, loops: bool = False
+    ) -> Posed:
+        schedule = self._schedule(candidate)
+        problem = Problem(self.program, self.rules, certify, smt2, schedule, self.reductions)
+        return Posed(problem, finish=partial(self._explained, candidate, schedule, loops))
+
+    def _explained(
+        self, candidate: Candidate, schedule: NewSchedule, loops: bool, plain: Verdict
     ) -> LoopVerdict:
         steps = [] if isinstance(candidate, Notation) else candidate
         nests = (
             [] if isinstance(candidate, Notation) else list(accumulate(steps, applied, initial=self._start))
         )
-        schedule = self._schedule(candidate)
-        plain = judge_schedule(
-            self.program, schedule, self.rules, reductions=self.reductions, certify=certify, smt2=smt2
-        )
         verdict = as_loop_verdict(plain)
-        progress.publish(verdict)
+        progress.publish(Decided(verdict))
         if steps and verdict.findings:
             better = repaired(self._start, steps, lambda nest: self._quick.keeps(nest.schedule) is True)
             repair = better and written(better)
@@ -113,14 +115,14 @@ class LegalityChecker:
 
 
 @lru_cache(maxsize=8)
-def _shelf(token: str) -> list[LegalityChecker]:
+def _received_as(token: str) -> list[LegalityChecker]:
     return []
 
 
 def _received(token: str, program: Program, rules: RuleSet, reductions: bool) -> LegalityChecker:
-    if not (shelf := _shelf(token)):
-        shelf.append(LegalityChecker(program, rules, reductions))
-    return shelf[0]
+    if not (known := _received_as(token)):
+        known.append(LegalityChecker(program, rules, reductions))
+    return known[0]
 
 
 def _culprit(finding: Finding, steps: Sequence[Step], nests: Sequence[Nest]) -> str | None:

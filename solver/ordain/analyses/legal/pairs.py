@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import islpy as isl
 
-from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import about
-from ordain.analyses.legal.verdicts import doubted, judge_schedule, legal_rules
-from ordain.model.files import PathLike
+from ordain.analyses.problem import Posed, Problem
 from ordain.model.program import Program
 from ordain.model.schedule import NewSchedule
 from ordain.model.terms import Var
@@ -28,25 +27,15 @@ class _Rescheduling(NamedTuple):
     """What changes besides the order. With any, the pair is not proved."""
 
 
-def judge_pair(
-    before: Scop,
-    after: Scop,
-    program: Program,
-    options: RuleOptions,
-    *,
-    certify: bool,
-    smt2: PathLike | None,
-    reductions: bool,
-) -> Verdict:
-    """`program` is the first file's, perhaps with some parameters fixed."""
-    rules = legal_rules(program, options)
-    schedule, differences = _rescheduling(before, after, program)
+def pose_pair(before: Scop, after: Scop, asked: Problem) -> Posed | Verdict:
+    """The model that is `asked` about is the first file's, perhaps with some parameters fixed."""
+    assert isinstance(asked.model, Program)
+    schedule, differences = _rescheduling(before, after, asked.model)
     doubts = [f"more than the order changes: {'; '.join(differences)}"] * bool(differences)
     if schedule is None:
-        return about(program, Verdict.of((), doubts))
-    smt2 = None if doubts else smt2
-    verdict = judge_schedule(program, schedule, rules, reductions=reductions, certify=certify, smt2=smt2)
-    return doubted(verdict, [*doubts, *after.gaps])
+        return about(asked.model, Verdict.of((), doubts))
+    problem = replace(asked, schedule=schedule, smt2=None if doubts else asked.smt2)
+    return Posed(problem, finish=lambda verdict: verdict.doubted([*doubts, *after.gaps]))
 
 
 def _rescheduling(before: Scop, after: Scop, program: Program) -> _Rescheduling:

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from ordain.algebra.expr import base
@@ -59,45 +55,13 @@ def legal_rules(program: Program, options: RuleOptions | None = None) -> RuleSet
     return load_rules(["legal.rules"], VOCABULARY.naming(ProgramFacts(program)), options)
 
 
-Recall = Callable[[Rescheduled, RuleSet, bool, bool, Callable[[], Verdict]], Verdict]
-"""Given a question, `reductions`, `certify` and a way to judge it, answers from a cache where it can."""
-
-_recall: ContextVar[Recall | None] = ContextVar("recall", default=None)
-
-
-@contextmanager
-def recalling(recall: Recall) -> Iterator[None]:
-    """Sends the enclosed work's calls of `judge_schedule` through `recall`."""
-    token = _recall.set(recall)
-    try:
-        yield
-    finally:
-        _recall.reset(token)
-
-
 def judge_schedule(
     program: Program,
     schedule: NewSchedule,
-    options: RuleOptions | RuleSet | None = None,
-    *,
+    rules: RuleSet,
     reductions: bool = False,
     certify: bool = False,
     smt2: PathLike | None = None,
-) -> Verdict:
-    rules = options if isinstance(options, RuleSet) else legal_rules(program, options)
-    afresh = partial(_judged, program, schedule, rules, reductions, certify, smt2)
-    if (recall := _recall.get()) and not smt2:  # the obligations' files come only from judging
-        return recall(Rescheduled(program, schedule), rules, reductions, certify, afresh)
-    return afresh()
-
-
-def _judged(
-    program: Program,
-    schedule: NewSchedule,
-    rules: RuleSet,
-    reductions: bool,
-    certify: bool,
-    smt2: PathLike | None,
 ) -> Verdict:
     with progress.adapting(lambda so_far: framed(program, schedule, so_far)):
         verdict = judge(ScheduleFacts(program, schedule, reductions), rules, certify=certify, smt2=smt2)
@@ -116,14 +80,4 @@ def framed(program: Program, schedule: NewSchedule, verdict: Verdict, relied: bo
     if any(statement.stream for statement in program.statements):
         notes.append(_STREAMS)
     verdict = replace(verdict, assumptions=tuple(notes), subject=Rescheduled(program, schedule))
-    return about(program, doubted(verdict, program.order_gaps))
-
-
-def doubted(verdict: Verdict, doubts: Sequence[str]) -> Verdict:
-    """The verdict, where some things forbid `proved`."""
-    if not doubts:
-        return verdict
-    reason = "; ".join(filter(None, (*doubts, verdict.reason)))
-    if verdict.status == "violated":
-        return replace(verdict, reason=reason)
-    return replace(verdict, status="unknown", reason=reason, certified=False)
+    return about(program, verdict.doubted(program.order_gaps))

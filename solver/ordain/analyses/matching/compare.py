@@ -8,17 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import about, check_program
-from ordain.analyses.legal.verdicts import doubted, judge_schedule, legal_rules
+from ordain.analyses.check import about, check_model
+from ordain.analyses.legal.verdicts import legal_rules
 from ordain.analyses.matching.mapping import Pairing, Relations, covered, is_one_to_one, pair
 from ordain.analyses.matching.signatures import Signature, variable_of
 from ordain.analyses.matching.temporaries import copied, same_flow
+from ordain.analyses.problem import Posed, Problem
 from ordain.engines.symbolic.witness import least
 from ordain.model import progress, terms
 from ordain.model.files import PathLike
@@ -34,33 +36,29 @@ _MAX_NAMED = 3
 _OWN_RULES = ("race", "out_of_bounds", "unrecorded_wait", "use_after_free")
 
 
-def compare(
+def pose_versions(
     before: Version,
     after: Version,
-    options: RuleOptions | None = None,
+    options: RuleOptions,
     *,
-    reductions: bool = False,
-    certify: bool = False,
-    smt2: PathLike | None = None,
-) -> Verdict:
+    reductions: bool,
+    certify: bool,
+    smt2: PathLike | None,
+) -> Posed | Verdict:
     comparison = _Comparison(before, after)
-    rules = legal_rules(comparison.program, options)
+    program, rules = comparison.program, legal_rules(comparison.program, options)
     if comparison.incompatible or (comparison.pairing.undetermined and not comparison.loses_work()):
-        return about(comparison.program, Verdict.of((), comparison.doubts))
-    with progress.adapting(comparison.reviewed):
-        verdict = judge_schedule(
-            comparison.program,
-            comparison.schedule(),
-            rules,
-            reductions=reductions,
-            certify=certify,
-            smt2=None if comparison.doubts else smt2,
-        )
-    verdict = comparison.reviewed(verdict)
-    if verdict.status == "violated":
-        return verdict
-    with progress.watching(on_partial=None):
-        return comparison.with_own_faults(verdict, options or RuleOptions(), certify)
+        return about(program, Verdict.of((), comparison.doubts))
+
+    def finish(verdict: Verdict) -> Verdict:
+        with progress.watching(on_partial=None):
+            verdict = comparison.certified(verdict) if verdict.certified else verdict
+            return verdict if verdict.findings else comparison.with_own_faults(verdict, options, certify)
+
+    smt2 = None if comparison.doubts else smt2
+    return Posed(
+        Problem(program, rules, certify, smt2, comparison.schedule(), reductions), comparison.reviewed, finish
+    )
 
 
 class _Comparison:
@@ -160,17 +158,37 @@ class _Comparison:
             )
         return free
 
-    def schedule(self) -> NewSchedule:
-        runs: list[list[Run]] = [[] for _ in self.before.statements]
-        params = [Var(name) for name in self.params]
+    @cached_property
+    def _runs(self) -> dict[tuple[Signature, Signature], Run]:
+        """For each pair of statements, the old one's instances at their partners' times."""
+        runs = {}
         for (old, new), relation in self.pairing.pairs.items():
             rank = len(time := new.statement.time)
             times = self.relations.of(new.statement, terms.all_equal(terms.ys(rank), time), rank)[1]
             marks = tuple(Mark(loop.level, loop.window) for loop in new.statement.loops if loop.parallel)
-            variables = [Var(name) for name in old.statement.variables]
-            domain = self.relations.instances(old)
-            runs[old.number].append(run_of(relation.apply_range(times), variables, params, marks, domain))
+            runs[old, new] = self._run(old, relation.apply_range(times), marks)
+        return runs
+
+    def _run(self, source: Signature, relation: Any, marks: tuple[Mark, ...] = ()) -> Run:
+        variables, params = (list(map(Var, names)) for names in (source.statement.variables, self.params))
+        return run_of(relation, variables, params, marks, self.relations.instances(source))
+
+    def schedule(self) -> NewSchedule:
+        runs: list[list[Run]] = [[] for _ in self.before.statements]
+        for (old, _), run in self._runs.items():
+            runs[old.number].append(run)
         return NewSchedule(tuple(map(tuple, runs)))
+
+    def certified(self, verdict: Verdict) -> Verdict:
+        from ordain.analyses.certify.pairing import Partners, certified  # Z3 loads only when it is needed
+
+        pairs = [
+            Partners(
+                old, new, self._run(old, relation), self._run(new, relation.reverse()), self._runs[old, new]
+            )
+            for (old, new), relation in self.pairing.pairs.items()
+        ]
+        return certified(verdict, self.program.context, self.pairing.old, self.pairing.new, pairs)
 
     def reviewed(self, verdict: Verdict) -> Verdict:
         """The verdict without the findings that another reading of the new version would not have."""
@@ -186,8 +204,8 @@ class _Comparison:
             doubts = [
                 f"line {s.line}: it is not determined which instance of {s.name} is which" for s in arbitrary
             ]
-            return doubted(replace(verdict, status="unknown", findings=()), self.doubts + doubts)
-        return doubted(replace(verdict, findings=kept), self.doubts)
+            return replace(verdict, status="unknown", findings=()).doubted(self.doubts + doubts)
+        return replace(verdict, findings=kept).doubted(self.doubts)
 
     def _may_pair_otherwise(self, old: Signature) -> bool:
         """Whether another choice of partners might keep what this one breaks."""
@@ -243,10 +261,10 @@ class _Comparison:
             certified=verdict.certified and own.certified,
             uncertified=verdict.uncertified or own.uncertified,
         )
-        return doubted(verdict, [f"in the new version, {own.reason}"] * (own.status == "unknown"))
+        return verdict.doubted([f"in the new version, {own.reason}"] * (own.status == "unknown"))
 
     def _check(self, program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:
         known = replace(program, params=self.params, context=self.program.context, gaps=())
-        return check_program(
+        return check_model(
             known, RuleOptions(allow=tuple(n for n in allow if n in _OWN_RULES)), certify=certify
         )

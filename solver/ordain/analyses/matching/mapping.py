@@ -18,11 +18,11 @@ import islpy as isl
 
 from ordain.analyses.matching.signatures import Signature, signatures
 from ordain.engines.symbolic.lowering import Lowering
-from ordain.model import terms
+from ordain.model import isl_limits, terms
+from ordain.model.linear import slope
 from ordain.model.names import isl_names
 from ordain.model.program import Program, Statement
 from ordain.model.terms import Formula, Var, xs, ys
-from ordain.readers.c.prover import slope
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 Pairs = dict[tuple[Signature, Signature], Any]
@@ -35,7 +35,7 @@ class Relations:
     """Formulas as isl maps, at the sizes that both versions allow."""
 
     def __init__(self, params: tuple[str, ...], context: Formula) -> None:
-        self.lowering = Lowering(isl.Context(), params, isl_names(params))
+        self.lowering = Lowering(isl_limits.context(), params, isl_names(params))
         self.context = context
 
     def bounds(self, formula: Formula, source: int, target: int) -> tuple[Any, Any]:

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from ordain.model import terms
 from ordain.model.files import MAX_RANK
 from ordain.model.program import Access, Program, Statement
-from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, negate
+from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, conjuncts, negate
 from ordain.readers.c import Temporary
-from ordain.readers.c.prover import conjuncts
 
 _SLICE_STEP = re.compile(r":[^:\],]*:([^\],]+)")
 _TRUTHS = ("<=", "==", "not", "and", "or", "exists")

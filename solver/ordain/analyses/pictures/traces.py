@@ -10,7 +10,7 @@ import numpy as np
 
 from ordain.analyses.pictures.footprints import clash, relations_of
 from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Card, Edge, Footprint, Timeline, edges_of
-from ordain.analyses.traces.rules import engine_for, rules_for
+from ordain.analyses.traces.rules import engine_for
 from ordain.analyses.traces.sources import instances
 from ordain.engines.indexed.arrays import ints
 from ordain.engines.indexed.cells import UNBOUNDED

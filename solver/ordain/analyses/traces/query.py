@@ -11,7 +11,7 @@ import numpy as np
 
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.traces.rules import engine_for, rules_for
+from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.engines.finite import bits
 from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.relations import NoPatternError
@@ -28,7 +28,7 @@ def query_trace(trace: TraceData, text: str, options: RuleOptions | None = None)
     """An isl UnionMap, or a UnionSet where the expression is a set."""
     engine = engine_for(trace)
     steps = engine.steps
-    expr = rules_for(steps, options).expression(text)
+    expr = trace_rules(steps.trace, options).expression(text)
     names = {
         "instance": dict(enumerate(steps.tuple_names[: steps.size])),
         "cell": dict(zip(steps.existing_arrays(), steps.tuple_names[steps.size :])),

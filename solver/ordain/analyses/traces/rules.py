@@ -17,12 +17,12 @@ from ordain.model.trace import TraceData
 class _Tuples(Mapping[str, tuple[Sort, int]]):
     """Every step has a tuple name, so these are made only for a rule that uses one."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
+    def __init__(self, trace: TraceData) -> None:
+        self._trace = trace
 
     @cached_property
     def _table(self) -> dict[str, tuple[Sort, int]]:
-        steps = self._steps
+        steps = Steps(self._trace)
         kinds: list[tuple[Sort, int]] = [("instance", 0)] * steps.size
         kinds += [("cell", len(steps.shape(array))) for array in steps.existing_arrays()]
         return dict(zip(steps.tuple_names, kinds))
@@ -38,8 +38,8 @@ class _Tuples(Mapping[str, tuple[Sort, int]]):
 
 
 class _Stages:
-    def __init__(self, steps: Steps, tuples: _Tuples) -> None:
-        self._names, self._tuples = steps.trace.names, tuples
+    def __init__(self, trace: TraceData, tuples: _Tuples) -> None:
+        self._names, self._tuples = trace.names, tuples
 
     def __contains__(self, name: object) -> bool:
         return name in self._names or self._tuples.get(str(name), ("cell",))[0] == "instance"
@@ -61,9 +61,9 @@ def _solver(terms: Sequence[tuple[int, int, int]], total: int) -> list[int] | No
     return solve([Unknown(*term) for term in terms], total)
 
 
-def rules_for(steps: Steps, options: RuleOptions | None) -> RuleSet:
-    tuples = _Tuples(steps)
-    vocabulary = STEPS.with_actors(forward=True) if steps.trace.hosts else STEPS
+def trace_rules(trace: TraceData, options: RuleOptions | None) -> RuleSet:
+    tuples = _Tuples(trace)
+    vocabulary = STEPS.with_actors(forward=True) if trace.hosts else STEPS
     return load_rules(
-        ["streams.rules"], replace(vocabulary, stages=_Stages(steps, tuples), tuples=tuples), options
+        ["streams.rules"], replace(vocabulary, stages=_Stages(trace, tuples), tuples=tuples), options
     )

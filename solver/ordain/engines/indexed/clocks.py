@@ -6,11 +6,13 @@ A step's clock changes only where an edge arrives, and only those steps get a ro
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import defaultdict
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ordain.engines.indexed.arrays import Ints, Mask, distinct, heads, runs
-from ordain.engines.indexed.steps import Steps
 from ordain.model import progress
 
 # Past this many entries, the clocks are worked out for a few streams at a time.
@@ -21,10 +23,9 @@ _CHUNK = 50_000
 
 
 class Clocks:
-    def __init__(self, steps: Steps, sources: Ints, targets: Ints) -> None:
-        """Each edge runs from an earlier step to a later one."""
-        streams, size = steps.streams, steps.size
-        self._streams = streams
+    def __init__(self, streams: Ints, count: int, sources: Ints, targets: Ints) -> None:
+        """`streams` has each step's stream, of `count`. Each edge runs from an earlier step to a later one."""
+        self._streams, size = streams, len(streams)
         crossing = streams[sources] != streams[targets]
         self.targets, self.sources = np.divmod(
             distinct(targets[crossing] * size + sources[crossing]), size or 1
@@ -43,7 +44,7 @@ class Clocks:
         self.earlier_rows[order] = np.where(heads(base), 0, np.roll(running, 1))
 
         senders = distinct(streams[self.sources])
-        self.columns = np.full(len(steps.trace.streams), -1)
+        self.columns = np.full(count, -1)
         self.columns[senders] = np.arange(len(senders))
         self._width = max(1, min(len(senders), MAX_ENTRIES // self._height))
         self._held: tuple[int, NDArray[np.int32]] | None = None
@@ -91,6 +92,35 @@ class Clocks:
             carry(clocks, [edge[done : done + _CHUNK].tolist() for edge in edges])
         progress.advance("ordering", len(rows), len(rows))
         return clocks
+
+
+def missing_edges(
+    streams: Ints, given: tuple[Ints, Ints], wanted: tuple[Ints, Ints]
+) -> list[tuple[int, int]]:
+    """The transitive reduction of the `wanted` edges, over stream order and the `given` ones.
+
+    At each step the latest source is taken first, as only a later one can imply another.
+    """
+    sources, targets = map(np.append, given, wanted)
+    is_new = np.arange(len(sources)) >= len(given[0])
+    order = np.lexsort((-sources, is_new, targets))
+    order = order[streams[sources[order]] != streams[targets[order]]]
+    columns = {stream: k for k, stream in enumerate(distinct(streams[sources]).tolist())}
+    nothing, stream_of = np.full(len(columns), -1, np.int32), streams.tolist()
+    history: dict[int, tuple[list[int], list[NDArray[np.int32]]]] = defaultdict(lambda: ([-1], [nothing]))
+    added = []
+    for a, b, new in zip(sources[order].tolist(), targets[order].tolist(), is_new[order].tolist()):
+        times, known = history[stream_of[b]]
+        if known[-1][column := columns[stream_of[a]]] < a:
+            their_times, theirs = history[stream_of[a]]
+            clock = np.maximum(known[-1], theirs[bisect_right(their_times, a) - 1])
+            clock[column] = a
+            if times[-1] == b:
+                del times[-1], known[-1]
+            times.append(b)
+            known.append(clock)
+            added += [(a, b)] * new
+    return added
 
 
 def _by_rows(clocks: NDArray[np.int32], edges: list[list[int]]) -> None:

@@ -18,7 +18,7 @@ class Orders:
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
         self._all = np.ones(steps.size, np.bool_)
-        self.queues = Clocks(steps, NONE, NONE)
+        self.queues = Clocks(steps.streams, len(steps.trace.streams), NONE, NONE)
         """Stream order alone."""
 
     @cached_property
@@ -123,7 +123,7 @@ class Orders:
         edges = collect(steps, (chunk for term in terms for chunk in self._edges(term)))
         if (edges.first >= edges.second).any():
             raise NoPatternError
-        clocks = Clocks(steps, edges.first, edges.second)
+        clocks = Clocks(steps.streams, len(steps.trace.streams), edges.first, edges.second)
         return replace(self._listed_before, tests=(clocks.holds,), equals=clocks)
 
     def _edges(self, term: Term) -> Iterator[tuple[Ints, Ints]]:

@@ -27,6 +27,11 @@ _LONG_SHOT = 1.0
 """Seconds for products under a quantifier, which Z3 decides at once or not at all."""
 
 
+def new_context() -> z3.Context:
+    """A context belongs to one thread, and Z3's default one is the user's."""
+    return z3.Context()
+
+
 def in_time() -> None:
     """Raises UndecidedError once the caller's time is nearly up, so that it can still give its verdict."""
     if not progress.remaining():
@@ -50,7 +55,7 @@ class Solver:
 
     @cached_property
     def context(self) -> z3.Context:
-        return z3.Context()
+        return new_context()
 
     def solve(self, script: Script, quick: bool = False) -> Point | None:
         """Values that satisfy the script, or None where there are none. Raises UndecidedError."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sortedcontainers import SortedDict
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.traces.check import check_trace
+from ordain.analyses.check import check_model
 from ordain.model.errors import UndecidedError
 from ordain.model.graph import GraphData, Step
 from ordain.model.verdict import Verdict
@@ -73,7 +73,7 @@ def prove(plan: StreamPlan) -> Verdict:
     With no race, every run gives what issue order gives. That this is the graph's own result is the
     second half: replayed in issue order, each kernel must find its inputs not yet overwritten.
     """
-    verdict = check_trace(plan._trace_data(), RuleOptions()) if plan.kernels else Verdict("proved")
+    verdict = check_model(plan._trace_data(), RuleOptions()) if plan.kernels else Verdict("proved")
     reason = _overwritten(plan) if verdict else verdict.reason or verdict.findings[0].message
     if reason:
         raise UndecidedError(f"the plan could not be proved: {reason}")

@@ -9,6 +9,11 @@ import heapq
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from ordain.engines.indexed.arrays import NONE, ints
+from ordain.engines.indexed.clocks import Clocks, missing_edges
+
 Needs = Sequence[Collection[int]]
 
 
@@ -88,27 +93,18 @@ def _list_schedule(needs: Needs, times: Sequence[int], streams: int, urgency: Se
 
 
 def synchronise(needs: Needs, stream_of: Sequence[int]) -> tuple[list[list[int]], list[list[int]]]:
-    """For tasks numbered in issue order: those that each waits for, and each one's clock, which is the
-    last task of every stream that ends before it starts, or -1.
-
-    A wait is added only for a source that neither the stream's last task nor a later source comes
-    after. No other path can then order the two, so without the wait they race.
+    """For tasks numbered in issue order: those that each waits for, and each one's clock, which is for
+    every stream the number up to which its tasks end before this one starts. Without any one wait, two race.
     """
-    count = max(stream_of, default=-1) + 1
-    known = [[-1] * count for _ in range(count)]
-    waits: list[list[int]] = []
-    clocks: list[list[int]] = []
-    for task, stream in enumerate(stream_of):
-        clock = known[stream]
-        waits.append([])
-        for source in sorted(needs[task], reverse=True):
-            if clock[stream_of[source]] < source:
-                waits[task].append(source)
-                clock = list(map(max, clock, clocks[source]))
-                clock[stream_of[source]] = source
-        clocks.append(clock)
-        known[stream] = [*clock[:stream], task, *clock[stream + 1 :]]
-    return waits, clocks
+    streams, tasks, count = ints(stream_of), np.arange(len(needs)), max(stream_of, default=0) + 1
+    sources, targets = ints([(source, k) for k, each in enumerate(needs) for source in each]).reshape(-1, 2).T
+    added = missing_edges(streams, (NONE, NONE), (sources, targets))
+    waits: list[list[int]] = [[] for _ in needs]
+    for source, task in added:
+        waits[task].append(source)
+    clocks = Clocks(streams, count, *ints(added).reshape(-1, 2).T)
+    columns = [np.where(streams == k, tasks - 1, clocks.last_before(k, tasks)) for k in range(count)]
+    return waits, np.transpose(columns).tolist()
 
 
 def _users(needs: Needs) -> list[list[int]]:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ordain.model import terms
 from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
-from ordain.model.terms import Formula, Opaque, Term, Var, conj
+from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
 from ordain.readers.c.datatypes import split
 from ordain.readers.c.layout import Index, Rows, Shape, Temporary, Use
 from ordain.readers.c.memory import Draft, Region, Storage, Touch
 from ordain.readers.c.openmp import OpenMP
-from ordain.readers.c.prover import bearing_on, conjuncts
+from ordain.readers.c.prover import bearing_on
 from ordain.readers.c.sharing import Protection, fold_reductions, unordered_tasks
 
 

@@ -7,8 +7,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from ordain.model import terms
-from ordain.model.terms import Formula, Op, Term, Var, conj
-from ordain.readers.c.prover import at_most, conjuncts, slope
+from ordain.model.linear import slope
+from ordain.model.terms import Formula, Op, Term, Var, conj, conjuncts
+from ordain.readers.c.prover import at_most
 
 
 class Bounds(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Loop
-from ordain.model.terms import Formula, Opaque, Term, Var, conj
+from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
 from ordain.readers.c.datatypes import Integer, PointerTo, Type, split
 from ordain.readers.c.memory import (
     ANYWHERE,
@@ -35,7 +35,7 @@ from ordain.readers.c.memory import (
     Value,
 )
 from ordain.readers.c.parse import Node, Unit
-from ordain.readers.c.prover import Prover, bearing_on, conjuncts
+from ordain.readers.c.prover import Prover, bearing_on
 
 MAX_STATEMENTS = 5000
 MAX_TERM = 2000

@@ -8,7 +8,7 @@ from typing import Any
 import islpy as isl
 
 from ordain.engines.symbolic.lowering import Lowering
-from ordain.model import terms
+from ordain.model import isl_limits, terms
 from ordain.model.terms import Formula, Op, Term, Var
 
 _EFFORT = 1_000_000
@@ -17,8 +17,7 @@ _EFFORT = 1_000_000
 
 class Prover:
     def __init__(self) -> None:
-        self._context = isl.Context()
-        self._context.set_max_operations(_EFFORT)
+        self._context = isl_limits.context(_EFFORT)
         self._lowering = Lowering(self._context, (), ())
 
     def implies(self, known: Formula, claim: Formula) -> bool:
@@ -42,33 +41,12 @@ class Prover:
         return self._lowering.points(formula, tuple(map(Var, names)))[1], names
 
 
-def conjuncts(*formulas: Formula) -> tuple[Formula, ...]:
-    whole = terms.conj(*formulas)
-    return () if whole is True else whole.args if isinstance(whole, Op) and whole.op == "and" else (whole,)
-
-
 def bearing_on(parts: Iterable[Formula], names: set[str]) -> list[Formula]:
     """The parts that share a variable with `names`, directly or through other parts."""
     mentions, names = {part: terms.variables(part) for part in parts}, set(names)
     while more := {name for used in mentions.values() if used & names for name in used} - names:
         names |= more
     return [part for part, used in mentions.items() if used & names]
-
-
-def slope(term: Term, variable: Var) -> int | None:
-    """The constant by which a term grows with a variable; None where it is not linear in it."""
-    if variable.name not in terms.variables(term):
-        return 0
-    if not isinstance(term, Op):
-        return 1
-    if term.op not in ("+", "-", "*"):
-        return None
-    (a, b), (of_a, of_b) = term.args, (slope(arg, variable) for arg in term.args)
-    if of_a is None or of_b is None:
-        return None
-    if term.op == "*":
-        return a * of_b if isinstance(a, int) else b * of_a if isinstance(b, int) else None
-    return of_a + of_b if term.op == "+" else of_a - of_b
 
 
 def at_most(a: Term, b: Term) -> Formula:

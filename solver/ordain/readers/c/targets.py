@@ -10,7 +10,7 @@ from typing import Literal
 from pycparser import c_ast
 
 from ordain.model import terms
-from ordain.model.terms import Var
+from ordain.model.terms import Var, conjuncts
 from ordain.readers.c import datatypes
 from ordain.readers.c.constructs import is_concurrent
 from ordain.readers.c.datatypes import ArrayOf, Integer, PointerTo, Record
@@ -19,7 +19,6 @@ from ordain.readers.c.memory import Address, Level, Storage, Value
 from ordain.readers.c.outline import parameters
 from ordain.readers.c.parse import names_in, walk
 from ordain.readers.c.privates import Privates
-from ordain.readers.c.prover import conjuncts
 from ordain.readers.c.sections import section_of
 from ordain.readers.c.spans import Span
 from ordain.readers.c.transfers import Log, Offload, Transfer

@@ -3,79 +3,61 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from typing import Any
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.traces.check import check_trace
-from ordain.analyses.traces.drafts import TraceDraft
-from ordain.analyses.traces.rules import engine_for, rules_for
-from ordain.analyses.traces.waits import Demands, bindings, under_legacy_order
+from ordain.analyses.check import check_model
+from ordain.analyses.fix.ordering import UnfixableError
+from ordain.analyses.fix.trace_draft import TraceDraft
+from ordain.analyses.fix.trace_waits import Demands, bindings, under_legacy_order
+from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.engines.indexed.relations import NoPatternError
 from ordain.engines.indexed.steps import Steps
-from ordain.model import progress
 from ordain.model import trace as t
-from ordain.model.repair import Repair
 from ordain.model.trace import TraceData
 from ordain.model.verdict import Verdict
 
 # Where each wait has to be tried by checking the whole trace again, this many steps are checked in all.
 _RECHECKED_STEPS = 2_000_000
-_CONTEXT = 3
 
 
-@dataclass(frozen=True)
-class _TraceRepair(Repair):
-    origins: Sequence[int] = field(default=(), repr=False)
-    """For each line of `text` its number in `original`, or 0. A search for these would be quadratic."""
+class TraceEditor:
+    def __init__(self, trace: TraceData, options: RuleOptions) -> None:
+        self._draft, self._options = TraceDraft.of(trace), options
+        self.changes: list[str] = []
 
     @property
-    def diff(self) -> str:
-        if not self.changes:
-            return ""
-        before, after = (
-            text.encode(errors="surrogateescape").splitlines(keepends=True)
-            for text in (self.original, self.text)
-        )
-        hunks = "".join(_hunks(list(_aligned(before, after, self.origins))))
-        return f"--- {self.file}\n+++ {self.file}\n{hunks}"
+    def model(self) -> TraceData:
+        return self._draft.trace
 
+    @property
+    def text(self) -> str:
+        return self._draft.text
 
-def fix_trace(trace: TraceData, options: RuleOptions | None = None, prune: bool = False) -> Repair:
-    first = draft = TraceDraft.of(trace)
-    verdict = _checked(trace, options)
-    changes: list[str] = []
-    reason = None
+    @property
+    def origins(self) -> Sequence[int]:
+        return self._draft.origins
 
-    def result() -> Repair:
-        return _TraceRepair(
-            verdict, first.text, draft.text, tuple(changes), reason, trace.file, draft.origins
-        )
-
-    if verdict.status == "unknown":
-        reason = f"nothing can be proved of it: {verdict.reason}"
-        return result()
-    if not verdict:
-        progress.publish(result())
+    def fix(self, verdict: Verdict) -> None:
+        if verdict.status == "unknown":
+            raise UnfixableError(f"nothing can be proved of it: {verdict.reason}")
         try:
-            fixed, made = _fixed(draft, options)
+            self._draft, self.changes = _fixed(self._draft, self._options)
         except NoPatternError:
-            reason = "the rules ask for an order in a form that no waits are planned for"
-            return result()
-        if not (outcome := _checked(fixed.trace, options)):
-            reason = f"waits cannot mend it: {_obstacle(outcome)}"
-            return result()
-        draft, verdict, changes = fixed, outcome, made
-    if prune:
-        progress.publish(result())
-        spare, finished = _spare(draft, options)
-        changes += [f"remove the wait on line {line}" for step in spare if (line := draft.line_of(step))]
-        reason = None if finished else "the search for needless waits reached its limit; more may remain"
-        if spare:
-            draft = draft.edited(spare)
-            verdict = replace(verdict, subject=draft.trace)
-    return result()
+            raise UnfixableError(
+                "the rules ask for an order in a form that no waits are planned for"
+            ) from None
+        if not (outcome := check_model(self.model, self._options)):
+            raise UnfixableError(f"waits cannot mend it: {_obstacle(outcome)}")
+
+    def prune(self) -> str | None:
+        spare, finished = _spare(self._draft, self._options)
+        self.changes += [
+            f"remove the wait on line {line}" for step in spare if (line := self._draft.line_of(step))
+        ]
+        self._draft = self._draft.edited(spare) if spare else self._draft
+        return None if finished else "the search for needless waits reached its limit; more may remain"
 
 
 def _obstacle(verdict: Verdict) -> str:
@@ -86,9 +68,9 @@ def _obstacle(verdict: Verdict) -> str:
     )
 
 
-def _fixed(draft: TraceDraft, options: RuleOptions | None) -> tuple[TraceDraft, list[str]]:
+def _fixed(draft: TraceDraft, options: RuleOptions) -> tuple[TraceDraft, list[str]]:
     engine = engine_for(draft.trace)
-    rules = rules_for(engine.steps, options).rules
+    rules = trace_rules(engine.steps.trace, options).rules
     idle = [wait for record, wait in bindings(engine.steps) if record < 0]
     changes = []
     if idle and any(rule.name == "unrecorded_wait" for rule in rules):
@@ -144,7 +126,7 @@ class _Markers:
         return None, start + 16 >= len(queue) and (not self._legacy[a] or b == a + 1)
 
 
-def _spare(draft: TraceDraft, options: RuleOptions | None) -> tuple[list[int], bool]:
+def _spare(draft: TraceDraft, options: RuleOptions) -> tuple[list[int], bool]:
     """Waits that can all go, and whether all were tried. The host's stay: it may look at results."""
     engine = engine_for(draft.trace)
     steps, legacy = engine.steps, under_legacy_order(engine.steps)
@@ -153,49 +135,14 @@ def _spare(draft: TraceDraft, options: RuleOptions | None) -> tuple[list[int], b
     simple = [(record, wait) for record, wait in waits if record >= 0 and not legacy[record] | legacy[wait]]
     others = sorted(set(waits).difference(simple), key=lambda edge: edge[1])
     try:
-        spare = list(Demands(engine, rules_for(steps, options).rules).spare_waits(simple))
-        planned = not spare or bool(_checked(draft.edited(spare).trace, options))
+        spare = list(Demands(engine, trace_rules(steps.trace, options).rules).spare_waits(simple))
+        planned = not spare or bool(check_model(draft.edited(spare).trace, options))
     except NoPatternError:
         planned = False
     if not planned:
         spare, others = [], waits
     tries = _RECHECKED_STEPS // max(steps.size, 1000)
     for _, wait in others[:tries]:
-        if _checked(draft.edited([*spare, wait]).trace, options):
+        if check_model(draft.edited([*spare, wait]).trace, options):
             spare.append(wait)
     return sorted(spare), len(others) <= tries
-
-
-def _checked(trace: TraceData, options: RuleOptions | None) -> Verdict:
-    with progress.watching(on_partial=None):
-        return check_trace(trace, options)
-
-
-def _aligned(
-    before: Sequence[bytes], after: Sequence[bytes], origins: Sequence[int]
-) -> Iterator[tuple[str, bytes]]:
-    done = 0
-    for line, origin in zip(after, origins):
-        if origin:
-            yield from (("-", gone) for gone in before[done : origin - 1])
-            done = origin
-        yield " " if origin else "+", line
-    yield from (("-", gone) for gone in before[done:])
-
-
-def _hunks(rows: Sequence[tuple[str, bytes]]) -> Iterator[str]:
-    spans: list[list[int]] = []
-    for k in (k for k, (sign, _) in enumerate(rows) if sign != " "):
-        if not spans or k - _CONTEXT > spans[-1][1]:
-            spans.append([max(0, k - _CONTEXT), 0])
-        spans[-1][1] = k + 1 + _CONTEXT
-    added = removed = 0
-    for start, stop in spans:
-        signs = [sign for sign, _ in rows[start:stop]]
-        plus, minus = signs.count("+"), signs.count("-")
-        sides = ((start - added, len(signs) - plus), (start - removed, len(signs) - minus))
-        yield "@@ -{} +{} @@\n".format(*(f"{first + bool(count)},{count}" for first, count in sides))
-        yield from (
-            sign + line.decode(errors="replace").removesuffix("\n") + "\n" for sign, line in rows[start:stop]
-        )
-        added, removed = added + plus, removed + minus

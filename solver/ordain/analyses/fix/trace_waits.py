@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
@@ -12,7 +11,7 @@ import numpy as np
 
 from ordain.algebra.rules import Rule
 from ordain.engines.indexed.arrays import NONE, Ints, Mask, heads
-from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.clocks import Clocks, missing_edges
 from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.relations import Join, NoPatternError
 from ordain.engines.indexed.steps import Steps
@@ -36,35 +35,9 @@ class Demands:
         ]
 
     def missing_waits(self) -> list[_Edge]:
-        """The transitive reduction of the unordered pairs, over the order there is.
-
-        Any repair must order each of these, so none keeps more overlap. At each step the latest
-        source is taken first, as only a later one can imply another; so none of them can be dropped.
-        """
-        clocks, streams = self.clocks, self.steps.trace.stream_ids
-        firsts, seconds = self._unordered(clocks)
-        sources, targets = np.append(clocks.sources, firsts), np.append(clocks.targets, seconds)
-        wanted = np.arange(len(sources)) >= len(clocks.sources)
-        order = np.lexsort((-sources, wanted, targets))
-        senders = np.unique(self.steps.streams[sources]).tolist()
-        columns = {stream: k for k, stream in enumerate(senders)}
-        nothing = np.full(len(columns), -1, np.int32)
-        history: list[tuple[list[int], list[Any]]] = [([-1], [nothing]) for _ in self.steps.trace.streams]
-        added = []
-        for a, b, new in zip(sources[order].tolist(), targets[order].tolist(), wanted[order].tolist()):
-            times, known = history[streams[b]]
-            if known[-1][column := columns[streams[a]]] < a:
-                their_times, theirs = history[streams[a]]
-                clock = np.maximum(known[-1], theirs[bisect_right(their_times, a) - 1])
-                clock[column] = a
-                if times[-1] == b:
-                    known[-1] = clock
-                else:
-                    times.append(b)
-                    known.append(clock)
-                if new:
-                    added.append((a, b))
-        return added
+        """Any fix must order each of these, so none keeps more overlap."""
+        clocks = self.clocks
+        return missing_edges(self.steps.streams, (clocks.sources, clocks.targets), self._unordered(clocks))
 
     def spare_waits(self, waits: Iterable[_Edge]) -> Iterator[int]:
         """Of some (record, wait) edges of a proved trace, the waits that can all go, earliest first.

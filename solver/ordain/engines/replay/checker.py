@@ -1,0 +1,126 @@
+"""Which built-in rules a trace breaks, in one pass over its steps."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ordain.engines.replay.edges import edges
+from ordain.engines.replay.places import Strided, covering_shape, overlaps, strided
+from ordain.model import progress
+from ordain.model import trace as t
+from ordain.model.digraph import classes
+from ordain.model.errors import UndecidedError
+from ordain.model.trace import TraceData
+
+# The work is linear: past so much for each step and access, it gives up.
+_WORK_EACH, _WORK_ANYWAY = 100, 5_000_000
+
+_Uses = dict[tuple[int, int], int]
+"""For a mode and a stream, the last step."""
+
+
+class Replay:
+    """Raises UndecidedError past its budget, and IndexError for a place that is out of bounds."""
+
+    def __init__(self, trace: TraceData) -> None:
+        self._trace = trace
+        self._left = _WORK_ANYWAY + _WORK_EACH * (len(trace) + len(trace.access_steps))
+        self._parts: dict[int, Strided] = {}
+        pairs = []
+        for buffer, numbers in classes(map(t.buffer_of, trace.places)).items():
+            places = [trace.places[k] for k in numbers]
+            shape = (
+                trace.shapes[buffer]
+                if buffer in trace.shapes
+                else covering_shape(places, trace.ranks[buffer])
+            )
+            parts = {k: part for k, place in zip(numbers, places) if (part := strided(place, shape))}
+            self._parts |= parts
+            kept = list(parts)
+            pairs += [(kept[a], kept[b]) for a, b in overlaps(list(parts.values()), self._spend)]
+        # Of two places that overlap, the one with fewer neighbours does the work for both.
+        degree = Counter(place for pair in pairs for place in pair)
+        self._busier: dict[int, list[int]] = defaultdict(list)
+        for a, b in (sorted(pair, key=degree.__getitem__) for pair in pairs):
+            self._busier[a].append(b)
+
+    def broken(self) -> set[str]:
+        return self._unordered() | ({"use_after_free"} if self._uses_freed_cells() else set())
+
+    def _spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            raise UndecidedError("it has too many streams, or too many places that overlap")
+
+    def _unordered(self) -> set[str]:
+        """A clock holds the last step of each stream from which a path of edges leads here."""
+        trace, streams, found = self._trace, self._trace.stream_ids, set()
+        latest: list[tuple[int, ...]] = [(-1,) * len(trace.streams)] * len(trace.streams)
+        clocks: list[tuple[int, ...]] = []
+        own: dict[int, _Uses] = defaultdict(dict)
+        nearby: dict[int, _Uses] = defaultdict(dict)
+        accesses = zip(trace.access_steps, trace.access_modes, trace.access_places)
+        at, mode, place = next(accesses, (-1, 0, 0))
+        for step, (stream, sources) in enumerate(zip(streams, edges(trace))):
+            if not step % 2**16:
+                progress.advance("certifying", step, len(trace))
+            clock = latest[stream]
+            for source in sources:
+                if source < 0:
+                    found.add("unrecorded_wait")
+                elif clock[other := streams[source]] < source and other != stream:
+                    self._spend(len(clock))
+                    joined = list(map(max, clock, clocks[source]))
+                    joined[other] = source
+                    latest[stream] = clock = tuple(joined)
+            clocks.append(clock)
+            while at == step:
+                earlier: list[_Uses] = [{(t.WRITE, streams[~place]): ~place}] if place < 0 else []
+                if place in self._parts:
+                    busier = self._busier.get(place, ())
+                    earlier = [own[place], nearby[place], *(own[other] for other in busier)]
+                for uses in earlier:
+                    self._spend(len(uses))
+                    for (how, other), last in uses.items():
+                        if other != stream and clock[other] < last and (how != mode or mode == t.WRITE):
+                            found.add("race")
+                if place in self._parts:
+                    if mode == t.WRITE:  # what follows this write follows all that it follows
+                        own[place].clear()
+                        nearby[place].clear()
+                    for uses in (own[place], *(nearby[other] for other in busier)):
+                        uses[mode, stream] = step
+                at, mode, place = next(accesses, (-1, 0, 0))
+        progress.advance("certifying", len(trace), len(trace))
+        return found
+
+    def _uses_freed_cells(self) -> bool:
+        trace = self._trace
+        if t.FREE not in trace.kinds:
+            return False
+        freed: dict[str, list[int]] = defaultdict(list)  # where the freed runs start and end, in turn
+        for step, place in zip(trace.access_steps, trace.access_places):
+            if place not in self._parts:
+                continue
+            kind, cuts = trace.kinds[step], freed[t.buffer_of(trace.places[place])]
+            if kind != t.FREE and not _meets(cuts, *self._parts[place].hull()):
+                continue
+            runs = list(self._counted_runs(place))
+            if kind != t.ALLOC and any(_meets(cuts, *run) for run in runs):
+                return True
+            for low, high in runs if kind in (t.ALLOC, t.FREE) else ():
+                i, j, inside = bisect_left(cuts, low), bisect_right(cuts, high), kind == t.FREE
+                cuts[i:j] = [low] * (i % 2 != inside) + [high] * (j % 2 != inside)
+        return False
+
+    def _counted_runs(self, place: int) -> Iterator[tuple[int, int]]:
+        for run in self._parts[place].runs():
+            self._spend(4)
+            yield run
+
+
+def _meets(cuts: list[int], low: int, high: int) -> bool:
+    i = bisect_right(cuts, low)
+    return i % 2 == 1 or (i < len(cuts) and cuts[i] < high)
