@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+from ordain.model.display import Displayed
+from ordain.model.version import __version__ as __version__
+from ordain.reports import lazy
+
+Displayed._reports = lazy
 
 # Loaded on first use, so that `import ordain` imports no solver.
 _EXPORTS = {
@@ -11,7 +15,8 @@ _EXPORTS = {
     "api.query": ("query", "Relation"),
     "api.fix": ("fix",),
     "api.rules": ("rule_files",),
-    "api.legal": ("legal", "legal_many", "Schedule"),
+    "api.legal": ("legal", "legal_many"),
+    "api.schedule": ("Schedule",),
     "api.deps": ("deps",),
     "api.groups": ("groups", "Stage", "StageGraph"),
     "api.fuse": ("fuse", "Graph"),

@@ -16,7 +16,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import ordain
 from ordain import InputError
 from ordain.plans import keys
 from ordain.plans.repository import PlanRepository
@@ -165,7 +164,7 @@ def test_a_changed_rule_engine_or_planner_misses(tmp_path, monkeypatch):
     rules = tmp_path / "streams.rules"
     rules.write_text(rules.read_text().replace("signals | ", ""))
     assert [builds(), builds()] == [1, 0]
-    monkeypatch.setattr(ordain, "__version__", "99")
+    monkeypatch.setattr("ordain.model.version.__version__", "99")
     assert builds() == 1
     assert len(PlanRepository(tmp_path).prune()) == 3
     assert builds() == 0

@@ -52,7 +52,7 @@ _UNHURRIED = 0.9  # of the time that there was
 def solve(
     cache: Cache, pose: Callable[[Defines], Iterable[Problem]], defines: Defines | None, problem: Problem
 ) -> Verdict:
-    """The problem's verdict, or that of a proof for all sizes. `pose` asks the same with other definitions."""
+    """The problem's verdict, or that of a proof for all sizes. `pose` takes other definitions."""
     model = problem.model
     if problem.smt2 or model.gaps:  # the obligations' files come only from solving
         return problems.solve(problem)

@@ -9,7 +9,7 @@ from ordain.analyses.deps.dependences import dependences
 from ordain.analyses.deps.results import Dependences
 from ordain.api.inputs import Paths
 from ordain.api.limits import limited_or_undecided
-from ordain.api.schedule import schedule_of
+from ordain.api.loaded import schedule_of
 from ordain.readers.load import Defines
 
 

@@ -12,7 +12,7 @@ from ordain.analyses.groups.domains import Placement
 from ordain.analyses.groups.merging import Labels, Refusal, group_rules, grouped, merged, refusals
 from ordain.api.inputs import Names, Paths, rule_options
 from ordain.api.limits import limited_or_undecided
-from ordain.api.schedule import schedule_of
+from ordain.api.loaded import schedule_of
 from ordain.model.digraph import adjacency, topological
 from ordain.model.errors import InputError, ViolationError, nearest
 from ordain.model.stages import DomainMatch, StageModel

@@ -17,15 +17,13 @@ from ordain.api.cache import CacheOption, caching, solver_for
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
 from ordain.api.limits import limited_verdict
-from ordain.api.schedule import Schedule, loop_program, schedule_of
+from ordain.api.loaded import Loaded, loop_program, schedule_of
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, read_text
 from ordain.model.verdict import Verdict
 from ordain.readers.load import Defines, format_of, specialised, split_name
 from ordain.readers.schedule import is_notation
 from ordain.readers.steps import read_steps
-
-__all__ = ["Schedule", "legal", "legal_many"]
 
 _POLYHEDRAL = ("jscop", "openscop")
 
@@ -35,7 +33,7 @@ def legal(
     after: Any = None,
     *,
     schedule: Any = None,
-    apply: str | Sequence[str] | Schedule | None = None,
+    apply: str | Sequence[str] | Loaded | None = None,
     reductions: bool = False,
     loops: bool | None = None,
     defines: Defines | None = None,
@@ -55,7 +53,7 @@ def legal(
     that is an `ordain.Schedule`. `loops` asks for the transformed loops, which steps give by default.
     """
     given = [order for order in (after, schedule, apply) if order is not None]
-    if len(given) > 1 or not (given or isinstance(before, Schedule)):
+    if len(given) > 1 or not (given or isinstance(before, Loaded)):
         raise InputError("give exactly one new order: a second version, a schedule, or steps to apply")
     options = rule_options(rules, allow, deny)
 
@@ -96,7 +94,7 @@ def legal_many(
     Findings are worked out when `.findings` is first read, or at once with `witnesses` or `certify`.
     A candidate that is malformed, or takes longer than `timeout`, is `unknown` and loses no other.
     """
-    if isinstance(candidates, str | Mapping | Schedule):
+    if isinstance(candidates, str | Mapping | Loaded):
         raise InputError("candidates is a list; for one, use ordain.legal")
     start = schedule_of(program, defines, include_dirs)
     checker = start._checker(rule_options(rules, allow, deny), reductions)
@@ -112,13 +110,13 @@ def legal_many(
 def _is_candidate(after: Any) -> bool:
     if isinstance(after, str):
         return not os.path.exists(split_name(after)[0]) and after.rstrip().endswith(("}", ")"))
-    return isinstance(after, list | tuple | Schedule | isl.UnionMap | isl.Map | isl.BasicMap | isl.Schedule)
+    return isinstance(after, list | tuple | Loaded | isl.UnionMap | isl.Map | isl.BasicMap | isl.Schedule)
 
 
-def _candidate(start: Schedule, given: Any) -> Candidate:
+def _candidate(start: Loaded, given: Any) -> Candidate:
     """Steps continue from `start`; a schedule in isl notation takes the place of its steps."""
     match given:
-        case Schedule():
+        case Loaded():
             if given._nest.program is not start._nest.program and given._nest.program != start._nest.program:
                 raise InputError("this schedule is of another program")
             return list(given._steps)

@@ -6,39 +6,20 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ordain.algebra.rules import RuleOptions
-from ordain.analyses.legal.checker import LegalityChecker
 from ordain.analyses.legal.code import loops_text, schedule_map
-from ordain.analyses.legal.nest import Nest
 from ordain.analyses.legal.steps import applied
-from ordain.analyses.legal.verdicts import LoopVerdict, legal_rules
-from ordain.api.inputs import Paths, is_path, model_of
-from ordain.model.errors import InputError, Position
-from ordain.model.program import Program
-from ordain.readers.load import Defines
+from ordain.analyses.legal.verdicts import LoopVerdict
+from ordain.api.legal import legal
+from ordain.api.loaded import Loaded
 from ordain.readers.steps import Step, read_steps, written
 
 
-def loop_program(source: Any, defines: Defines | None, include_dirs: Paths) -> Program:
-    program = model_of(source, defines, include_dirs)
-    if not isinstance(program, Program):
-        raise InputError(
-            "a trace has no loops; this takes a program", Position(str(source) * is_path(source))
-        )
-    return program
-
-
-class Schedule:
+class Schedule(Loaded):
     """A program with steps applied to its loops. Each method returns a new schedule, and judges nothing.
 
     Schedules that come from one `Schedule(program)` share its dependences. A loop goes by its
     variable, as in "i", or by a statement in it too, as in "S1.i".
     """
-
-    def __init__(self, program: Any, *, defines: Defines | None = None, include_dirs: Paths = ()) -> None:
-        self._nest = Nest.of(loop_program(program, defines, include_dirs))
-        self._steps: tuple[Step, ...] = ()
-        self._checkers: dict[Any, LegalityChecker] = {}
 
     def interchange(self, first: str, second: str) -> Schedule:
         """for i: for j: S  ->  for j: for i: S"""
@@ -96,8 +77,6 @@ class Schedule:
 
     def legal(self, **options: Any) -> LoopVerdict:
         """`ordain.legal` of this schedule."""
-        from ordain.api.legal import legal
-
         return legal(self, **options)
 
     @property
@@ -135,20 +114,3 @@ class Schedule:
             result._nest = applied(result._nest, step)
         result._steps += steps
         return result
-
-    def _checker(self, options: RuleOptions, reductions: bool) -> LegalityChecker:
-        """A user's rule files are read at each call, as they may have changed."""
-        program = self._nest.program
-        rules = legal_rules(program, options) if options.files else None
-        key = (options, reductions, rules and rules.texts)
-        if key not in self._checkers:
-            self._checkers[key] = LegalityChecker(program, rules or legal_rules(program, options), reductions)
-        return self._checkers[key]
-
-
-def schedule_of(source: Any, defines: Defines | None, include_dirs: Paths) -> Schedule:
-    if not isinstance(source, Schedule):
-        return Schedule(source, defines=defines, include_dirs=include_dirs)
-    if defines or include_dirs:
-        raise InputError("give defines and include_dirs to ordain.Schedule, which has loaded the program")
-    return source

@@ -12,12 +12,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ordain import __version__
 from ordain.cli import commands
 from ordain.cli.output import show
 from ordain.cli.status import EXIT, failed, undecided
 from ordain.model.errors import OrdainError, UndecidedError
 from ordain.model.files import job
+from ordain.model.version import __version__
 from ordain.reports.terminal import line, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

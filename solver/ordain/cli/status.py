@@ -8,9 +8,9 @@ import resource
 import sys
 import traceback
 
-from ordain import __version__
 from ordain.model.errors import OUT_OF_MEMORY, is_out_of_memory
 from ordain.model.verdict import Verdict
+from ordain.model.version import __version__
 
 EXIT = {"proved": 0, "violated": 1, "bad input": 2, "unknown": 3, "internal error": 4, "closed pipe": 141}
 

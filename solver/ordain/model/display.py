@@ -1,21 +1,25 @@
-"""The hooks through which results draw and export themselves. The reports are loaded only on use."""
+"""How results draw and export themselves, with no knowledge of the reports that do it."""
 
-from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 
-def report(module: str) -> Any:
-    return import_module(f"ordain.reports.{module}")
+class Reports(Protocol):
+    def page(self, result: Any) -> str: ...
+    def fragment(self, result: Any) -> str: ...
+    def sarif(self, result: Any) -> dict[str, Any]: ...
+    def chrome(self, result: Any) -> dict[str, Any]: ...
 
 
 class Displayed:
     """Shows itself in Jupyter, and as a page."""
 
     __slots__ = ()
+    _reports: ClassVar[Reports]
+    """The package sets this when it is imported."""
 
     def to_html(self) -> str:
         """A web page that needs nothing but itself."""
-        return report("html.page").page(self)
+        return self._reports.page(self)
 
     def _repr_html_(self) -> str:
-        return report("notebook").fragment(self)
+        return self._reports.fragment(self)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from ordain.model.display import Displayed, report
+from ordain.model.display import Displayed
 from ordain.model.errors import UndecidedError, ViolationError
 
 Status = Literal["proved", "violated", "unknown"]
@@ -213,11 +213,11 @@ class Verdict(Displayed):
 
     def to_sarif(self) -> dict[str, Any]:
         """The findings as SARIF 2.1.0."""
-        return report("sarif").sarif(self)
+        return self._reports.sarif(self)
 
     def to_chrome(self) -> dict[str, Any]:
         """What was checked, in Chrome's trace event format."""
-        return report("chrome").chrome(self)
+        return self._reports.chrome(self)
 
     def raise_for_status(self) -> None:
         """Raises ViolationError where a rule is broken, and UndecidedError where that is unknown."""

@@ -8,8 +8,8 @@ from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
 
-import ordain
 from ordain.algebra.rules import builtin_files
+from ordain.model import version
 from ordain.plans.structure import Omitted, digest
 
 _LIBRARIES = ("islpy", "z3-solver", "onnx")
@@ -21,7 +21,7 @@ def engine() -> str:
     for path in _rule_files():  # read each time, as they are by each analysis
         with open(path, "rb", buffering=0) as file:
             state.update(hashlib.sha256(file.read()).digest())
-    return f"{ordain.__version__}+{state.hexdigest()[:16]}"
+    return f"{version.__version__}+{state.hexdigest()[:16]}"
 
 
 def key_of(question: object, omitted: Omitted | None = None) -> str:
@@ -36,7 +36,7 @@ def _rule_files() -> list[str]:
 @cache
 def _code() -> bytes:
     # A checkout changes without a new version number, and must not trust the proofs of its former self.
-    root = Path(ordain.__file__).parent
+    root = Path(__file__).parents[1]
     code = hashlib.sha256(repr([metadata.version(name) for name in _LIBRARIES]).encode())
     for path in sorted([*root.rglob("*.py"), *root.rglob("*.lark")]):
         code.update(path.read_bytes())

@@ -26,6 +26,10 @@ Omitted = Mapping[type, Collection[str]]
 FORMER: Mapping[str, tuple[str, Mapping[str, str | None]]] = {
     "ordain.api.kept_verdicts:KeptVerdict": ("ordain.plans.results:CachedVerdict", {"lines": None}),
     "ordain.api.cached:KeptFusion": ("ordain.plans.results:CachedFusion", {}),
+    **{
+        f"ordain.plans.fft.plan:{n}": (f"ordain.plans.fft.stages:{n}", {})
+        for n in ("Buffer", "Window", "Stage", "Node")
+    },
 }
 """For a class's name in stored plans: its name today, and that of each field that was renamed or is gone."""
 

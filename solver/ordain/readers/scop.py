@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import islpy as isl
 
-from ordain.model import terms
+from ordain.model import isl_limits, terms
 from ordain.model.errors import InputError, Position
 from ordain.model.isl_terms import formula_of, terms_of
 from ordain.model.program import Access, Array, Caveat, Loop, Mode, Program, Statement
@@ -66,7 +66,7 @@ class Scop:
 
 
 def parameter_space(params: Sequence[str]) -> Any:
-    space = isl.Space.params_alloc(isl.DEFAULT_CONTEXT, len(params))
+    space = isl.Space.params_alloc(isl_limits.SHARED, len(params))
     for k, name in enumerate(params):
         space = space.set_dim_name(isl.dim_type.param, k, name)
     return space

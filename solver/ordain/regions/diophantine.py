@@ -14,7 +14,6 @@ from typing import NamedTuple
 import islpy as isl
 
 from ordain.model.errors import UndecidedError
-from ordain.model.progress import remaining
 
 SEARCH_STEPS = 300
 MAX_TABLE = 2**20
@@ -137,9 +136,11 @@ def by_isl(terms: Sequence[Term], total: int) -> list[int] | None:
 def by_z3(terms: Sequence[Term], total: int) -> list[int] | None:
     import z3
 
-    context = z3.Context()
+    from ordain.engines.smt.solver import limit, new_context
+
+    context = new_context()
     solver, xs = z3.Solver(ctx=context), z3.IntVector("x", len(terms), context)
-    solver.set(ctrl_c=False, timeout=max(1, int(1000 * min(remaining(), SOLVER_SECONDS))))
+    limit(solver, effort=0, seconds=SOLVER_SECONDS)
     solver.add(*(z3.And(x >= 0, x <= high) for x, (_, high) in zip(xs, terms)))
     solver.add(z3.Sum([weight * x for x, (weight, _) in zip(xs, terms)]) == total)
     answer = solver.check()

@@ -6,6 +6,7 @@ from typing import Any
 
 import islpy as isl
 
+from ordain.model import isl_limits
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_RANK
 from ordain.model.isl_terms import parse_isl
@@ -31,7 +32,7 @@ def single(value: Any, kind: Any) -> Any:
         value = value.as_map()
     if not isinstance(value, kind):
         raise InputError(f"expected one isl {kind.__name__.lower()}, not {value!r}")
-    return value if value.get_ctx() == isl.DEFAULT_CONTEXT else kind(str(value))
+    return value if value.get_ctx() == isl_limits.SHARED else kind(str(value))
 
 
 def cells_of(value: Any) -> General:

@@ -9,6 +9,7 @@ from typing import Any
 
 import islpy as isl
 
+from ordain.model import isl_limits
 from ordain.model.errors import InputError
 from ordain.model.names import isl_names
 
@@ -57,7 +58,7 @@ class Frame:
 
     def __init__(self, rank: int, symbols: Mapping[str, Any] | None = None) -> None:
         self.symbols = dict(symbols or {})
-        self.universe = isl.Set.universe(isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, rank))
+        self.universe = isl.Set.universe(isl.Space.set_alloc(isl_limits.SHARED, 0, rank))
         self._zero = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(self.universe.get_space()))
 
     def axis(self, k: int) -> Any:

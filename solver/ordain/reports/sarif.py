@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote_from_bytes
 
-from ordain import __version__
 from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.model.version import __version__
 from ordain.reports.text import notes_of, own_notes, summary_of
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

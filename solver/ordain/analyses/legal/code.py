@@ -13,7 +13,7 @@ from ordain.analyses.legal.nest import Dim, Nest
 from ordain.analyses.legal.private import is_python, private_arrays
 from ordain.analyses.legal.statement_text import expanded, substituted
 from ordain.analyses.legal.times import Times, longest
-from ordain.model import terms
+from ordain.model import isl_limits, terms
 from ordain.model.errors import UndecidedError
 from ordain.model.names import isl_names
 from ordain.model.program import Program
@@ -54,7 +54,7 @@ def loops_text(program: Program, schedule: NewSchedule, nest: Nest | None = None
         for term in (statement.domain, *(part for run in runs for part in run.time)):
             if product := next(terms.non_affine(term), None):
                 raise UndecidedError(f"the loops cannot be printed, as `{terms.show(product)}` is not affine")
-    iterators = isl.IdList.alloc(isl.DEFAULT_CONTEXT, 0)
+    iterators = isl.IdList.alloc(isl_limits.SHARED, 0)
     for level in range(longest(schedule) + max((len(s.loops) for s in program.statements), default=0)):
         iterators = iterators.add(isl.Id(f"@{level}"))
     try:

@@ -10,7 +10,7 @@ from typing import Any
 import islpy as isl
 
 from ordain.engines.symbolic.lowering import Lowering
-from ordain.model import terms
+from ordain.model import isl_limits, terms
 from ordain.model.errors import UndecidedError
 from ordain.model.names import isl_names
 from ordain.model.program import Program, Statement
@@ -26,7 +26,7 @@ class Times:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._lowering = Lowering(isl.DEFAULT_CONTEXT, program.params, isl_names(program.params))
+        self._lowering = Lowering(isl_limits.SHARED, program.params, isl_names(program.params))
 
     def points(self, formula: Formula, variables: Sequence[str]) -> Any:
         return self._lowering.points(formula, tuple(map(Var, variables)))[1]

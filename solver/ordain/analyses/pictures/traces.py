@@ -10,7 +10,7 @@ import numpy as np
 
 from ordain.analyses.pictures.footprints import clash, relations_of
 from ordain.analyses.pictures.scenes import NEAR, REACH, WHOLE, Card, Edge, Footprint, Timeline, edges_of
-from ordain.analyses.traces.rules import engine_for
+from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.analyses.traces.sources import instances
 from ordain.engines.indexed.arrays import ints
 from ordain.engines.indexed.cells import UNBOUNDED
@@ -28,7 +28,7 @@ class TracePictures:
 
     def __init__(self, trace: TraceData) -> None:
         self._trace, self._engine = trace, engine_for(trace)
-        self._rules = rules_for(self._engine.steps, None)
+        self._rules = trace_rules(trace, None)
 
     def timeline(self, finding: Finding | None) -> Timeline:
         """The steps around a finding, or else the first ones."""

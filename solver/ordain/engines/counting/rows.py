@@ -145,7 +145,7 @@ def number(value: int) -> Any:
 
 def polytope(system: System, order: Sequence[int]) -> Any:
     """A system as an isl basic set with an axis for each column of `order`."""
-    local = isl.LocalSpace.from_space(isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, len(order)))
+    local = isl.LocalSpace.from_space(isl.Space.set_alloc(isl_limits.SHARED, 0, len(order)))
     axis = {column: k for k, column in enumerate(order)}
     basic = isl.BasicSet.universe(local.get_space())
     for rows, start in (

@@ -24,7 +24,7 @@ _CHUNK = 50_000
 
 class Clocks:
     def __init__(self, streams: Ints, count: int, sources: Ints, targets: Ints) -> None:
-        """`streams` has each step's stream, of `count`. Each edge runs from an earlier step to a later one."""
+        """`streams` has each step's stream, of `count`. Each edge runs to a later step."""
         self._streams, size = streams, len(streams)
         crossing = streams[sources] != streams[targets]
         self.targets, self.sources = np.divmod(

@@ -20,9 +20,9 @@ class Z3:
 
     @cached_property
     def context(self) -> Any:
-        import z3
+        from ordain.engines.smt.solver import new_context
 
-        return z3.Context()
+        return new_context()
 
 
 class Sat:

@@ -10,7 +10,6 @@ from ordain.engines.replay.edges import edges
 from ordain.engines.replay.places import Strided, covering_shape, overlaps, strided
 from ordain.model import progress
 from ordain.model import trace as t
-from ordain.model.digraph import classes
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 
@@ -29,7 +28,10 @@ class Replay:
         self._left = _WORK_ANYWAY + _WORK_EACH * (len(trace) + len(trace.access_steps))
         self._parts: dict[int, Strided] = {}
         pairs = []
-        for buffer, numbers in classes(map(t.buffer_of, trace.places)).items():
+        by_buffer = defaultdict(list)
+        for number, place in enumerate(trace.places):
+            by_buffer[t.buffer_of(place)].append(number)
+        for buffer, numbers in by_buffer.items():
             places = [trace.places[k] for k in numbers]
             shape = (
                 trace.shapes[buffer]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ordain.model.errors import UndecidedError
 from ordain.model.trace import Box, Place, Window
 
 _MAX_CELLS = 2**60
-_MAX_WORK = 100_000  # of NumPy's exact search, for one pair
+_MAX_WORK: Any = 100_000  # of NumPy's exact search, for one pair
 
 
 class Strided(NamedTuple):

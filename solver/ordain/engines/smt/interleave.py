@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import z3
 
-from ordain.engines.smt.solver import limit
+from ordain.engines.smt.solver import limit, new_context
 from ordain.model.errors import UndecidedError
 
 MAX_STEPS = 10_000
@@ -14,7 +14,7 @@ _DIFFERENCE_LOGIC = 1
 
 
 def interleave(
-    count: int, edges: Iterable[tuple[int, int]], first: int, second: int, context: z3.Context
+    count: int, edges: Iterable[tuple[int, int]], first: int, second: int, context: z3.Context | None = None
 ) -> list[int] | None:
     """An order of `range(count)` that respects each edge (before, after) and runs `second` before `first`.
 
@@ -23,7 +23,7 @@ def interleave(
     # Z3 lowers earlier times as each edge arrives, which takes linear time only if late edges come first.
     constraints = [*sorted(set(edges), reverse=True), (second, first)]
     named = sorted({step for edge in constraints for step in edge})
-    solver = z3.SimpleSolver(ctx=context)
+    solver = z3.SimpleSolver(ctx=context or new_context())
     solver.set("auto_config", False, "arith.solver", _DIFFERENCE_LOGIC)
     limit(solver, effort=0)
     solver.from_string(

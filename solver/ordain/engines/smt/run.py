@@ -89,7 +89,7 @@ class Run:
     def order(
         self, closure: Expr, first: int, last: int, sure: bool
     ) -> tuple[list[tuple[int, int]], list[int]]:
-        """A closure as few edges, and each step's ancestors. A forward one, on the steps `first` to `last`."""
+        """A closure as few edges, and each step's ancestors. If forward, from `first` to `last`."""
         if not closure.forward:
             first, last = 0, len(self.steps) - 1
         edges, ancestors = list[tuple[int, int]](), [0] * len(self.steps)

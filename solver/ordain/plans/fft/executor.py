@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ordain.model.errors import InputError
-from ordain.plans.fft.plan import BUTTERFLY_AXIS, Buffer, FFTPlan, Stage, Window, callers_windows
+from ordain.plans.fft.stages import BUTTERFLY_AXIS, Buffer, Stage, Window, callers_windows
+from ordain.plans.fft.transform import Transform
 
 _TYPES = {"single": (np.float32, np.complex64), "double": (np.float64, np.complex128)}
 
 
-def execute(plan: FFTPlan, values: Any) -> Any:
-    fft, values = plan.description, np.asarray(values)
+def execute(fft: Transform, buffers: Sequence[Buffer], stages: Sequence[Stage], values: Any) -> Any:
+    values = np.asarray(values)
     source, target = fft._layouts
     unbatched = fft.batch == 1 and values.shape == source.shape[1:]
     if values.shape != source.shape and not unbatched:
@@ -22,18 +23,19 @@ def execute(plan: FFTPlan, values: Any) -> Any:
     if values.dtype.kind not in ("biuf" if source.array_type == "real" else "biufc"):
         raise InputError(f"the input of this plan is {source.array_type}, not {values.dtype}")
     windows = callers_windows(fft)
-    memory = {"input": _allocate(plan.buffers[0], fft.precision)}
+    memory = {"input": _allocate(buffers[0], fft.precision)}
     values = values.reshape(source.shape).astype(_TYPES[fft.precision][1])
     _store(memory, windows[0], values)
     if not np.array_equal(_load(memory, windows[0], source.shape), values, equal_nan=True):
         raise InputError("the input's layout overlaps itself, and these values differ where it does")
-    memory[windows[1].buffer] = execute_buffers(plan, memory["input"], None)
+    memory[windows[1].buffer] = execute_buffers(fft, buffers, stages, memory["input"], None)
     result = _load(memory, windows[1], target.shape)
     return result[0] if unbatched else result
 
 
-def execute_buffers(plan: FFTPlan, input: Any, output: Any) -> Any:
-    fft = plan.description
+def execute_buffers(
+    fft: Transform, buffers: Sequence[Buffer], stages: Sequence[Stage], input: Any, output: Any
+) -> Any:
     if input is None or (fft.in_place and output is not None and output is not input):
         raise InputError("a transform takes an input buffer, and no other if it is in place")
     given = {"input": input, "output": output}
@@ -41,12 +43,12 @@ def execute_buffers(plan: FFTPlan, input: Any, output: Any) -> Any:
         buffer.name: _allocate(buffer, fft.precision)
         if given.get(buffer.name) is None
         else _checked(given[buffer.name], buffer, fft.precision, fft.in_place or buffer.name == "output")
-        for buffer in plan.buffers
+        for buffer in buffers
     }
     planes = [plane for name in given if name in memory for plane in _planes(memory[name])]
     if any(np.shares_memory(a, b) for k, a in enumerate(planes) for b in planes[:k]):
         raise InputError("these buffers share memory, and the plan is proved only for separate ones")
-    for stage in plan.stages:
+    for stage in stages:
         _store(memory, stage.target, _compute(stage, memory, _TYPES[fft.precision][1]))
     return memory["input" if fft.in_place else "output"]
 

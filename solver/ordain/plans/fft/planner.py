@@ -18,16 +18,17 @@ from ordain.analyses.judge import judge
 from ordain.model.errors import UndecidedError
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.verdict import Verdict
-from ordain.plans.fft.description import FFT
 from ordain.plans.fft.layout import Layout, packed
-from ordain.plans.fft.plan import Buffer, FFTPlan, Node, Stage, Window, callers_windows
+from ordain.plans.fft.plan import FFTPlan
+from ordain.plans.fft.stages import Buffer, Node, Stage, Window, callers_windows
+from ordain.plans.fft.transform import Transform
 
 MAX_RADIX = 17
 
 _log = logging.getLogger("ordain.plans")
 
 
-def plan_fft(fft: FFT) -> FFTPlan:
+def plan_fft(fft: Transform) -> FFTPlan:
     draft = _Draft(fft)
     tree, buffers = draft.assigned(draft.whole())
     plan = FFTPlan(fft, tree, buffers, prove(tuple(tree.leaves()), buffers))
@@ -76,7 +77,7 @@ class _Chain:
 
 
 class _Draft:
-    def __init__(self, fft: FFT) -> None:
+    def __init__(self, fft: Transform) -> None:
         self.fft = fft
         self.source, self.target = fft._layouts
         self.windows = callers_windows(fft)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import ordain
-from ordain.model.display import Displayed, report
+from ordain.model.display import Displayed
 from ordain.model.files import PathLike
 from ordain.model.trace import Box, Place, TraceData
 from ordain.model.trace_builder import TraceBuilder
@@ -126,7 +126,7 @@ class StreamPlan(Displayed):
 
     def to_chrome(self) -> dict[str, Any]:
         """Its kernels in Chrome's trace event format."""
-        return report("chrome").chrome(self)
+        return self._reports.chrome(self)
 
     def _trace_data(self) -> TraceData:
         trace = TraceBuilder(name=self.name)

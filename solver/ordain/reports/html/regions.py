@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-import islpy as isl
-
 from ordain.analyses.pictures.footprints import footprint
 from ordain.model.errors import UndecidedError
 from ordain.regions import Access, Region
@@ -24,7 +22,7 @@ _LOOKS = {
 def region_html(region: Region) -> Iterator[Markup]:
     yield tag("p", tag("code", repr(region)))
     with suppress(UndecidedError):  # an unbounded region has only its text
-        if not isinstance(size := region.size, int) or region.isl.dim(isl.dim_type.param):
+        if not isinstance(size := region.size, int) or region.isl.params().n_param():
             yield tag("p", tag("b", "Size: "), tag("code", size), kind="note")
         elif size and region.rank:
             parts = Region.merge([region])

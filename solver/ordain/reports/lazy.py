@@ -1,0 +1,27 @@
+"""The reports that results offer as methods. Each loads on first use."""
+
+from typing import Any
+
+
+def page(result: Any) -> str:
+    from ordain.reports.html.page import page
+
+    return page(result)
+
+
+def fragment(result: Any) -> str:
+    from ordain.reports.notebook import fragment
+
+    return fragment(result)
+
+
+def sarif(result: Any) -> dict[str, Any]:
+    from ordain.reports.sarif import sarif
+
+    return sarif(result)
+
+
+def chrome(result: Any) -> dict[str, Any]:
+    from ordain.reports.chrome import chrome
+
+    return chrome(result)
