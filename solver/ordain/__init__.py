@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from ordain.api import hooks
 from ordain.model.display import Displayed
 from ordain.model.version import __version__ as __version__
-from ordain.reports import lazy
 
-Displayed._reports = lazy
+Displayed._hooks = hooks
 
 # Loaded on first use, so that `import ordain` imports no solver.
 _EXPORTS = {

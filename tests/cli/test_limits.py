@@ -79,7 +79,9 @@ def test_errors_and_partial_results_cross_from_the_child():
     assert limited(lambda: (progress.publish("half"), time.sleep(60)), 1, lambda partial: partial) == "half"
 
 
-@pytest.mark.parametrize("slow", ["analyses.certify.review.Review.certified", "api.check.with_suggestions"])
+@pytest.mark.parametrize(
+    "slow", ["analyses.certify.review.Review.certified", "analyses.solve.with_suggestions"]
+)
 def test_a_whole_verdict_stands_at_the_limit_and_half_of_one_does_not(monkeypatch, tmp_path, slow):
     fixed = STREAM_CASES / "double_buffer_fixed.py"
     (two := tmp_path / "two.py").write_text(fixed.read_text() * 2)

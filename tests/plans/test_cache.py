@@ -120,17 +120,17 @@ def test_unknown_is_never_kept(write, plans):
 
 
 def test_a_verdict_that_time_may_have_cut_short_is_not_kept(write, plans, monkeypatch):
-    from ordain.api import check
+    from ordain.analyses import solve
     from ordain.model import progress
 
-    real, left = check.check_program, [10.0]
+    real, left = solve.check_model, [10.0]
 
     def slow(*args, **options):
         verdict = real(*args, **options)
         left[0] = 0.0
         return replace(verdict, certified=False)
 
-    monkeypatch.setattr(check, "check_program", slow)
+    monkeypatch.setattr(solve, "check_model", slow)
     monkeypatch.setattr(progress, "remaining", lambda: left[0])
     assert ordain.check(write(SHIFT), cache=plans) and plans.entries() == []
 

@@ -1,4 +1,4 @@
-"""A question as a value, and the one function that answers it. The cache and the time limit wrap that."""
+"""A question as a value."""
 
 from __future__ import annotations
 
@@ -7,14 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ordain.algebra.rules import RuleSet
-from ordain.analyses.check import check_model
-from ordain.analyses.fix.suggest import with_suggestions
-from ordain.analyses.legal.verdicts import judge_schedule
 from ordain.model import progress
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.schedule import NewSchedule
-from ordain.model.verdict import Decided, Verdict
+from ordain.model.verdict import Verdict
 
 if TYPE_CHECKING:
     from ordain.model.trace import TraceData
@@ -32,22 +29,6 @@ class Problem:
     reductions: bool = False
 
 
-def solve(problem: Problem) -> Verdict:
-    model, rules, certify, smt2 = problem.model, problem.rules, problem.certify, problem.smt2
-    if problem.schedule is not None:
-        assert isinstance(model, Program)
-        return judge_schedule(model, problem.schedule, rules, problem.reductions, certify, smt2)
-    verdict = check_model(model, rules, certify=certify, smt2=smt2, decided=_publish_decided)
-    if not isinstance(model, Program):
-        return verdict
-    _publish_decided(verdict)
-    return with_suggestions(model, verdict, rules.options)
-
-
-def _publish_decided(verdict: Verdict) -> None:
-    progress.publish(Decided(verdict))
-
-
 class Posed(NamedTuple):
     """A problem, and the way from its verdict to the answer to what was asked."""
 
@@ -57,7 +38,7 @@ class Posed(NamedTuple):
     finish: Callable[[Verdict], Verdict] = lambda verdict: verdict
 
 
-def answer(posed: Posed | Verdict, solver: Callable[[Problem], Verdict] = solve) -> Verdict:
+def answer(posed: Posed | Verdict, solver: Callable[[Problem], Verdict]) -> Verdict:
     """A verdict stands for a question that needed no solver."""
     if isinstance(posed, Verdict):
         return posed

@@ -5,16 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-from ordain.analyses.problem import Problem, solve
 from ordain.model.errors import InputError
 from ordain.model.files import PathLike
-from ordain.model.verdict import Verdict
-from ordain.readers.load import Defines
 
 if TYPE_CHECKING:
     from ordain.plans.repository import PlanRepository
@@ -86,14 +82,3 @@ def caching(option: CacheOption) -> Iterator[Cache | None]:
             for row in spool.read().splitlines():
                 with suppress(ValueError):  # its writer was stopped in mid-line
                     option._store.note(*decode(row))
-
-
-def solver_for(
-    cache: Cache | None, pose: Callable[[Defines], Iterable[Problem]], defines: Defines | None
-) -> Callable[[Problem], Verdict]:
-    """`solve`, through the cache if there is one."""
-    if not cache:
-        return solve
-    from ordain.api import cached
-
-    return partial(cached.solve, cache, pose, defines)

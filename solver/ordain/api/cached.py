@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ordain.algebra.rules import RuleSet
-from ordain.analyses import problem as problems
 from ordain.analyses.check import about, standing_notes
 from ordain.analyses.problem import Problem
+from ordain.analyses.solve import solve as solve_afresh
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.model import progress
 from ordain.model.errors import OrdainError
@@ -55,7 +55,7 @@ def solve(
     """The problem's verdict, or that of a proof for all sizes. `pose` takes other definitions."""
     model = problem.model
     if problem.smt2 or model.gaps:  # the obligations' files come only from solving
-        return problems.solve(problem)
+        return solve_afresh(problem)
     if isinstance(model, Program) and model.fixed:
         macros = {name: value for name, value in (defines or {}).items() if name not in dict(model.fixed)}
         with suppress(OrdainError):
@@ -66,7 +66,7 @@ def solve(
 
     def build() -> Built:
         before = progress.remaining()
-        fresh.append(verdict := problems.solve(problem))
+        fresh.append(verdict := solve_afresh(problem))
         # A solver that ran short of time may have left out a certificate or a suggestion.
         unhurried = progress.remaining() >= _UNHURRIED * before > 0
         whole = unhurried or (verdict.status == "proved" and verdict.certified >= problem.certify)

@@ -11,9 +11,10 @@ from typing import Any
 
 from ordain.analyses.check import rules_of
 from ordain.analyses.problem import Problem
-from ordain.api.cache import CacheOption, caching, solver_for
+from ordain.api.cache import CacheOption, caching
 from ordain.api.inputs import Names, Paths, is_path, models_of, rule_options, several_of
 from ordain.api.limits import cut_short, limited_each, limited_or_undecided
+from ordain.api.solving import solver_for
 from ordain.model import progress
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike

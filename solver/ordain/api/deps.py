@@ -11,6 +11,7 @@ from ordain.api.inputs import Paths
 from ordain.api.limits import limited_or_undecided
 from ordain.api.loaded import schedule_of
 from ordain.readers.load import Defines
+from ordain.readers.steps import read_steps
 
 
 def deps(
@@ -27,6 +28,6 @@ def deps(
     """
 
     def work() -> Dependences:
-        return dependences(schedule_of(source, defines, include_dirs).apply(apply or "")._nest)
+        return dependences(schedule_of(source, defines, include_dirs)._then(*read_steps(apply or ""))._nest)
 
     return limited_or_undecided(work, timeout)

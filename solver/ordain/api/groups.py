@@ -18,6 +18,7 @@ from ordain.model.errors import InputError, ViolationError, nearest
 from ordain.model.stages import DomainMatch, StageModel
 from ordain.model.verdict import JSON_VERSION
 from ordain.readers.load import Defines
+from ordain.readers.steps import read_steps
 from ordain.reports.groups import as_dot
 
 
@@ -116,7 +117,7 @@ class StageGraph:
     ) -> StageGraph:
         """The graph of a program's statements. Steps to `apply`, or an `ordain.Schedule`, give transforms."""
         graph = cls.__new__(cls)
-        nest = schedule_of(program, defines, include_dirs).apply(apply or "")._nest
+        nest = schedule_of(program, defines, include_dirs)._then(*read_steps(apply or ""))._nest
         graph._start(from_nest(nest), rules, allow, deny)
         return graph
 

@@ -13,11 +13,12 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.checker import Candidate, Notation
 from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, legal_rules
 from ordain.analyses.problem import Posed, Problem, answer
-from ordain.api.cache import CacheOption, caching, solver_for
+from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
 from ordain.api.limits import limited_verdict
 from ordain.api.loaded import Loaded, loop_program, schedule_of
+from ordain.api.solving import solver_for
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, read_text
 from ordain.model.verdict import Verdict

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.legal.checker import LegalityChecker
 from ordain.analyses.legal.nest import Nest
+from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.verdicts import legal_rules
 from ordain.api.inputs import Paths, is_path, model_of
 from ordain.model.errors import InputError, Position
@@ -31,6 +33,13 @@ class Loaded:
         self._nest = Nest.of(loop_program(program, defines, include_dirs))
         self._steps: tuple[Step, ...] = ()
         self._checkers: dict[Any, LegalityChecker] = {}
+
+    def _then(self, *steps: Step) -> Self:
+        result = copy.copy(self)
+        for step in steps:
+            result._nest = applied(result._nest, step)
+        result._steps += steps
+        return result
 
     def _checker(self, options: RuleOptions, reductions: bool) -> LegalityChecker:
         """A user's rule files are read at each call, as they may have changed."""

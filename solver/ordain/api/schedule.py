@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ordain.analyses.legal.code import loops_text, schedule_map
-from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.verdicts import LoopVerdict
 from ordain.api.legal import legal
 from ordain.api.loaded import Loaded
@@ -107,10 +105,3 @@ class Schedule(Loaded):
 
     def _step(self, name: str, *args: object) -> Schedule:
         return self._then(Step(name, tuple(map(str, args))))
-
-    def _then(self, *steps: Step) -> Schedule:
-        result = copy.copy(self)
-        for step in steps:
-            result._nest = applied(result._nest, step)
-        result._steps += steps
-        return result

@@ -213,11 +213,11 @@ class Verdict(Displayed):
 
     def to_sarif(self) -> dict[str, Any]:
         """The findings as SARIF 2.1.0."""
-        return self._reports.sarif(self)
+        return self._hooks.sarif(self)
 
     def to_chrome(self) -> dict[str, Any]:
         """What was checked, in Chrome's trace event format."""
-        return self._reports.chrome(self)
+        return self._hooks.chrome(self)
 
     def raise_for_status(self) -> None:
         """Raises ViolationError where a rule is broken, and UndecidedError where that is unknown."""

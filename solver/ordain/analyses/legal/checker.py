@@ -18,7 +18,7 @@ from ordain.analyses.legal.quick import QuickJudge
 from ordain.analyses.legal.repair import repaired
 from ordain.analyses.legal.steps import applied
 from ordain.analyses.legal.times import completed
-from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, framed
+from ordain.analyses.legal.verdicts import LoopVerdict, as_loop_verdict, framed, judge_schedule
 from ordain.analyses.problem import Posed, Problem, answer
 from ordain.model import progress
 from ordain.model.errors import Position, UndecidedError
@@ -73,7 +73,7 @@ class LegalityChecker:
         return framed(self.program, schedule, Verdict("proved" if kept else "violated"), kept != strictly)
 
     def verdict(self, candidate: Candidate, *, certify: bool = False) -> Verdict:
-        return answer(self.pose(candidate, certify))
+        return answer(self.pose(candidate, certify), judge_schedule)
 
     def pose(
         self, candidate: Candidate, certify: bool, smt2: PathLike | None = None, loops: bool = False

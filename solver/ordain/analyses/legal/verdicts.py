@@ -10,8 +10,8 @@ from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.check import about
 from ordain.analyses.judge import judge
+from ordain.analyses.problem import Problem
 from ordain.model import progress
-from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.schedule import NewSchedule, Rescheduled
@@ -55,16 +55,13 @@ def legal_rules(program: Program, options: RuleOptions | None = None) -> RuleSet
     return load_rules(["legal.rules"], VOCABULARY.naming(ProgramFacts(program)), options)
 
 
-def judge_schedule(
-    program: Program,
-    schedule: NewSchedule,
-    rules: RuleSet,
-    reductions: bool = False,
-    certify: bool = False,
-    smt2: PathLike | None = None,
-) -> Verdict:
+def judge_schedule(problem: Problem) -> Verdict:
+    program, schedule, rules, reductions = problem.model, problem.schedule, problem.rules, problem.reductions
+    assert isinstance(program, Program) and schedule is not None
     with progress.adapting(lambda so_far: framed(program, schedule, so_far)):
-        verdict = judge(ScheduleFacts(program, schedule, reductions), rules, certify=certify, smt2=smt2)
+        verdict = judge(
+            ScheduleFacts(program, schedule, reductions), rules, certify=problem.certify, smt2=problem.smt2
+        )
     relied = False
     if verdict and reductions and any(statement.reduction for statement in program.statements):
         with progress.watching(on_partial=None):

@@ -180,7 +180,10 @@ class _Comparison:
         return NewSchedule(tuple(map(tuple, runs)))
 
     def certified(self, verdict: Verdict) -> Verdict:
-        from ordain.analyses.certify.pairing import Partners, certified  # Z3 loads only when it is needed
+        from ordain.analyses.matching.certificate import (  # Z3 loads only when it is needed
+            Partners,
+            certified,
+        )
 
         pairs = [
             Partners(

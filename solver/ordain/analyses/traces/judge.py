@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ordain.algebra.rules import Rule, RuleSet
-from ordain.analyses.certify.traces import certified
+from ordain.analyses.traces.certificate import certified
 from ordain.analyses.traces.rules import engine_for
 from ordain.analyses.traces.sources import instances, site_of
 from ordain.engines.indexed.engine import Engine, Violation

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import islpy as isl
 
+from ordain.model import isl_limits
+
 Row = dict[int, int]
 ONE = 0
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import ordain
 from ordain.model.display import Displayed
 from ordain.model.files import PathLike
 from ordain.model.trace import Box, Place, TraceData
@@ -116,7 +115,7 @@ class StreamPlan(Displayed):
     @property
     def trace(self) -> Any:
         """Its steps as a new `ordain.Trace`."""
-        return ordain.Trace._of(self._trace_data())
+        return self._hooks.trace(self._trace_data())
 
     def save(self, path: PathLike) -> None:
         """Writes its trace as JSON Lines."""
@@ -126,7 +125,7 @@ class StreamPlan(Displayed):
 
     def to_chrome(self) -> dict[str, Any]:
         """Its kernels in Chrome's trace event format."""
-        return self._reports.chrome(self)
+        return self._hooks.chrome(self)
 
     def _trace_data(self) -> TraceData:
         trace = TraceBuilder(name=self.name)

@@ -8,9 +8,9 @@ from itertools import combinations
 from pycparser import c_ast
 
 from ordain.model.terms import Term
-from ordain.readers.c.datatypes import ArrayOf, PointerTo, Record, Type
-from ordain.readers.c.memory import Address, Storage
 from ordain.readers.c.parse import Node, walk
+from ordain.readers.execution.datatypes import ArrayOf, PointerTo, Record, Type
+from ordain.readers.execution.memory import Address, Storage
 
 
 def routes_to_pointers(route: str, type: Type, within: tuple[Type, ...] = ()) -> Iterator[str]:

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pycparser import c_ast
 
 from ordain.readers.c.aliases import names_memory, routes_to_pointers
 from ordain.readers.c.calls import Calls
-from ordain.readers.c.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
-from ordain.readers.c.memory import ANYWHERE, NULL, Draft, Storage, Value
-from ordain.readers.c.parse import Node, show, walk
+from ordain.readers.c.expressions import Expressions
+from ordain.readers.c.outline import Outline
+from ordain.readers.c.parse import Node, Unit, show, walk
+from ordain.readers.execution.arithmetic import Arithmetic
+from ordain.readers.execution.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
+from ordain.readers.execution.machine import Machine
+from ordain.readers.execution.memory import ANYWHERE, NULL, Draft, Storage, Value
+from ordain.readers.execution.places import Places
 
 
-class Declarations(Calls):
+@dataclass
+class Declarations:
+    unit: Unit
+    outline: Outline
+    run: Machine
+    places: Places
+    arithmetic: Arithmetic
+    expressions: Expressions
+    calls: Calls
     starts_program = False
     """Whether this run began at `main`, where globals hold their initial values."""
 
@@ -23,19 +36,21 @@ class Declarations(Calls):
             draft.text, draft.form, draft.operands = text, value.form, value.operands
 
     def declare(self, node: Node) -> None:
-        lasting = not self.frames or bool({"static", "extern"} & set(node.storage))
-        kind: Literal["op", "test"] = "test" if self.counting else "op"
-        with self.statement(node, kind) as draft:
-            type = self.resolve(node.type)
+        lasting = not self.calls.frames or bool({"static", "extern"} & set(node.storage))
+        kind: Literal["op", "test"] = "test" if self.run.counting else "op"
+        with self.run.statement(node, kind) as draft:
+            type = self.expressions.resolve(node.type)
             if type == FUNCTION:
-                self.prototypes[node.name] = node
-                self.scope[node.name] = Value(FUNCTION, form=node.name)
+                self.calls.prototypes[node.name] = node
+                self.run.scope[node.name] = Value(FUNCTION, form=node.name)
             elif node.name and lasting:
-                with self.changed(draft=None, watchers=[]):
+                with self.run.changed(draft=None, watchers=[]):
                     self._declare_lasting(node, _completed(type, node.init))
             elif node.name:
-                storage = self.storage(self.key(node), node.name, _completed(type, node.init), "local")
-                self.scope[node.name] = storage
+                storage = self.run.storage(
+                    self.run.key(node), node.name, _completed(type, node.init), "local"
+                )
+                self.run.scope[node.name] = storage
                 self.clear(storage)
                 if node.init:
                     value = self._initialise(storage, node.init)
@@ -43,49 +58,53 @@ class Declarations(Calls):
 
     def clear(self, storage: Storage) -> None:
         """Leaves a new variable without a value."""
-        self.forget(storage.family())
+        self.run.forget(storage.family())
         if isinstance(storage.type, PointerTo):
-            self.state.values[storage] = NULL
+            self.run.state.values[storage] = NULL
 
     def _declare_lasting(self, node: Node, type: Type) -> None:
-        name, in_function = node.name, bool(self.frames) and "static" in node.storage
-        storage = self.storage(("static", node) if in_function else ("global", name), name, type, "global")
-        self.scope[name] = storage
+        name, in_function = node.name, bool(self.calls.frames) and "static" in node.storage
+        storage = self.run.storage(
+            ("static", node) if in_function else ("global", name), name, type, "global"
+        )
+        self.run.scope[name] = storage
         constant = "const" in node.quals and not isinstance(type, PointerTo)
         static = "static" in node.storage
         for fact, holds in (("static", static), ("threadprivate", "_Thread_local" in node.storage)):
             if holds:
-                self.mark(fact, storage)
+                self.run.mark(fact, storage)
         unchanged = name not in self.outline.changed
         if node.init and (constant or (unchanged and static and isinstance(type, Integer))):
-            self.mark("constant", storage)
+            self.run.mark("constant", storage)
         at_start = self.starts_program and not in_function
         known = at_start or constant or (unchanged and (static or not isinstance(type, Integer)))
         if node.init and known:
             self._initialise(storage, node.init, is_table=at_start or constant or static)
             if not (at_start or constant or static):  # another file may have changed it
-                self.forget(s for s in storage.family() if isinstance(s.cell, Integer))
-                self.trusted |= {s: "other code" for s in storage.family() if isinstance(s.cell, PointerTo)}
+                self.run.forget(s for s in storage.family() if isinstance(s.cell, Integer))
+                self.places.trusted |= {
+                    s: "other code" for s in storage.family() if isinstance(s.cell, PointerTo)
+                }
         elif isinstance(type, Integer) and not node.init and "extern" not in node.storage:
             starts_at_zero = at_start or (static and unchanged)
-            if starts_at_zero and storage not in self.state.values and name not in self.unit.variables:
-                self.state.values[storage] = 0
+            if starts_at_zero and storage not in self.run.state.values and name not in self.unit.variables:
+                self.run.state.values[storage] = 0
         if at_start or constant:
             return
         routes = set(routes_to_pointers(name, type))
         redirected = routes & self.outline.redirected
-        variables = [n for n, meaning in self.scope.items() if isinstance(meaning, Storage)]
+        variables = [n for n, meaning in self.run.scope.items() if isinstance(meaning, Storage)]
         if routes and node.init and not known and names_memory(node.init, variables):
             redirected = routes
         if isinstance(type, PointerTo) and (name in redirected or (node.init and not known)):
-            self.state.values[storage] = ANYWHERE
+            self.run.state.values[storage] = ANYWHERE
         elif redirected:
-            self.mark("entangled", storage)
+            self.run.mark("entangled", storage)
 
     def _initialise(self, storage: Storage, node: Node, is_table: bool = True) -> Value:
-        place = self.place_of(storage)
+        place = self.places.place_of(storage)
         if not isinstance(node, c_ast.InitList) and not isinstance(storage.type, ArrayOf):
-            return self.assign(place, self.evaluate(node))
+            return self.expressions.assign(place, self.expressions.evaluate(node))
         values = self._fill(place, node)
         numbers = tuple(value.term for value in values if isinstance(value.term, int))
         flat = isinstance(storage.type, ArrayOf) and isinstance(cell := storage.type.target, Integer)
@@ -97,15 +116,15 @@ class Declarations(Calls):
             and len(numbers) == len(values)
             and storage.name in self.outline.only_looked_up
         ):
-            converted = (self.convert(value, cell).term for value in values)
+            converted = (self.arithmetic.convert(value, cell).term for value in values)
             storage.table = tuple(number for number in converted if isinstance(number, int))
-        return self.unknown(VOID, "{} = " + _skeleton(node), Value(VOID, form=storage.name), *values)
+        return self.places.unknown(VOID, "{} = " + _skeleton(node), Value(VOID, form=storage.name), *values)
 
     def _fill(self, place: Value, node: Node) -> list[Value]:
         """Runs an initialiser in braces. Only a struct's own scalars keep their values."""
         parts = node.exprs if isinstance(node, c_ast.InitList) else [node]
-        for leaf in self.leaves(place):
-            self.store(leaf, self.unknown(leaf.type, "initial"))
+        for leaf in self.places.leaves(place):
+            self.places.store(leaf, self.places.unknown(leaf.type, "initial"))
         fields = list(place.type.fields.items()) if isinstance(place.type, Record) else []
         values: list[Value] = []
         for part in parts:
@@ -116,10 +135,10 @@ class Declarations(Calls):
             if isinstance(part, c_ast.InitList):
                 values += self._parts(part)
             else:
-                values.append(self.evaluate(part))
+                values.append(self.expressions.evaluate(part))
                 if fields and isinstance(fields[0][1], Integer | PointerTo):
-                    with self.changed(draft=None):
-                        self.assign(self.member(place, fields[0][0]), values[-1])
+                    with self.run.changed(draft=None):
+                        self.expressions.assign(self.places.member(place, fields[0][0]), values[-1])
                 elif fields and isinstance(fields[0][1], ArrayOf | Record):
                     fields = []  # its braces are left out, so the count of members is lost
             fields = fields[1:]
@@ -130,7 +149,7 @@ class Declarations(Calls):
             return self._parts(node.expr)
         if isinstance(node, c_ast.InitList):
             return [value for part in node.exprs for value in self._parts(part)]
-        return [self.evaluate(node)]
+        return [self.expressions.evaluate(node)]
 
 
 def _skeleton(initialiser: Node) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ordain.readers.c import pragmas, transfers
-from ordain.readers.c.memory import Draft
-from ordain.readers.c.openmp import OpenMP
+from ordain.readers.c.interpreter import Interpreter
+from ordain.readers.execution.memory import Draft
 
 _ASKS_THE_RUNTIME = re.compile(r"\bomp_(get|in|is)_\w+(?=\()")
 
@@ -19,16 +19,18 @@ class Caveats(NamedTuple):
     """For each variable, whose memory holds it as the regions start and end."""
 
 
-def caveats(run: OpenMP, used_outside: set[str]) -> Caveats:
-    log = run.device
-    doubts = [*log.doubts, *(doubt for draft in run.drafts for doubt in _of_statement(draft))]
+def caveats(parts: Interpreter, used_outside: set[str]) -> Caveats:
+    log = parts.openmp.device
+    doubts = [*log.doubts, *(doubt for draft in parts.run.drafts for doubt in _of_statement(draft))]
     doubts += [
-        str(o) for o in transfers.overruns(log, run.drafts, run.prover) if o.depends_on == "other sizes"
+        str(o)
+        for o in transfers.overruns(log, parts.run.drafts, parts.run.prover)
+        if o.depends_on == "other sizes"
     ]
-    homes, unified = [], pragmas.shares_memory(run.unit)
-    for storage, faults, lost, sides in transfers.outcomes(log, run.drafts, run.prover):
+    homes, unified = [], pragmas.shares_memory(parts.unit)
+    for storage, faults, lost, sides in transfers.outcomes(log, parts.run.drafts, parts.run.prover):
         root = storage.root
-        if (run.marked("constant", root) or storage in log.attached) and not (faults or lost):
+        if (parts.run.marked("constant", root) or storage in log.attached) and not (faults or lost):
             continue
         doubts += faults
         if lost and (root.origin != "local" or root.name in used_outside):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import codecs
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from pycparser import c_ast
 
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Term
-from ordain.readers.c.arithmetic import Arithmetic
-from ordain.readers.c.datatypes import (
+from ordain.readers.c.directives import has_pragmas
+from ordain.readers.c.parse import Node, Unit, assigns, is_volatile, names_in, show, walk
+from ordain.readers.execution.arithmetic import Arithmetic
+from ordain.readers.execution.datatypes import (
     ATOMIC,
     BOOL,
     DOUBLE,
@@ -36,10 +38,9 @@ from ordain.readers.c.datatypes import (
     spelling,
     split,
 )
-from ordain.readers.c.directives import has_pragmas
-from ordain.readers.c.memory import ANYWHERE, NULL, Storage, Value
-from ordain.readers.c.parse import Node, assigns, is_volatile, names_in, show, walk
-from ordain.readers.c.places import form_of
+from ordain.readers.execution.machine import Machine
+from ordain.readers.execution.memory import ANYWHERE, NULL, Storage, Value
+from ordain.readers.execution.places import Places, form_of
 
 _INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})([ul]*)")
 _CHARACTER = re.compile(r"""'([ -\[\]-~]|\\([abfnrtv'"\\]|1?[0-7]{1,2}|x[0-7]?[0-9a-fA-F]))'""")
@@ -47,12 +48,18 @@ _CHARACTER = re.compile(r"""'([ -\[\]-~]|\\([abfnrtv'"\\]|1?[0-7]{1,2}|x[0-7]?[0
 _REAL_CONSTANTS = re.compile(r"M_[A-Z0-9_]+|(L?DBL|FLT)_[A-Z]+|HUGE_VALF?|INFINITY|NAN|I")
 
 
-class Expressions(Arithmetic, ABC):
-    @abstractmethod
+class Callees(Protocol):
     def call(self, node: Node) -> Value: ...
-
-    @abstractmethod
     def not_followed(self, names: Iterable[str]) -> None: ...
+
+
+@dataclass
+class Expressions:
+    unit: Unit
+    run: Machine
+    places: Places
+    arithmetic: Arithmetic
+    calls: Callees = field(init=False)
 
     def evaluate(self, node: Node) -> Value:
         match node:
@@ -61,36 +68,37 @@ class Expressions(Arithmetic, ABC):
             case c_ast.ID() if isinstance(meaning := self.lookup(node.name), Value):
                 return meaning
             case c_ast.ID() | c_ast.ArrayRef() | c_ast.StructRef() | c_ast.UnaryOp(op="*"):
-                return self.load(self.locate(node))
+                return self.places.load(self.locate(node))
             case c_ast.UnaryOp():
                 return self._unary(node)
             case c_ast.BinaryOp(op="&&" | "||"):
                 return self._logical(node)
             case c_ast.BinaryOp():
-                return self.binary(node.op, self.evaluate(node.left), self.evaluate(node.right))
+                return self.arithmetic.binary(node.op, self.evaluate(node.left), self.evaluate(node.right))
             case c_ast.TernaryOp():
                 test = self.evaluate(node.cond)
                 sides = (lambda: self.evaluate(node.iftrue), lambda: self.evaluate(node.iffalse))
-                a, b = self.branch(self.truth(test), *sides)
+                a, b = self.run.branch(self.arithmetic.truth(test), *sides)
                 if a and b:
-                    return self.select(test, a, b)
+                    return self.arithmetic.select(test, a, b)
                 return self._as_if_beside(a or b or test, node.iffalse if a else node.iftrue)
             case c_ast.Assignment():
                 place = self.locate(node.lvalue)
                 if node.op == "=":
                     return self.assign(place, self.evaluate(node.rvalue))
                 return self.assign(
-                    place, self.binary(node.op[:-1], self.load(place), self.evaluate(node.rvalue))
+                    place,
+                    self.arithmetic.binary(node.op[:-1], self.places.load(place), self.evaluate(node.rvalue)),
                 )
             case c_ast.Cast():
                 if is_volatile(node.to_type, self.unit.volatile):
                     self._volatile(show(node.expr)[:40])
                 return self._cast(self.evaluate(node.expr), self.resolve(node.to_type))
             case c_ast.FuncCall():
-                return self.call(node)
+                return self.calls.call(node)
             case c_ast.ExprList():
                 *effects, last = map(self.evaluate, node.exprs)
-                whole = self.unknown(VOID, ", ".join(["{}"] * len(node.exprs)), *effects, last)
+                whole = self.places.unknown(VOID, ", ".join(["{}"] * len(node.exprs)), *effects, last)
                 return last if last.address else replace(last, form=whole.form, operands=whole.operands)
         return self._unmodelled(node)
 
@@ -99,39 +107,42 @@ class Expressions(Arithmetic, ABC):
         if value.address:
             return value
         if assigns(other) or any(isinstance(part, c_ast.FuncCall | c_ast.Compound) for part in walk(other)):
-            return self.unknown(UNKNOWN, "({} beside {})", value, Value(VOID, form=show(other)))
-        with self.changed(state=self.state.given(False), draft=None, consulted=set(), in_memory=set()):
+            return self.places.unknown(UNKNOWN, "({} beside {})", value, Value(VOID, form=show(other)))
+        with (
+            self.run.changed(state=self.run.state.given(False), draft=None),
+            self.places.changed(consulted=set(), in_memory=set()),
+        ):
             type = self.evaluate(other).type
         if isinstance(value.type, Integer):
             type = common(value.type, type) if isinstance(type, Integer) else type
         if type == value.type or (isinstance(type, Integer) and not isinstance(value.type, Integer)):
             return value
         if not isinstance(value.type, Integer):
-            return self.unknown(UNKNOWN, f"({{}} beside {spelling(type)})", value)
+            return self.places.unknown(UNKNOWN, f"({{}} beside {spelling(type)})", value)
         return self._cast(value, type)
 
     def _cast(self, value: Value, type: Type) -> Value:
         """A conversion that shows in the value's form."""
-        value = self.convert(value, type)
-        exact = isinstance(type, Integer) and not terms.is_opaque(self.integer(value))
+        value = self.arithmetic.convert(value, type)
+        exact = isinstance(type, Integer) and not terms.is_opaque(self.arithmetic.integer(value))
         return value if exact or value.address else replace(value, form=f"({spelling(type)}){value.form}")
 
     def _volatile(self, name: str) -> None:
-        if self.region and self.region.scop:
-            self.gap(f"the order of accesses to the volatile {name} is not modelled")
-        self.assumptions.append(f"only this file's code is assumed to change the volatile {name}")
+        if self.run.region and self.run.region.scop:
+            self.run.gap(f"the order of accesses to the volatile {name} is not modelled")
+        self.run.assumptions.append(f"only this file's code is assumed to change the volatile {name}")
 
     def _unmodelled(self, node: Node) -> Value:
         """Anything else, such as a compound literal: it may write whatever it can name."""
-        self.gap(f"`{show(node)[:40]}` is an expression of a kind that is not modelled")
+        self.run.gap(f"`{show(node)[:40]}` is an expression of a kind that is not modelled")
         if has_pragmas(node):
-            self.gaps.append(f"line {self.line}: a pragma inside an expression is not modelled")
+            self.run.gaps.append(f"line {self.run.line}: a pragma inside an expression is not modelled")
         if not isinstance(node, c_ast.CompoundLiteral | c_ast.InitList):
-            for storage in self.knowledge.storages.values():
-                self.note_read(storage if storage.root.name in names_in(node) else None)
-            self.clobber(self.knowledge.storages.values())
-            self.mark("tangled", None)
-            self.not_followed(names_in(node))
+            for storage in self.run.knowledge.storages.values():
+                self.places.note_read(storage if storage.root.name in names_in(node) else None)
+            self.run.clobber(self.run.knowledge.storages.values())
+            self.run.mark("tangled", None)
+            self.calls.not_followed(names_in(node))
         else:
             for part in (node.init if isinstance(node, c_ast.CompoundLiteral) else node).exprs:
                 self.evaluate(part.expr if isinstance(part, c_ast.NamedInitializer) else part)
@@ -139,38 +150,44 @@ class Expressions(Arithmetic, ABC):
 
     def lookup(self, name: str) -> Storage | Value:
         """What a name means. One that is not declared is an integer from a header, and so a parameter."""
-        meaning = self.scope.get(name)
+        meaning = self.run.scope.get(name)
         if isinstance(meaning, Storage | Value):
             return meaning
         if name in ("true", "false"):
-            return self.number(int(name == "true"))
+            return self.arithmetic.number(int(name == "true"))
         if name == "NULL":
             return Value(PointerTo(VOID), address=NULL)
         if name == "errno":
-            self.gap("errno is not modelled")
-            return self.unknown(INT, name)
+            self.run.gap("errno is not modelled")
+            return self.places.unknown(INT, name)
         if _REAL_CONSTANTS.fullmatch(name):
             return Value(DOUBLE, form=name)
-        return self.storage(("global", name), name, INT, "global")
+        return self.run.storage(("global", name), name, INT, "global")
 
     def locate(self, node: Node) -> Value:
         """The place that an expression names."""
         name = node.field if isinstance(node, c_ast.StructRef) else node
         if isinstance(name, c_ast.ID) and name.name in self.unit.volatile:
             self._volatile(name.name)
-        return replace(self._place(node), atomic=bool(self.atomic) and show(node) == self.atomic)
+        return replace(self._place(node), atomic=bool(self.run.atomic) and show(node) == self.run.atomic)
 
     def _place(self, node: Node) -> Value:
         match node:
             case c_ast.ID() if isinstance(meaning := self.lookup(node.name), Storage):
-                return self.place_of(meaning)
+                return self.places.place_of(meaning)
             case c_ast.ArrayRef():
-                return self.target(self.binary("+", self.evaluate(node.name), self.evaluate(node.subscript)))
+                return self.places.target(
+                    self.arithmetic.binary("+", self.evaluate(node.name), self.evaluate(node.subscript))
+                )
             case c_ast.UnaryOp(op="*"):
-                return self.target(self.evaluate(node.expr))
+                return self.places.target(self.evaluate(node.expr))
             case c_ast.StructRef():
-                whole = self.target(self.evaluate(node.name)) if node.type == "->" else self.locate(node.name)
-                return self.member(whole, node.field.name)
+                whole = (
+                    self.places.target(self.evaluate(node.name))
+                    if node.type == "->"
+                    else self.locate(node.name)
+                )
+                return self.places.member(whole, node.field.name)
         value = self.evaluate(node)
         return value if isinstance(value.type, Record) else Value(value.type, address=ANYWHERE)
 
@@ -178,13 +195,13 @@ class Expressions(Arithmetic, ABC):
         rounded = place.type == BOOL or (
             isinstance(place.type, Integer) and not isinstance(value.type, Integer)
         )
-        value = self.convert(value, place.type)
-        self.store(place, value)
-        whole = self.unknown(
+        value = self.arithmetic.convert(value, place.type)
+        self.places.store(place, value)
+        whole = self.places.unknown(
             VOID, "{} = {}", Value(VOID, form=form_of(place), operands=place.operands), value
         )
         if isinstance(place.type, PointerTo):
-            value = self.peek(place)
+            value = self.places.peek(place)
         return replace(value, form=whole.form, operands=whole.operands, fresh=False, rounded=rounded)
 
     def _constant(self, node: Node) -> Value:
@@ -195,13 +212,13 @@ class Expressions(Arithmetic, ABC):
             fills = value.bit_length() in ((64,) if "l" in suffix else (32, 64))
             unsigned = "u" in suffix or (digits[0] == "0" and fills)
             bits = 64 if "l" in suffix or value.bit_length() > (32 if unsigned else 31) else 32
-            return self.number(value, Integer(bits, not unsigned))
+            return self.arithmetic.number(value, Integer(bits, not unsigned))
         if node.type == "string":
             return Value(STRING, form=node.value)
         if "'" in text:
             if _CHARACTER.fullmatch(node.value):
-                return self.number(ord(codecs.decode(node.value[1:-1], "unicode_escape")))
-            return self.unknown(INT, "{}", Value(VOID, form=node.value))
+                return self.arithmetic.number(ord(codecs.decode(node.value[1:-1], "unicode_escape")))
+            return self.places.unknown(INT, "{}", Value(VOID, form=node.value))
         try:
             whole = float(text).is_integer() and float(text) < 2**53
         except ValueError:
@@ -213,25 +230,29 @@ class Expressions(Arithmetic, ABC):
         if op == "&":
             place = self.locate(node.expr)
             if place.address and place.address.storage:
-                self.mark("exposed", place.address.storage.root)
+                self.run.mark("exposed", place.address.storage.root)
             return replace(place, type=PointerTo(place.type))
         if op[-2:] in ("++", "--"):
-            old = self.load(place := self.locate(node.expr))
-            new = self.assign(place, self.binary(op[-1], old, self.number(1)))
+            old = self.places.load(place := self.locate(node.expr))
+            new = self.assign(place, self.arithmetic.binary(op[-1], old, self.arithmetic.number(1)))
             return replace(old, form=f"({new.form})'", operands=new.operands) if op[0] == "p" else new
         if op not in ("+", "-", "!", "~"):
             type = self._type_of(node.expr) if op == "sizeof" else UNKNOWN
             size, varies = size_of(type), not all(isinstance(n, int) for n in split(type)[0])
             if varies and not isinstance(node.expr, c_ast.Typename):
                 self.locate(node.expr)  # an array of variable length is evaluated
-            return self.result(SIZE, size, "{}", Value(VOID, form=show(node)))
+            return self.places.result(SIZE, size, "{}", Value(VOID, form=show(node)))
         value = self.evaluate(node.expr)
         if op == "!":
-            return self.of_truth(terms.negate(self.truth(value)), "!{}", value)
+            return self.arithmetic.of_truth(terms.negate(self.arithmetic.truth(value)), "!{}", value)
         if op == "-" and not isinstance(value.type, Integer):  # of zero, that is not `0 - x`
             negated = None if value.term is None else terms.sub(0, value.term)
-            return self.result(value.type, negated, "(-{})", value)
-        return value if op == "+" else self.binary("-", self.number(0 if op == "-" else -1), value)
+            return self.places.result(value.type, negated, "(-{})", value)
+        return (
+            value
+            if op == "+"
+            else self.arithmetic.binary("-", self.arithmetic.number(0 if op == "-" else -1), value)
+        )
 
     def _type_of(self, node: Node) -> Type:
         """The type of the operand of `sizeof`, which is not evaluated."""
@@ -247,15 +268,15 @@ class Expressions(Arithmetic, ABC):
 
     def _logical(self, node: Node) -> Value:
         left, both = self.evaluate(node.left), node.op == "&&"
-        first = self.truth(left)
+        first = self.arithmetic.truth(left)
 
         def second() -> Value:
             value = self.evaluate(node.right)
-            return replace(value, truth=self.truth(value))
+            return replace(value, truth=self.arithmetic.truth(value))
 
-        right, _ = self.branch(first if both else terms.negate(first), second, lambda: left)
-        truth = (terms.conj if both else terms.disj)(first, self.truth(right or left))
-        return self.of_truth(truth, f"({{}} {node.op} {{}})", left, right or left)
+        right, _ = self.run.branch(first if both else terms.negate(first), second, lambda: left)
+        truth = (terms.conj if both else terms.disj)(first, self.arithmetic.truth(right or left))
+        return self.arithmetic.of_truth(truth, f"({{}} {node.op} {{}})", left, right or left)
 
     # Types
 
@@ -265,8 +286,8 @@ class Expressions(Arithmetic, ABC):
                 return ATOMIC
             case c_ast.Typename() | c_ast.TypeDecl():
                 return self.resolve(node.type)
-            case c_ast.IdentifierType(names=[name]) if name in self.scope:
-                meaning = self.scope[name]
+            case c_ast.IdentifierType(names=[name]) if name in self.run.scope:
+                meaning = self.run.scope[name]
                 return UNKNOWN if isinstance(meaning, Storage | Value) else meaning
             case c_ast.IdentifierType():
                 return named(node.names)
@@ -285,42 +306,48 @@ class Expressions(Arithmetic, ABC):
     def _enumeration(self, node: Node) -> Type:
         """As in GCC and Clang, one with no negative member is unsigned, though its members are `int`."""
         if not node.values:
-            known = self.scope.get(f"enum {node.name}")
+            known = self.run.scope.get(f"enum {node.name}")
             return known if isinstance(known, Integer) else UNKNOWN
         values: list[Term] = [-1]
         for member in node.values.enumerators:
-            value = self.integer(self.evaluate(member.value)) if member.value else terms.add(values[-1], 1)
+            value = (
+                self.arithmetic.integer(self.evaluate(member.value))
+                if member.value
+                else terms.add(values[-1], 1)
+            )
             fits = not isinstance(value, int) or INT.least <= value < -INT.least
-            self.scope[member.name] = self.number(value) if fits else self.unknown(LONG, member.name)
-            values.append(value if fits else self.opaque(member.name))
+            self.run.scope[member.name] = (
+                self.arithmetic.number(value) if fits else self.places.unknown(LONG, member.name)
+            )
+            values.append(value if fits else self.run.opaque(member.name))
         numbers = [value for value in values[1:] if isinstance(value, int)]
         type = Integer(32, min(numbers) < 0) if len(numbers) == len(values) - 1 else UNKNOWN
-        self.scope[f"enum {node.name}"] = type
+        self.run.scope[f"enum {node.name}"] = type
         return type
 
     def _extent(self, node: Node) -> Term | None:
         if node is None or (isinstance(node, c_ast.ID) and node.name == "*"):
             return None
-        extent = self.integer(self.convert(self.evaluate(node), LONG))
+        extent = self.arithmetic.integer(self.arithmetic.convert(self.evaluate(node), LONG))
         if terms.is_opaque(extent):
-            return extent if self.region else self.variable("extent")
+            return extent if self.run.region else self.run.variable("extent")
         if not isinstance(extent, int):
-            self.facts.add(positive := terms.le(1, extent))
-            self.assume(positive)
+            self.run.facts.add(positive := terms.le(1, extent))
+            self.run.assume(positive)
         elif extent < 0:
             raise InputError(f"an array cannot have {extent} members", self.unit.position(node))
         return extent
 
     def _record(self, node: Node) -> Record:
         tag = f"struct {node.name or id(node)}"
-        known = self.scope.get(tag)
+        known = self.run.scope.get(tag)
         if node.decls is None and isinstance(known, Record):
             return known
         members = [decl for decl in node.decls or () if isinstance(decl, c_ast.Decl)]
         # Neighbouring bit-fields are one memory location, as the members of a union are.
         overlap = isinstance(node, c_ast.Union) or any(decl.bitsize or not decl.name for decl in members)
         declared_only = isinstance(known, Record) and not known.fields
-        record = self.scope[tag] = known if declared_only and isinstance(known, Record) else Record(tag)
+        record = self.run.scope[tag] = known if declared_only and isinstance(known, Record) else Record(tag)
         fields = {decl.name: self.resolve(decl.type) for decl in members}
         if any(_contains(type, record) for type in fields.values()):
             raise InputError(f"{tag} contains itself", self.unit.position(node))

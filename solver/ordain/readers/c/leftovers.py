@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ordain.model import terms
-from ordain.readers.c.memory import Address, Knowledge, LaterRead, Storage
+from ordain.readers.execution.memory import Address, Knowledge, LaterRead, Storage
 
 
 def counters(knowledge: Knowledge) -> list[Storage]:

@@ -15,16 +15,16 @@ from ordain.model.files import MAX_RANK, PathLike
 from ordain.model.program import Program
 from ordain.model.terms import Var
 from ordain.readers.c import leftovers, library, pragmas, transfers
-from ordain.readers.c.assemble import Assembly, source_name
 from ordain.readers.c.changes import mark_changes
-from ordain.readers.c.datatypes import FUNCTION
 from ordain.readers.c.directives import directive, is_openmp
-from ordain.readers.c.memory import Knowledge, State, Value
-from ordain.readers.c.openmp import OpenMP
+from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.outline import Outline, parameters
 from ordain.readers.c.parse import Unit, parse_file, walk
-from ordain.readers.c.prover import Prover
 from ordain.readers.c.setting import Version, setting_of
+from ordain.readers.execution.assemble import Assembly, source_name
+from ordain.readers.execution.datatypes import FUNCTION
+from ordain.readers.execution.memory import Knowledge, State, Value
+from ordain.readers.execution.prover import Prover
 
 _Defines = Mapping[str, object] | None
 _Folders = PathLike | Iterable[PathLike] | None
@@ -91,12 +91,12 @@ class _Reading:
     def version(self) -> Version:
         knowledge, prover, size = Knowledge(), Prover(), -1
         while size < (size := knowledge.size()):
-            run = OpenMP(self.outline, self.unit, knowledge, prover)
-            roots = self._run_all(run)
-        sizes = map(source_name, run.order)
-        setting = setting_of(run, sizes) if self.whole else None
-        self._judge_pragmas(run)
-        program = Assembly(run, self._passed(run)).program()
+            parts = Interpreter(self.unit, self.outline, knowledge, prover)
+            roots = self._run_all(parts)
+        sizes = map(source_name, parts.run.order)
+        setting = setting_of(parts, sizes) if self.whole else None
+        self._judge_pragmas(parts)
+        program = Assembly(parts.places, self._passed(parts)).program(self.unit.path, self.unit.source)
         gaps = [*self.unit.expanded.gaps, *program.gaps, *self._uncontrolled()]
         gaps += [
             f"line {line}: {header} was not found; name its folder with -I"
@@ -105,28 +105,30 @@ class _Reading:
         ]
         if self.outline.kernels and not self.whole:
             gaps.append("nothing is marked for checking: there is no `#pragma scop` and no OpenMP construct")
-        elif not run.regions:
+        elif not parts.run.regions:
             gaps.append("no `#pragma scop` region or OpenMP loop is reached, so there is nothing to check")
         inlined = [
-            name for name in self.outline.functions if name in self.outline.marked & run.entered - roots
+            name
+            for name in self.outline.functions
+            if name in self.outline.marked & parts.calls.entered - roots
         ]
         assumptions = [f"{name} is judged for the calls that this file makes to it" for name in inlined]
         assumptions += ["other functions are not compared"] * (
             self.whole and len(self.outline.functions) > len(roots)
         )
-        assumptions += run.never_run()
+        assumptions += parts.statements.never_run()
         order_gaps = list(leftovers.exposed_counters(knowledge))
         order_assumptions = list(leftovers.lasting_counters(knowledge))
         if self.whole:  # the settings tell whether two versions leave the same values
-            gaps += order_gaps + run.incomparable
+            gaps += order_gaps + parts.run.incomparable
             assumptions += order_assumptions
             order_gaps, order_assumptions = [], []
         else:
-            order_gaps += leftovers.read_counters(knowledge, run.read_later)
+            order_gaps += leftovers.read_counters(knowledge, parts.places.read_later)
         # Atomic accesses are taken to commute, as updates that fold in a value do.
         order_gaps += dict.fromkeys(
             f"line {draft.line}: the order of protected writes to {touch.storage.name} is not modelled"
-            for draft in run.drafts
+            for draft in parts.run.drafts
             for touch in draft.touches
             if touch.lock and touch.writes and not draft.reduction and not touch.storage.root.temporary
         )
@@ -139,20 +141,20 @@ class _Reading:
         )
         return Version(program, setting)
 
-    def _judge_pragmas(self, run: OpenMP) -> None:
+    def _judge_pragmas(self, parts: Interpreter) -> None:
         for node, gap in pragmas.unread(self.unit):
-            run.gaps.append(gap)
-            for draft in run.drafts if pragmas.changes_macros(node) else ():
+            parts.run.gaps.append(gap)
+            for draft in parts.run.drafts if pragmas.changes_macros(node) else ():
                 draft.region.doubtful = True
-        for overrun in transfers.overruns(run.device, run.drafts, run.prover):
+        for overrun in transfers.overruns(parts.openmp.device, parts.run.drafts, parts.run.prover):
             if overrun.depends_on == "nothing else":
-                run.gaps.append(str(overrun))
+                parts.run.gaps.append(str(overrun))
             else:
-                run.assumptions.append(
+                parts.run.assumptions.append(
                     f"subscripts are assumed to stay inside the mapped part of {overrun.name}"
                 )
 
-    def _run_all(self, run: OpenMP) -> set[str]:
+    def _run_all(self, parts: Interpreter) -> set[str]:
         """Runs `main`, and then on its own each marked function that may be called in some other way."""
         outline = self.outline
         functions = outline.functions
@@ -165,35 +167,40 @@ class _Reading:
         def is_root(name: str) -> bool:
             public = not with_main and name in outline.marked and "static" not in functions[name].decl.storage
             escapes = any(name in outline.reached_from(callback) for callback in outline.callbacks)
-            return name not in run.entered or name in run.skipped or public or escapes
+            return name not in parts.calls.entered or name in parts.calls.skipped or public or escapes
 
         while name := next(
             (n for n in sorted(wanted, key=callers.__getitem__) if n not in roots and is_root(n)), ""
         ):
             roots.add(name)
-            self._run_from(run, name)
+            self._run_from(parts, name)
         return roots
 
-    def _run_from(self, run: OpenMP, name: str) -> None:
-        run.root, run.starts_program, run.disturbed = name, name == "main", True
-        run.state, run.scope, run.initial, run.trusted = State(), ChainMap(), {}, {}
+    def _run_from(self, parts: Interpreter, name: str) -> None:
+        parts.run.root, parts.declarations.starts_program, parts.run.disturbed = name, name == "main", True
+        parts.run.state, parts.run.scope, parts.run.initial, parts.places.trusted = (
+            State(),
+            ChainMap(),
+            {},
+            {},
+        )
         for node in self.unit.tree.ext:
             if isinstance(node, c_ast.FuncDef):
-                run.scope[node.decl.name] = Value(FUNCTION, form=node.decl.name)
+                parts.run.scope[node.decl.name] = Value(FUNCTION, form=node.decl.name)
             elif is_openmp(node):
-                run.construct(directive(node, self.unit))
+                parts.openmp.construct(directive(node, self.unit))
             elif isinstance(node, c_ast.Decl | c_ast.Typedef):
-                run.run(node)
-        run.enter(function := self.outline.functions[name])
+                parts.statements.execute(node)
+        parts.calls.enter(function := self.outline.functions[name])
         for number, parameter in enumerate(parameters(function)):
-            value = run.initial.get(run.knowledge.storages[run.key(parameter)])
+            value = parts.run.initial.get(parts.run.knowledge.storages[parts.run.key(parameter)])
             if isinstance(value, Var):
                 self.sizes[name, number] = value.name
 
-    def _passed(self, run: OpenMP) -> dict[str, int]:
+    def _passed(self, parts: Interpreter) -> dict[str, int]:
         """The greatest constant that the file passes for each parameter."""
         greatest: dict[str, int] = {}
-        for name, _, values in run.arguments:
+        for name, _, values in parts.calls.arguments:
             for number, value in enumerate(values):
                 if (param := self.sizes.get((name, number))) and isinstance(value.term, int):
                     greatest[param] = max(value.term, greatest.get(param, value.term))

@@ -5,23 +5,23 @@ from __future__ import annotations
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Term
-from ordain.readers.c import datatypes
 from ordain.readers.c.clauses import has_side_effect
 from ordain.readers.c.directives import Directive, split
 from ordain.readers.c.expressions import Expressions
-from ordain.readers.c.memory import Value
-from ordain.readers.c.spans import Span, offset
+from ordain.readers.execution import datatypes
+from ordain.readers.execution.memory import Value
+from ordain.readers.execution.spans import Span, offset
 
 
-def section_of(run: Expressions, directive: Directive, item: str) -> Span | None:
+def section_of(expressions: Expressions, directive: Directive, item: str) -> Span | None:
     """The cells from an item's first to its last; None where it is not known which those are."""
     try:
-        return _section(run, directive, item)
+        return _section(expressions, directive, item)
     except InputError:  # such as `([n][m]) a`, which is OpenMP's and not C
         return None
 
 
-def _section(run: Expressions, directive: Directive, item: str) -> Span | None:
+def _section(expressions: Expressions, directive: Directive, item: str) -> Span | None:
     head = item
     ranges: list[list[str]] = []
     while head.endswith("]"):
@@ -30,10 +30,12 @@ def _section(run: Expressions, directive: Directive, item: str) -> Span | None:
 
     def number(text: str) -> Term:
         if has_side_effect(node := directive.expression(text)):
-            run.gaps.append(f"line {run.line}: OpenMP does not say how often {text} is run")
-        return run.integer(run.evaluate(node))
+            expressions.run.gaps.append(
+                f"line {expressions.run.line}: OpenMP does not say how often {text} is run"
+            )
+        return expressions.arithmetic.integer(expressions.evaluate(node))
 
-    first = last = run.locate(directive.expression(head))
+    first = last = expressions.locate(directive.expression(head))
     through_pointer = bool(ranges) and isinstance(first.type, datatypes.PointerTo)
     pointer = (
         first.address.storage if through_pointer and first.address and not any(first.address.path) else None
@@ -49,7 +51,7 @@ def _section(run: Expressions, directive: Directive, item: str) -> Span | None:
             high = terms.sub(extent, 1)
         else:
             return None
-        first, last = _element(run, first, low), _element(run, last, high)
+        first, last = _element(expressions, first, low), _element(expressions, last, high)
     a, b, extents = first.address, last.address, datatypes.split(last.type)[0]
     if not a or not b or not a.storage or a.storage is not b.storage or a.path[:-1] != b.path[:-1]:
         return None
@@ -59,8 +61,8 @@ def _section(run: Expressions, directive: Directive, item: str) -> Span | None:
     return Span(a.storage, (offset(a.path[-1]), terms.add(offset(b.path[-1]), cells)), a.path[:-1], pointer)
 
 
-def _element(run: Expressions, place: Value, subscript: Term) -> Value:
-    return run.target(run.step(run.load(place), subscript))
+def _element(expressions: Expressions, place: Value, subscript: Term) -> Value:
+    return expressions.places.target(expressions.places.step(expressions.places.load(place), subscript))
 
 
 def _opening(text: str) -> int:

@@ -15,14 +15,14 @@ from pycparser import c_ast
 
 from ordain.model.program import Program
 from ordain.readers.c.constructs import is_region
-from ordain.readers.c.datatypes import spelling, split
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, names_under, pragma_text
 from ordain.readers.c.equivalence import caveats
+from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.leftovers import last_values
-from ordain.readers.c.memory import Touch
-from ordain.readers.c.openmp import OpenMP
 from ordain.readers.c.outline import has_effect, parameters
 from ordain.readers.c.parse import Node, names_in, show, walk
+from ordain.readers.execution.datatypes import spelling, split
+from ordain.readers.execution.memory import Touch
 
 _HOMES = {"local": "local", "global": "global", "heap": "allocated", "foreign": "passed in"}
 
@@ -79,38 +79,43 @@ class Version(NamedTuple):
     setting: Setting | None = None
 
 
-def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
+def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
     """Integers and pointers whose values the reader has put into the statements are left out."""
-    touches = [touch for draft in run.drafts for touch in draft.touches if run.is_memory(touch.storage)]
-    tree, functions = run.unit.tree, run.outline.functions
+    touches = [
+        touch
+        for draft in parts.run.drafts
+        for touch in draft.touches
+        if parts.places.is_memory(touch.storage)
+    ]
+    tree, functions = parts.unit.tree, parts.outline.functions
     initialised = [
         node
         for top in tree.ext
         for node in walk(top)
         if isinstance(node, c_ast.Decl) and node.init and (node is top or "static" in node.storage)
     ]
-    holders = run.outline.scops | {draft.region.root for draft in run.drafts}
+    holders = parts.outline.scops | {draft.region.root for draft in parts.run.drafts}
     compared = [name for name in functions if name in holders]
-    pieces = [piece for name in compared for piece in _function(run, name)]
+    pieces = [piece for name in compared for piece in _function(parts, name)]
     used, size = {*sizes, *(touch.storage.root.name for touch in touches)}, -1
     while size < (size := len(used)):
         used.update(*(piece.names for piece in pieces if not piece.sets or piece.sets in used))
         used.update(*(names_in(node.init) for node in initialised if node.name in used))
         for callee in sorted(used & functions.keys() - set(compared)):
             compared.append(callee)
-            pieces += _function(run, callee)
+            pieces += _function(parts, callee)
     kept = [piece for piece in pieces if not piece.sets or piece.sets in used]
 
     around = {name for piece in kept for name in (*piece.names, piece.sets)}
     facts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, what, text in chain(
-        _of_storages(run, touches, around),
+        _of_storages(parts, touches, around),
         _of_constants(tree, used),
         _of_records(tree),
         _of_types(tree, around, compared),
     ):
         facts[name, what].add(text)
-    doubts, homes = caveats(run, around)
+    doubts, homes = caveats(parts, around)
     for name, home in homes:
         facts[name, "memory"].add(home)
     for node in (node for node in initialised if node.name in used):
@@ -120,15 +125,19 @@ def setting_of(run: OpenMP, sizes: Iterable[str]) -> Setting:
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
         tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name]))),
-        last_values(run.knowledge, run.read_later),
+        last_values(parts.run.knowledge, parts.places.read_later),
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
         tuple(doubts),
     )
 
 
-def _of_storages(run: OpenMP, touches: list[Touch], around: set[str]) -> Iterator[tuple[str, str, str]]:
+def _of_storages(
+    parts: Interpreter, touches: list[Touch], around: set[str]
+) -> Iterator[tuple[str, str, str]]:
     written = {touch.storage for touch in touches if touch.writes}
-    outside = (s for s in run.knowledge.storages.values() if s.root.name in around and not s.root.temporary)
+    outside = (
+        s for s in parts.run.knowledge.storages.values() if s.root.name in around and not s.root.temporary
+    )
     for storage in dict.fromkeys((*(touch.storage for touch in touches), *outside)):
         yield storage.name, "type", spelling(storage.cell or split(storage.type)[1])
         if not storage.root.copies and not storage.root.team and not storage.combines:
@@ -168,33 +177,33 @@ def _of_types(tree: Node, around: set[str], compared: list[str]) -> Iterator[tup
                 yield node.name, "shape", show(array)
 
 
-def _function(run: OpenMP, name: str) -> list[_Piece]:
-    function = run.outline.functions[name]
-    if name in run.outline.kernels:
+def _function(parts: Interpreter, name: str) -> list[_Piece]:
+    function = parts.outline.functions[name]
+    if name in parts.outline.kernels:
         return [_REGION]
     own = {n.name for n in walk(function) if isinstance(n, c_ast.Decl) and "extern" not in n.storage}
-    return [piece for item in run.items(function.body) for piece in _pieces(run, item, own)]
+    return [piece for item in parts.statements.items(function.body) for piece in _pieces(parts, item, own)]
 
 
-def _pieces(run: OpenMP, item: Item, own: set[str]) -> Iterator[_Piece]:
+def _pieces(parts: Interpreter, item: Item, own: set[str]) -> Iterator[_Piece]:
     if isinstance(item, Directive) and not is_region(item):
         yield _Piece(pragma_text(item.node), item.position.line, frozenset(names_under(item.node)))
-        yield from _pieces(run, item.body, own) if item.body else ()
+        yield from _pieces(parts, item.body, own) if item.body else ()
         yield _Piece(f"the end of {item}", item.position.line)
     elif isinstance(item, Directive | Scop):
         yield _REGION
     elif isinstance(item, c_ast.Compound) and (has_pragmas(item) or not _declares(item)):
-        for part in run.items(item):
-            yield from _pieces(run, part, own)
+        for part in parts.statements.items(item):
+            yield from _pieces(parts, part, own)
     elif has_pragmas(item):
-        kind, line = type(item).__name__, run.unit.line(item)
+        kind, line = type(item).__name__, parts.unit.line(item)
         for field, part in item.children():
             yield _Piece(f"the {field} of {kind}", line)
-            yield from _pieces(run, part, own)
+            yield from _pieces(parts, part, own)
         yield _Piece(f"the end of {kind}", line)
     elif not isinstance(item, c_ast.EmptyStatement) and (not isinstance(item, c_ast.Decl) or item.init):
         yield _Piece(
-            show(item), run.unit.line(item), names_in(item), _only_set(item, own, run.outline.functions)
+            show(item), parts.unit.line(item), names_in(item), _only_set(item, own, parts.outline.functions)
         )
 
 

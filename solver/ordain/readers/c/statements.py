@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from textwrap import shorten
-from typing import Any
+from typing import Protocol
 
 from pycparser import c_ast
 
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Formula
-from ordain.readers.c.calls import Frame
+from ordain.readers.c.calls import Calls, Frame
 from ordain.readers.c.declarations import Declarations
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, pragma_text, structure
-from ordain.readers.c.memory import Draft, State, Value
-from ordain.readers.c.parse import Node, show
+from ordain.readers.c.expressions import Expressions
+from ordain.readers.c.outline import Outline
+from ordain.readers.c.parse import Node, Unit, show
+from ordain.readers.execution.arithmetic import Arithmetic
+from ordain.readers.execution.machine import Machine, Scoped
+from ordain.readers.execution.memory import Draft, State, Value
+from ordain.readers.execution.places import Places
 
 _FOLDS = {"fmin": "min", "fminf": "min", "min": "min", "fmax": "max", "fmaxf": "max", "max": "max"}
 
@@ -33,20 +37,33 @@ class Target:
     """Whether a jump went past its end."""
 
 
-class Statements(Declarations):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+class LoopRunner(Protocol):
+    def loop(self, node: Node) -> None: ...
+
+
+class Constructs(Protocol):
+    def construct(self, directive: Directive) -> None: ...
+
+
+@dataclass
+class Statements(Scoped):
+    unit: Unit
+    outline: Outline
+    run: Machine
+    places: Places
+    arithmetic: Arithmetic
+    expressions: Expressions
+    calls: Calls
+    declarations: Declarations
+    loops: LoopRunner = field(init=False)
+    openmp: Constructs = field(init=False)
+
+    def __post_init__(self) -> None:
         self.targets: list[Target] = []
         self._outer_targets: list[Target] = []
         self._blocks: dict[Node, tuple[Item, ...]] = {}
         self._ran: set[Node] = set()
         self._passed_over: dict[Node, None] = {}
-
-    @abstractmethod
-    def loop(self, node: Node) -> None: ...
-
-    @abstractmethod
-    def construct(self, directive: Directive) -> None: ...
 
     def items(self, node: Node) -> tuple[Item, ...]:
         """What a block or a `case` holds."""
@@ -55,42 +72,42 @@ class Statements(Declarations):
             self._blocks[node] = structure(nodes or (), self.unit)
         return self._blocks[node]
 
-    def run(self, item: Item | None) -> None:
+    def execute(self, item: Item | None) -> None:
         if item is None:
             return
-        if not self.state.dead:
+        if not self.run.state.dead:
             self._ran.add(_node_of(item))
         else:
             self._pass_over(item)
             if not isinstance(item, _NEVER_SKIPPED):
                 return
-        self.line = self.unit.line(_node_of(item)) or self.line
+        self.run.line = self.unit.line(_node_of(item)) or self.run.line
         match item:
             case Scop():
-                with self.inside(scop=True):
+                with self.run.inside(scop=True):
                     self.check_entry()
                     self.run_all(item.items)
             case Directive():
-                self.construct(item)
+                self.openmp.construct(item)
             case c_ast.Compound():
-                with self.changed(scope=self.scope.new_child()):
+                with self.run.changed(scope=self.run.scope.new_child()):
                     self.run_all(self.items(item))
             case c_ast.Decl():
-                self.declare(item)
+                self.declarations.declare(item)
             case c_ast.DeclList() | c_ast.ExprList():
                 self.run_all(list(item))
             case c_ast.Typedef():
-                self.scope[item.name] = self.resolve(item.type)
+                self.run.scope[item.name] = self.expressions.resolve(item.type)
             case c_ast.If():
-                tests, truth = self.state.tests, self.test(item.cond)
-                jumps = self.jumps
-                self.branch(truth, lambda: self.run(item.iftrue), lambda: self.run(item.iffalse))
+                tests, truth = self.run.state.tests, self.test(item.cond)
+                jumps = self.run.jumps
+                self.run.branch(truth, lambda: self.execute(item.iftrue), lambda: self.execute(item.iffalse))
                 if isinstance(truth, bool):
                     self._pass_over(item.iffalse if truth else item.iftrue)
-                if self.jumps == jumps:
-                    self.state = replace(self.state, tests=tests)
+                if self.run.jumps == jumps:
+                    self.run.state = replace(self.run.state, tests=tests)
             case c_ast.For() | c_ast.While() | c_ast.DoWhile():
-                self.loop(item)
+                self.loops.loop(item)
             case c_ast.Switch():
                 self._switch(item)
             case c_ast.Case() | c_ast.Default():
@@ -102,15 +119,15 @@ class Statements(Declarations):
             case c_ast.EmptyStatement() | c_ast.StaticAssert() | c_ast.Pragma():
                 pass
             case _:
-                with self.statement(item) as draft:
-                    value = self.evaluate(_without_result(item))
+                with self.run.statement(item) as draft:
+                    value = self.expressions.evaluate(_without_result(item))
                     if draft:
-                        self.describe(draft, show(item), value)
+                        self.declarations.describe(draft, show(item), value)
                         draft.reduction = _reduction(item, draft, value)
 
     def run_all(self, items: Sequence[Item]) -> None:
         for item in items:
-            self.run(item)
+            self.execute(item)
 
     def _pass_over(self, item: Item | None) -> None:
         """Notes the work, of a region or with one in it, that constants keep from running here."""
@@ -119,7 +136,7 @@ class Statements(Declarations):
                 self._pass_over(part)
         elif item is not None and not isinstance(item, _NO_WORK):
             node = _node_of(item)
-            if (self.region or has_pragmas(node)) and (not isinstance(node, c_ast.Decl) or node.init):
+            if (self.run.region or has_pragmas(node)) and (not isinstance(node, c_ast.Decl) or node.init):
                 self._passed_over[node] = None
 
     def never_run(self) -> list[str]:
@@ -132,57 +149,63 @@ class Statements(Declarations):
 
     def test(self, node: Node) -> Formula:
         """Evaluates a condition. One on data comes to control the statements that follow."""
-        with self.statement(node, "test") as draft:
-            value = self.evaluate(node)
-            self.describe(draft, show(node), replace(value, form=f"if {value.form}"))
-            truth = self.truth(value)
+        with self.run.statement(node, "test") as draft:
+            value = self.expressions.evaluate(node)
+            self.declarations.describe(draft, show(node), replace(value, form=f"if {value.form}"))
+            truth = self.arithmetic.truth(value)
         if draft and terms.is_opaque(truth):
             self.decides(draft)
         return truth
 
     def decides(self, draft: Draft) -> None:
         draft.decides = True
-        if draft.loops == self.loops:
-            self.state = replace(self.state, tests=(*self.state.tests, draft))
+        if draft.loops == self.run.loops:
+            self.run.state = replace(self.run.state, tests=(*self.run.state.tests, draft))
 
     # Functions and jumps
 
     def run_function(self, frame: Frame) -> None:
-        body, exits, jumps = frame.function.body, self.exits, self.jumps
+        body, exits, jumps = frame.function.body, self.calls.exits, self.run.jumps
         if jump := self.outline.unstructured.get(frame.function):
-            self.mark("after a label", frame.key)
-            self.gaps.append(
+            self.run.mark("after a label", frame.key)
+            self.run.gaps.append(
                 f"line {self.unit.line(jump)}: a goto or case that leads into a block is not modelled"
             )
         outer = [*self._outer_targets, *self.targets]
-        with self.watching(frame.key), self.changed(targets=[], _outer_targets=outer):
-            if frame.function.decl.name in self.outline.kernels and not self.region:
-                with self.inside(scop=True):
+        with self.run.watching(frame.key), self.changed(targets=[], _outer_targets=outer):
+            if frame.function.decl.name in self.outline.kernels and not self.run.region:
+                with self.run.inside(scop=True):
                     self.check_entry()
-                    self.run(body)
+                    self.execute(body)
             else:
-                self.run(body)
-        self.jumps = jumps + self.exits - exits
-        ends = [*frame.returns, self.state]
+                self.execute(body)
+        self.run.jumps = jumps + self.calls.exits - exits
+        ends = [*frame.returns, self.run.state]
         if frame.irregular:
-            self.state = replace(frame.start.given(), running=frozenset().union(*(e.running for e in ends)))
-            self.forget_all_of(frame.key)
+            self.run.state = replace(
+                frame.start.given(), running=frozenset().union(*(e.running for e in ends))
+            )
+            self.run.forget_all_of(frame.key)
         else:
-            self.join(frame.start, ends, complete=self.exits == exits)
+            self.run.join(frame.start, ends, complete=self.calls.exits == exits)
 
     def _jump(self, node: Node) -> None:
-        word, frame = type(node).__name__.lower(), self.frames[-1]
+        word, frame = type(node).__name__.lower(), self.calls.frames[-1]
         if word == "return":
             if node.expr:
-                with self.statement(node) as draft:
-                    value = self.evaluate(node.expr)
-                    value = self.assign(self.place_of(frame.result), value) if frame.result else value
-                    self.describe(draft, f"return {show(node.expr)}", value)
+                with self.run.statement(node) as draft:
+                    value = self.expressions.evaluate(node.expr)
+                    value = (
+                        self.expressions.assign(self.places.place_of(frame.result), value)
+                        if frame.result
+                        else value
+                    )
+                    self.declarations.describe(draft, f"return {show(node.expr)}", value)
             self._leave(self.targets)
-            frame.irregular |= bool(self.targets) or self.region is not frame.region
-            frame.returns.append(self.state.given())
+            frame.irregular |= bool(self.targets) or self.run.region is not frame.region
+            frame.returns.append(self.run.state.given())
         elif word == "goto":
-            self.gap("goto is not modelled", doubtful=True)
+            self.run.gap("goto is not modelled", doubtful=True)
             self._leave(self.targets)
             frame.irregular = True
         else:
@@ -190,70 +213,70 @@ class Statements(Declarations):
             if not inner:
                 raise InputError(f"this {word} is in no loop", self.unit.position(node))
             self._leave(self.targets[self.targets.index(inner[-1]) + 1 :])
-            self.knowledge.running.setdefault(inner[-1].key, set()).update(self.state.running)
+            self.run.knowledge.running.setdefault(inner[-1].key, set()).update(self.run.state.running)
             if word == "break":
-                self.mark("broken", inner[-1].key)
-        self.jumps += 1
-        self.assume(False)
+                self.run.mark("broken", inner[-1].key)
+        self.run.jumps += 1
+        self.run.assume(False)
 
     def leave_program(self) -> None:
         self._leave([*self._outer_targets, *self.targets])
-        if self.region and self.region.scop:
-            self.gap("leaving the program from inside a scop is not modelled")
-        self.exits += 1
-        self.jumps += 1
-        self.assume(False)
+        if self.run.region and self.run.region.scop:
+            self.run.gap("leaving the program from inside a scop is not modelled")
+        self.calls.exits += 1
+        self.run.jumps += 1
+        self.run.assume(False)
 
     def _leave(self, targets: Sequence[Target]) -> None:
         for target in targets:
             target.left = True
-            self.mark("broken", target.key)
+            self.run.mark("broken", target.key)
 
     def _label(self, node: Node) -> None:
-        frame = self.frames[-1]
+        frame = self.calls.frames[-1]
         if self.outline.has_goto(frame.function):
             frame.labelled = frame.irregular = True
             self.check_entry()
-            if self.state.dead:
-                self.state = replace(self.state, guards=() if self.region else frame.start.guards)
-            self.forget_all_of(frame.key)
-        self.run(node.stmt)
+            if self.run.state.dead:
+                self.run.state = replace(self.run.state, guards=() if self.run.region else frame.start.guards)
+            self.run.forget_all_of(frame.key)
+        self.execute(node.stmt)
 
     def check_entry(self) -> None:
         """Notes what makes it unsure, at the start of a region, which code runs there and with what."""
-        if self.marked("variants", None):
-            self.gap("`omp declare variant` may change which function is called", doubtful=True)
-        if any(frame.labelled or self.marked("after a label", frame.key) for frame in self.frames):
-            self.gap("a goto may lead here, and goto is not modelled", doubtful=True)
+        if self.run.marked("variants", None):
+            self.run.gap("`omp declare variant` may change which function is called", doubtful=True)
+        if any(frame.labelled or self.run.marked("after a label", frame.key) for frame in self.calls.frames):
+            self.run.gap("a goto may lead here, and goto is not modelled", doubtful=True)
 
     def _switch(self, node: Node) -> None:
-        tests = self.state.tests
-        if self.region and self.region.scop:
-            self.gap("switch is not modelled in a scop")
+        tests = self.run.state.tests
+        if self.run.region and self.run.region.scop:
+            self.run.gap("switch is not modelled in a scop")
         self.test(node.cond)
-        target = Target(self.key(node), self.state.given(), is_loop=False)
-        with self.watching(target.key), self.changed(targets=[*self.targets, target]):
-            self.assume(self.opaque("a case of a switch"))
-            self.run(node.stmt)
+        target = Target(self.run.key(node), self.run.state.given(), is_loop=False)
+        with self.run.watching(target.key), self.changed(targets=[*self.targets, target]):
+            self.run.assume(self.run.opaque("a case of a switch"))
+            self.execute(node.stmt)
         self.resume(target)
-        self.state = replace(self.state, tests=tests)
+        self.run.state = replace(self.run.state, tests=tests)
 
     def _case(self, node: Node) -> None:
         if not self.targets or self.targets[-1].is_loop:
-            self.gap("a case label inside a loop is not modelled", doubtful=True)
+            self.run.gap("a case label inside a loop is not modelled", doubtful=True)
         else:
             self.resume(self.targets[-1])
-            self.assume(self.opaque("a case of a switch"))
+            self.run.assume(self.run.opaque("a case of a switch"))
         self.run_all(self.items(node))
 
     def resume(self, target: Target) -> None:
         """Goes on from the start of a loop or `switch`, after any amount of it has run."""
-        running = self.knowledge.running.setdefault(target.key, set())
-        running |= self.state.running
-        self.state = replace(target.start.given(), running=target.start.running | running)
-        self.forget_all_of(target.key)
+        running = self.run.knowledge.running.setdefault(target.key, set())
+        running |= self.run.state.running
+        self.run.state = replace(target.start.given(), running=target.start.running | running)
+        self.run.forget_all_of(target.key)
         if target.left:
-            self.assume(self.opaque("whether a jump was taken"))
+            self.run.assume(self.run.opaque("whether a jump was taken"))
 
 
 _NEVER_SKIPPED = (c_ast.Decl, c_ast.Typedef, c_ast.Label, c_ast.Case, c_ast.Default)

@@ -16,11 +16,11 @@ from typing import Literal, NamedTuple
 from ordain.model import terms
 from ordain.model.program import Loop
 from ordain.model.terms import Formula, Term, Var, conj, conjuncts
-from ordain.readers.c.datatypes import Record, split
-from ordain.readers.c.layout import Index, Rows, Use, monomials
-from ordain.readers.c.memory import Draft, Region, Storage, Touch
-from ordain.readers.c.prover import Prover, bearing_on
-from ordain.readers.c.spans import Span, divided, nonnegative, summed
+from ordain.readers.execution.datatypes import Record, split
+from ordain.readers.execution.layout import Index, Rows, Use, monomials
+from ordain.readers.execution.memory import Draft, Region, Storage, Touch
+from ordain.readers.execution.prover import Prover, bearing_on
+from ordain.readers.execution.spans import Span, divided, nonnegative, summed
 
 _MAX_NESTED = 4
 """How many times over an array may be mapped."""

@@ -10,16 +10,16 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import torch
 
-import ordain
 from ordain.model.threads import parse_python
 
 _LONGEST_NAME = 40
-_MACHINERY = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (torch, ordain))
+_MACHINERY = tuple(f"{folder}{os.sep}" for folder in (Path(torch.__file__).parent, Path(__file__).parents[2]))
 _LIBRARIES = (
     *(sysconfig.get_path(key) + os.sep for key in ("stdlib", "purelib", "platlib")),
     sysconfig.get_path("scripts") + os.sep + "ordain",

@@ -17,8 +17,8 @@ from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Loop
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
-from ordain.readers.c.datatypes import Integer, PointerTo, Type, split
-from ordain.readers.c.memory import (
+from ordain.readers.execution.datatypes import Integer, PointerTo, Type, split
+from ordain.readers.execution.memory import (
     ANYWHERE,
     NULL,
     Address,
@@ -34,19 +34,29 @@ from ordain.readers.c.memory import (
     Touch,
     Value,
 )
-from ordain.readers.c.parse import Node, Unit
-from ordain.readers.c.prover import Prover, bearing_on
+from ordain.readers.execution.prover import Prover, bearing_on
 
 MAX_STATEMENTS = 5000
 MAX_TERM = 2000
 """A value that takes more operators than this to write down is treated as data."""
 
 _T = TypeVar("_T")
+Node = Any
+"""A piece of the reader's own syntax tree, which only names things here."""
 
 
-class Machine:
-    def __init__(self, unit: Unit, knowledge: Knowledge, prover: Prover) -> None:
-        self.unit, self.knowledge, self.prover = unit, knowledge, prover
+class Scoped:
+    @contextmanager
+    def changed(self, **fields: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in fields}
+        vars(self).update(fields)
+        yield
+        vars(self).update(before)
+
+
+class Machine(Scoped):
+    def __init__(self, knowledge: Knowledge, prover: Prover, column_of: Callable[[Node], int]) -> None:
+        self.knowledge, self.prover, self._column_of = knowledge, prover, column_of
         # Where the pass is.
         self.state = State()
         self.scope: ChainMap[str, Storage | Value | Type] = ChainMap()
@@ -140,13 +150,6 @@ class Machine:
                 conj(terms.lt(-sizes_below, Var(n)), terms.lt(Var(n), sizes_below)) for n in sorted(sizes)
             ]
         return self.prover.implies(conj(*relevant), claim)
-
-    @contextmanager
-    def changed(self, **fields: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in fields}
-        vars(self).update(fields)
-        yield
-        vars(self).update(before)
 
     # Memory
 
@@ -335,7 +338,7 @@ class Machine:
             with self.changed(draft=None):
                 yield None
             return
-        column = (node.coord and node.coord.column) or 0
+        column = self._column_of(node)
         tasks = tuple(team.task for team in self.teams if team.task)
         guards, tests = conj(*self.state.guards), self.state.tests
         draft = Draft(kind, self.region, self.line, column, self.loops, guards, tests, tasks)

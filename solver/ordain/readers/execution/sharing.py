@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ordain.model import terms
 from ordain.model.program import Mode
-from ordain.readers.c.memory import Draft, Region, Storage, Task, Touch
+from ordain.readers.execution.memory import Draft, Region, Storage, Task, Touch
 
 _EXCLUSIVE = ("atomic", "critical", "the team's reduction")
 """The locks that hold among tasks. A loop's reduction or `ordered` holds only within one run of it."""

@@ -9,7 +9,7 @@ from typing import Literal
 from ordain.model import terms
 from ordain.model.program import Loop
 from ordain.model.terms import Formula, Term
-from ordain.readers.c.datatypes import Type
+from ordain.readers.execution.datatypes import Type
 
 Origin = Literal["local", "global", "heap", "foreign"]
 Offsets = tuple[tuple[tuple[Term | None, ...], Term], ...]

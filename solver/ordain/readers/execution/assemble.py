@@ -11,12 +11,12 @@ from pathlib import Path
 from ordain.model import terms
 from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
-from ordain.readers.c.datatypes import split
-from ordain.readers.c.layout import Index, Rows, Shape, Temporary, Use
-from ordain.readers.c.memory import Draft, Region, Storage, Touch
-from ordain.readers.c.openmp import OpenMP
-from ordain.readers.c.prover import bearing_on
-from ordain.readers.c.sharing import Protection, fold_reductions, unordered_tasks
+from ordain.readers.execution.datatypes import split
+from ordain.readers.execution.layout import Index, Rows, Shape, Temporary, Use
+from ordain.readers.execution.memory import Draft, Region, Storage, Touch
+from ordain.readers.execution.places import Places
+from ordain.readers.execution.prover import bearing_on
+from ordain.readers.execution.sharing import Protection, fold_reductions, unordered_tasks
 
 
 @dataclass(eq=False)
@@ -42,8 +42,9 @@ def source_name(variable: str) -> str:
 
 
 class Assembly:
-    def __init__(self, run: OpenMP, passed: Mapping[str, int]) -> None:
-        self.run = run
+    def __init__(self, places: Places, passed: Mapping[str, int]) -> None:
+        self.run = run = places.run
+        self._places = places
         self.rows = Rows(run.prover, passed)
         self.gaps, self.assumptions = list(run.gaps), list(run.assumptions)
         self.touched = list(dict.fromkeys(touch.storage for draft in run.drafts for touch in draft.touches))
@@ -70,7 +71,7 @@ class Assembly:
             draft.touches = [
                 t
                 for t in draft.touches
-                if (self.run.is_memory(t.storage) or t.storage in reduced)
+                if (self._places.is_memory(t.storage) or t.storage in reduced)
                 and (any(t.path) or t.storage in written)
                 and (t.writes or t.when is True or (t.storage, t.path) not in always)
             ]
@@ -185,8 +186,7 @@ class Assembly:
             )
         self.assumptions += [f"the rows of {name[:-2]} are assumed not to alias each other" for name in rows]
 
-    def program(self) -> Program:
-        unit = self.run.unit
+    def program(self, file: str, source: str) -> Program:
         positions = {draft: number for number, draft in enumerate(self.drafts)}
         counts: Counter[str] = Counter()
         facts = [part for part in self.run.facts if all(part in reach for reach in self.reach.values())]
@@ -215,7 +215,7 @@ class Assembly:
         values = {name: Var(new) for name, new in params.items()}
         roots = {draft.region.root for draft in self.drafts}
         return Program(
-            name=roots.pop() if len(roots) == 1 else Path(unit.path).stem,
+            name=roots.pop() if len(roots) == 1 else Path(file).stem,
             params=tuple(params.values()),
             context=terms.substitute(context, values),
             arrays=tuple(
@@ -223,8 +223,8 @@ class Assembly:
                 for a in arrays
             ),
             statements=tuple(_renamed(_renumbered(statements), params)),
-            file=unit.path,
-            source=unit.source,
+            file=file,
+            source=source,
             assumptions=tuple(dict.fromkeys(self.assumptions)),
             gaps=tuple(dict.fromkeys(self.gaps)),
         )

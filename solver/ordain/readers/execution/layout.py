@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ordain.model import terms
 from ordain.model.program import Array
 from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj
-from ordain.readers.c.memory import Offsets
-from ordain.readers.c.prover import Prover
+from ordain.readers.execution.memory import Offsets
+from ordain.readers.execution.prover import Prover
 
 Shape = tuple[Term | None, ...]
 Index = tuple[Term, ...]

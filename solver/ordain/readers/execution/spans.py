@@ -9,8 +9,8 @@ from functools import reduce
 
 from ordain.model import terms
 from ordain.model.terms import Formula, Opaque, Term
-from ordain.readers.c.layout import monomials
-from ordain.readers.c.memory import Offsets, Storage
+from ordain.readers.execution.layout import monomials
+from ordain.readers.execution.memory import Offsets, Storage
 
 Sure = Callable[[Formula], bool]
 Polynomial = dict[tuple[Term, ...], int]

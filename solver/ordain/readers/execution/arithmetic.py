@@ -7,11 +7,11 @@ unbounded integers and wrapped where the result is looked at, since `+ - *` comm
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ordain.model import terms
 from ordain.model.terms import Formula, Op, Term
-from ordain.readers.c.datatypes import (
+from ordain.readers.execution.datatypes import (
     BOOL,
     DOUBLE,
     INT,
@@ -25,8 +25,9 @@ from ordain.readers.c.datatypes import (
     common,
     spelling,
 )
-from ordain.readers.c.memory import ANYWHERE, NULL, Value
-from ordain.readers.c.places import Places
+from ordain.readers.execution.machine import Machine
+from ordain.readers.execution.memory import ANYWHERE, NULL, Value
+from ordain.readers.execution.places import Places
 
 SMALL_SIZES = "unsigned arithmetic on sizes is assumed not to reach the top of its type"
 
@@ -43,14 +44,18 @@ _COMPARISONS = {
 _BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 
 
-class Arithmetic(Places):
+@dataclass
+class Arithmetic:
+    run: Machine
+    places: Places
+
     def number(self, value: Term, type: Integer = INT) -> Value:
-        return self.result(type, value, "?")
+        return self.places.result(type, value, "?")
 
     def integer(self, value: Value) -> Term:
         """The number that a value is, with any wrapping done."""
         if value.term is None:
-            return self.opaque(value.form or "a pointer")
+            return self.run.opaque(value.form or "a pointer")
         return (
             self._wrapped(value.term, value.type)
             if value.unwrapped and isinstance(value.type, Integer)
@@ -63,28 +68,28 @@ class Arithmetic(Places):
         return terms.negate(terms.eq(self.integer(value), 0))
 
     def of_truth(self, truth: Formula, form: str, *parts: Value) -> Value:
-        return self.result(INT, terms.choose(truth, 1, 0), form, *parts, truth=truth)
+        return self.places.result(INT, terms.choose(truth, 1, 0), form, *parts, truth=truth)
 
     def _wrapped(self, term: Term, type: Integer) -> Term:
         span = 2**type.bits
         if isinstance(term, int):
             return (term - type.least) % span + type.least
         if type.bits < 32 or self.may_be_huge(term, span):
-            fits = self.sure(terms.conj(terms.le(type.least, term), terms.lt(term, type.least + span)))
+            fits = self.run.sure(terms.conj(terms.le(type.least, term), terms.lt(term, type.least + span)))
             return term if fits else terms.add(terms.mod(terms.sub(term, type.least), span), type.least)
         if type.signed:
             return term
         if not self._natural(term):
             return terms.mod(term, span)
-        if not self.sure(terms.lt(term, span)) and self.region:
-            self.assumptions.append(SMALL_SIZES)
+        if not self.run.sure(terms.lt(term, span)) and self.run.region:
+            self.run.assumptions.append(SMALL_SIZES)
         return term
 
     def may_be_huge(self, term: Term, span: int) -> bool:
         """Whether a term may pass half of a range even where the sizes are modest, as a hash does."""
         if terms.is_opaque(term) or any(terms.non_affine(term)):
             return _has_large_constant(term)
-        return not self.sure(terms.conj(terms.le(-span // 2, term), terms.lt(term, span // 2)), _MODEST)
+        return not self.run.sure(terms.conj(terms.le(-span // 2, term), terms.lt(term, span // 2)), _MODEST)
 
     def _in_double(self, value: Value) -> Term | None:
         """The whole number that a value is, unless a `double` may round it."""
@@ -95,7 +100,7 @@ class Arithmetic(Places):
 
     def _natural(self, term: Term) -> bool:
         """Whether a term is sure not to be negative."""
-        if self.sure(terms.le(0, term)):
+        if self.run.sure(terms.le(0, term)):
             return True
         return (
             isinstance(term, Op) and term.op in ("+", "*", "//", "%") and all(map(self._natural, term.args))
@@ -116,19 +121,21 @@ class Arithmetic(Places):
             return replace(self.of_truth(self.truth(value), "{}", value), type=BOOL)
         source, term = value.type, value.term
         if term is None:
-            return self.result(type, value.ratio and self._quotient(*value.ratio), "{}", value)
+            return self.places.result(type, value.ratio and self._quotient(*value.ratio), "{}", value)
         if isinstance(source, Integer) and source.bits < type.bits:
             term = self.integer(value)
         if isinstance(source, Integer) and source.signed and type.signed and source.bits <= type.bits:
-            return self.result(type, term, "{}", value, truth=value.truth)
+            return self.places.result(type, term, "{}", value, truth=value.truth)
         loose = value.unwrapped or not isinstance(source, Integer) or source.signed or source.bits > type.bits
         narrows = isinstance(source, Integer) and type.signed and source.bits >= type.bits
         if (loose or narrows) and (wrap or type.signed):
             wrapped, loose = self._wrapped(term, type), False
-            if narrows and wrapped is term and not self.sure(terms.lt(term, -type.least)):
-                self.rely(term, f"sizes are assumed to fit {spelling(type)} where they are converted to it")
+            if narrows and wrapped is term and not self.run.sure(terms.lt(term, -type.least)):
+                self.run.rely(
+                    term, f"sizes are assumed to fit {spelling(type)} where they are converted to it"
+                )
             term = wrapped
-        return self.result(type, term, "{}", value, unwrapped=loose, truth=value.truth)
+        return self.places.result(type, term, "{}", value, unwrapped=loose, truth=value.truth)
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
         form = f"({{}} {op} {{}})"
@@ -144,7 +151,7 @@ class Arithmetic(Places):
         if op in _COMPARISONS:
             return self.of_truth(_COMPARISONS[op](x, y), form, a, b)
         term = terms.BUILD[op](x, y) if ring else self._on_integers(op, x, y)
-        return self.result(type, term, form, a, b, unwrapped=not type.signed and (ring or op == "<<"))
+        return self.places.result(type, term, form, a, b, unwrapped=not type.signed and (ring or op == "<<"))
 
     def _on_integers(self, op: str, x: Term, y: Term) -> Term | None:
         if op in "/%":
@@ -184,7 +191,7 @@ class Arithmetic(Places):
         whole = a.term is not None and b.term is not None and None not in map(self._in_double, (a, b))
         x, y = self.integer(a), self.integer(b)
         if op in _COMPARISONS:
-            truth = _COMPARISONS[op](x, y) if whole else self.opaque(form.format(a.form, b.form)[:60])
+            truth = _COMPARISONS[op](x, y) if whole else self.run.opaque(form.format(a.form, b.form)[:60])
             return self.of_truth(truth, form, a, b)
         type = next(
             (side.type for side in (a, b) if side.type != DOUBLE and isinstance(side.type, Plain)), DOUBLE
@@ -192,18 +199,18 @@ class Arithmetic(Places):
         term = terms.BUILD[op](x, y) if whole and op in ("+", "-", "*") else None
         term = self._in_double(Value(type, term))
         ratio = (x, y) if whole and op == "/" and isinstance(y, int) and y > 0 else None
-        return self.result(type, term, form, a, b, ratio=ratio)
+        return self.places.result(type, term, form, a, b, ratio=ratio)
 
     def _on_pointers(self, op: str, a: Value, b: Value) -> Value:
         pointer, steps = (a, b) if isinstance(a.type, PointerTo) else (b, a)
         if op not in "+-" or isinstance(steps.type, PointerTo):
-            return self.unknown(LONG if op == "-" else INT, f"({{}} {op} {{}})", a, b)
+            return self.places.unknown(LONG if op == "-" else INT, f"({{}} {op} {{}})", a, b)
         # A 64-bit subscript wraps just as the address does.
         wide = isinstance(steps.type, Integer) and steps.type.bits == 64 and steps.term is not None
         distance = steps.term if wide and steps.term is not None else self.integer(steps)
         if wide and isinstance(distance, int):
             distance = self._wrapped(distance, LONG)
-        moved = self.step(pointer, distance if op == "+" else terms.sub(0, distance))
+        moved = self.places.step(pointer, distance if op == "+" else terms.sub(0, distance))
         if not terms.is_opaque(distance):
             return moved
         return replace(
@@ -215,15 +222,17 @@ class Arithmetic(Places):
         truth, form = self.truth(test), "({} ? {} : {})"
         if isinstance(a.type, PointerTo) or isinstance(b.type, PointerTo):
             type = a.type if isinstance(a.type, PointerTo) else b.type
-            return Value(type, address=self.either(truth, *(self.convert(v, type).address for v in (a, b))))
+            return Value(
+                type, address=self.run.either(truth, *(self.convert(v, type).address for v in (a, b)))
+            )
         integers = isinstance(a.type, Integer) and isinstance(b.type, Integer)
         type = b.type if isinstance(a.type, Integer) else a.type
         if isinstance(a.type, Integer) and isinstance(b.type, Integer):
             form = _typed(form, type := common(a.type, b.type))
         if a.term is None or b.term is None:
-            return self.unknown(type, form, test, a, b)
+            return self.places.unknown(type, form, test, a, b)
         x, y = (self.integer(self.convert(side, type) if integers else side) for side in (a, b))
-        return self.result(type, self._simplest(truth, x, y), form, test, a, b)
+        return self.places.result(type, self._simplest(truth, x, y), form, test, a, b)
 
     def _simplest(self, test: Formula, x: Term, y: Term) -> Term:
         """`x if test else y`, without the choice where it spells `min`, `max`, `floord` or `ceild`."""
@@ -233,9 +242,9 @@ class Arithmetic(Places):
         for first, second, pick in ((x, y, terms.minimum), (y, x, terms.maximum)):
             if test in (terms.le(first, second), terms.lt(first, second)):
                 return pick(x, y)
-        if self.prover.implies(test, terms.eq(x, y)):
+        if self.run.prover.implies(test, terms.eq(x, y)):
             return y
-        return x if self.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen
+        return x if self.run.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen
 
 
 def _has_large_constant(term: Term) -> bool:

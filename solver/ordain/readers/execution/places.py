@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ordain.model import terms
 from ordain.model.terms import Term, Var
-from ordain.readers.c.datatypes import (
+from ordain.readers.execution.datatypes import (
     ATOMIC,
     UNKNOWN,
     ArrayOf,
@@ -21,21 +21,23 @@ from ordain.readers.c.datatypes import (
     spelling,
     split,
 )
-from ordain.readers.c.machine import Machine
-from ordain.readers.c.memory import ANYWHERE, NULL, Address, LaterRead, Storage, Touch, Value
-from ordain.readers.c.spans import Span, nonnegative, offset
+from ordain.readers.execution.machine import Machine, Scoped
+from ordain.readers.execution.memory import ANYWHERE, NULL, Address, LaterRead, Storage, Touch, Value
+from ordain.readers.execution.spans import Span, nonnegative, offset
 
 MAX_RUNS = 64
 """A constant table is looked into if it is made of at most so many arithmetic progressions."""
 
 
-class Places(Machine):
+@dataclass
+class Places(Scoped):
     """An integer or pointer variable that only helps to compute subscripts is no part of the program:
     its value is put in where it is used. The sets kept here tell those from the ones that are memory.
     """
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    run: Machine
+
+    def __post_init__(self) -> None:
         self.in_memory: set[Storage] = set()
         self.assigned: set[Storage] = set()
         self.consulted: set[Storage] = set()
@@ -53,9 +55,9 @@ class Places(Machine):
         """A value computed from `parts`, whose forms fill the braces of `form`."""
         if isinstance(type, Integer):
             term = (
-                self.opaque(form.format(*(p.form for p in parts))[:60])
+                self.run.opaque(form.format(*(p.form for p in parts))[:60])
                 if term is None
-                else self.bounded(term)
+                else self.run.bounded(term)
             )
             if not terms.is_opaque(term):
                 hole = f"({spelling(type)})?" if rest.get("unwrapped") else "?"
@@ -93,7 +95,7 @@ class Places(Machine):
 
     def anywhere_in(self, address: Address) -> Address:
         return (
-            address.moved((), self.opaque(f"a subscript of {address.storage.name}"))
+            address.moved((), self.run.opaque(f"a subscript of {address.storage.name}"))
             if address.storage
             else address
         )
@@ -102,7 +104,7 @@ class Places(Machine):
         record, address = place.type, place.address or ANYWHERE
         if not isinstance(record, Record) or name not in record.fields or record.union or not address.storage:
             if address.storage:
-                self.mark("exposed", address.storage.root)
+                self.run.mark("exposed", address.storage.root)
             type = record.fields.get(name, UNKNOWN) if isinstance(record, Record) else UNKNOWN
             return replace(place, type=type, address=ANYWHERE)
         field = self._child(address.storage, f".{name}", record.fields[name])
@@ -112,7 +114,7 @@ class Places(Machine):
         name, origin = (
             (parent.name + suffix, parent.origin) if suffix != "*" else (f"{parent.name}[]", "foreign")
         )
-        child = self.storage((parent.key, "child", suffix), name, type, origin)
+        child = self.run.storage((parent.key, "child", suffix), name, type, origin)
         child.parent, parent.children[suffix] = parent, child
         return child
 
@@ -140,21 +142,26 @@ class Places(Machine):
                 self.note_read((leaf.address or ANYWHERE).storage)
         if storage in self.trusted:
             assert storage
-            self.assumptions.append(f"{self.trusted[storage]} is assumed not to change {storage.name}")
+            self.run.assumptions.append(f"{self.trusted[storage]} is assumed not to change {storage.name}")
         value = self.peek(place)
-        if storage and self.region:
+        if storage and self.run.region:
             self.consulted.add(storage)
             if value.address == ANYWHERE or (value.term is not None and terms.is_opaque(value.term)):
                 self.in_memory.add(storage)
-                if self.marked("counts in a region", storage) and storage not in self.counters:
-                    self.read_later.append(LaterRead(storage, self.line, None, in_region=True))
+                if self.run.marked("counts in a region", storage) and storage not in self.counters:
+                    self.read_later.append(LaterRead(storage, self.run.line, None, in_region=True))
         return value
 
     def note_read(self, storage: Storage | None) -> None:
         """If an earlier region may have set a variable, that is no longer only a helper's value."""
-        if storage and storage in self.state.left and storage not in self.counters and not self.state.dead:
-            last = self.state.values.get(storage)
-            self.read_later.append(LaterRead(storage, self.line, last, self.region is not None))
+        if (
+            storage
+            and storage in self.run.state.left
+            and storage not in self.counters
+            and not self.run.state.dead
+        ):
+            last = self.run.state.values.get(storage)
+            self.read_later.append(LaterRead(storage, self.run.line, last, self.run.region is not None))
             if storage in self._set_inside:
                 self.in_memory.add(storage)
 
@@ -166,15 +173,15 @@ class Places(Machine):
         held = Value(type, form=form_of(place), operands=place.operands)
         if isinstance(type, Record):
             return replace(held, address=place.address)
-        known = self.value_of(storage, type) if storage and self._followed(place) else None
+        known = self.run.value_of(storage, type) if storage and self._followed(place) else None
         if isinstance(type, PointerTo):
             address = self._row(place.address, type, bool(self._lock_on(place))) if known is None else known
             return Value(type, address=address if isinstance(address, Address) else ANYWHERE)
         if not isinstance(type, Integer):
             return held
         term = self._from_table(place.address) if known is None or isinstance(known, Address) else known
-        if storage and known is not None and not self.region and terms.is_opaque(term):
-            term = self.state.values[storage] = self.parameter(storage, type)
+        if storage and known is not None and not self.run.region and terms.is_opaque(term):
+            term = self.run.state.values[storage] = self.run.parameter(storage, type)
         return self.result(type, term, "{}", held)
 
     def _followed(self, place: Value) -> bool:
@@ -182,22 +189,24 @@ class Places(Machine):
         address = place.address
         if not address or not address.storage or any(address.path) or place.type != address.storage.cell:
             return False
-        if isinstance(place.type, PointerTo) and self.marked("has rows", address.storage):
+        if isinstance(place.type, PointerTo) and self.run.marked("has rows", address.storage):
             return False
         return isinstance(place.type, Integer | PointerTo) and not (
             self._lock_on(place) and self.shared(address.storage)
         )
 
     def _lock_on(self, place: Value) -> str:
-        return self.lock or ("atomic" if place.atomic or place.type == ATOMIC else "")
+        return self.run.lock or ("atomic" if place.atomic or place.type == ATOMIC else "")
 
     def _row(self, address: Address, type: PointerTo, locked: bool) -> Address:
         """Where a member of an array of pointers points: to a row of its own, unless the file says not."""
         storage = address.storage
         if not storage or (locked and not any(address.path)):
             return ANYWHERE
-        self.mark("has rows", storage)
-        if any(self.marked("tangled", s) for s in (storage, None)) or self.marked("entangled", storage.root):
+        self.run.mark("has rows", storage)
+        if any(self.run.marked("tangled", s) for s in (storage, None)) or self.run.marked(
+            "entangled", storage.root
+        ):
             return ANYWHERE
         known = "*" in storage.children and storage.children["*"].cell
         rows = self._child(storage, "*", type.target)
@@ -206,11 +215,11 @@ class Places(Machine):
 
     def _from_table(self, address: Address) -> Term:
         storage = address.storage
-        unknown = self.opaque(storage.name if storage else "memory")
+        unknown = self.run.opaque(storage.name if storage else "memory")
         if not storage or not storage.table or len(address.steps) != 1:
             return unknown
         (index,), table = address.steps, storage.table
-        if not self.sure(terms.conj(terms.le(0, index), terms.lt(index, len(table)))):
+        if not self.run.sure(terms.conj(terms.le(0, index), terms.lt(index, len(table)))):
             return unknown
         runs: list[tuple[int, Term]] = []
         start = 0
@@ -237,15 +246,15 @@ class Places(Machine):
             if not leaf.address.storage:
                 self._write_anywhere(leaf.type)
                 continue
-            self.clobber([leaf.address.storage])
+            self.run.clobber([leaf.address.storage])
             if isinstance(leaf.type, PointerTo) and (
                 any(leaf.address.path) or self._lasts(leaf.address.storage)
             ):
-                self.not_comparable("the value of a pointer that is stored")
+                self.run.not_comparable("the value of a pointer that is stored")
             if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
-                self.mark("tangled", leaf.address.storage)
+                self.run.mark("tangled", leaf.address.storage)
         if storage and not any(place.address.path):
-            self.state = replace(self.state, left=self.state.left - {storage})
+            self.run.state = replace(self.run.state, left=self.run.state.left - {storage})
             self.trusted.pop(storage, None)
         if storage and self._followed(place):
             self._remember(storage, value)
@@ -256,46 +265,46 @@ class Places(Machine):
             owner = self._owner(target)[0]
             if owner and owner is not self._owner(storage)[0] and self.shared(storage):
                 return  # which thread's it is, no term can say
-        self.state.values[storage] = value.address or (
-            self.opaque(storage.name) if value.term is None else value.term
+        self.run.state.values[storage] = value.address or (
+            self.run.opaque(storage.name) if value.term is None else value.term
         )
-        if self.region and self.counting:
-            self.mark("counts in a region", storage)
-        elif self.region:
+        if self.run.region and self.run.counting:
+            self.run.mark("counts in a region", storage)
+        elif self.run.region:
             self._set_inside.add(storage)
 
     def _write_anywhere(self, type: Type) -> None:
         """C lets a write change only an object of its own kind, unless it is a write of characters."""
         if isinstance(type, Integer):
-            self.clobber(s for s in self.exposed() if type.bits == 8 or not isinstance(s.cell, PointerTo))
+            self.run.clobber(s for s in self.exposed() if type.bits == 8 or not isinstance(s.cell, PointerTo))
         elif isinstance(type, PointerTo | Record) or type == UNKNOWN:
-            self.clobber(self.exposed())
-            self.mark("tangled", None)
+            self.run.clobber(self.exposed())
+            self.run.mark("tangled", None)
 
     def exposed(self) -> list[Storage]:
         """What a pointer of unknown value may point to."""
-        storages = self.knowledge.storages.values()
-        return [s for s in storages if s.origin in ("heap", "foreign") or self.marked("exposed", s.root)]
+        storages = self.run.knowledge.storages.values()
+        return [s for s in storages if s.origin in ("heap", "foreign") or self.run.marked("exposed", s.root)]
 
     def touch(self, place: Value, writes: bool) -> None:
         assert place.address
         storage = place.address.storage
-        if not self.draft or self.state.dead:
+        if not self.run.draft or self.run.state.dead:
             return
-        self.draft.region.synchronises |= place.type == ATOMIC
+        self.run.draft.region.synchronises |= place.type == ATOMIC
         if not storage:
-            self.gap("it is not known what this pointer points to, or which members of this type overlap")
+            self.run.gap("it is not known what this pointer points to, or which members of this type overlap")
             return
         if storage.root.section:
             self._keep_to_section(Span(storage.root, storage.root.section), place.address)
         team, depth = self._owner(storage)
-        copy: list[Term] = [Var(loop.variable) for loop in self.draft.loops[:depth]]
+        copy: list[Term] = [Var(loop.variable) for loop in self.run.draft.loops[:depth]]
         padded = tuple(copy + [0] * (depth - len(copy)))
-        task = self.draft.tasks[self.teams.index(team)] if team else None
-        self.draft.touches.append(
-            Touch(writes, storage, place.address.path, self.when, padded, task, self._lock_on(place))
+        task = self.run.draft.tasks[self.run.teams.index(team)] if team else None
+        self.run.draft.touches.append(
+            Touch(writes, storage, place.address.path, self.run.when, padded, task, self._lock_on(place))
         )
-        counts = self.counting and storage.origin in ("local", "global")
+        counts = self.run.counting and storage.origin in ("local", "global")
         if writes and not counts:
             self.assigned.add(storage)
         if not self._followed(place) or (
@@ -304,28 +313,30 @@ class Places(Machine):
             self.in_memory.add(storage)
 
     def _lasts(self, storage: Storage) -> bool:
-        return storage.origin != "local" or self.marked("exposed", storage.root)
+        return storage.origin != "local" or self.run.marked("exposed", storage.root)
 
     def _keep_to_section(self, span: Span, address: Address) -> None:
         margins, name = span.margins(address.path), span.storage.name
         if terms.is_opaque(offset(address.path[0])):
-            self.assumptions.append(f"subscripts are assumed to stay inside the reduced part of {name}")
-        elif not all(nonnegative(margin, self.sure) for margin in margins):
-            self.gap(f"this may be outside the part of {name} that the reduction covers")
+            self.run.assumptions.append(f"subscripts are assumed to stay inside the reduced part of {name}")
+        elif not all(nonnegative(margin, self.run.sure) for margin in margins):
+            self.run.gap(f"this may be outside the part of {name} that the reduction covers")
 
     def _owner(self, storage: Storage) -> tuple[Any, int]:
         """The team whose threads each have this storage, and how many loops tell its copies apart."""
         root = storage.root
-        team = self.teams[-1] if self.teams and self.marked("threadprivate", root) else root.team
-        if team in self.teams:
-            return team, self.draft.tasks[self.teams.index(team)].depth if self.draft else len(self.levels)
+        team = self.run.teams[-1] if self.run.teams and self.run.marked("threadprivate", root) else root.team
+        if team in self.run.teams:
+            return team, self.run.draft.tasks[self.run.teams.index(team)].depth if self.run.draft else len(
+                self.run.levels
+            )
         return None, root.copies
 
     def shared(self, storage: Storage) -> bool:
         """Whether more than one thread may see the present copy of a storage."""
         team, depth = self._owner(storage)
-        loops = self.draft.loops if self.draft else self.loops
-        inner = self.teams[-1] if self.teams else None
+        loops = self.run.draft.loops if self.run.draft else self.run.loops
+        inner = self.run.teams[-1] if self.run.teams else None
         outlives_tasks = inner is not None and inner is not team and inner.task not in storage.root.tasks
         return outlives_tasks or any(loop.parallel for loop in loops[depth:])
 

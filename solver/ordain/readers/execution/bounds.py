@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ordain.model import terms
 from ordain.model.linear import slope
 from ordain.model.terms import Formula, Op, Term, Var, conj, conjuncts
-from ordain.readers.c.prover import at_most
+from ordain.readers.execution.prover import at_most
 
 
 class Bounds(NamedTuple):

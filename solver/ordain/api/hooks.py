@@ -1,4 +1,4 @@
-"""The reports that results offer as methods. Each loads on first use."""
+"""What results offer as methods, from the layers above their own. Each loads on first use."""
 
 from typing import Any
 
@@ -25,3 +25,9 @@ def chrome(result: Any) -> dict[str, Any]:
     from ordain.reports.chrome import chrome
 
     return chrome(result)
+
+
+def trace(data: Any) -> Any:
+    from ordain.api.trace import Trace
+
+    return Trace._of(data)
