@@ -148,3 +148,11 @@ def test_a_wait_that_only_large_sizes_need_stays():
         "-                wait(taken"
         in ordain.fix(STREAM_CASES / "late_wrap_fixed.py", prune=True, defines={"N": 40}).diff
     )
+
+
+@pytest.mark.parametrize("rules", ["forbid mine = conflict \\ (hb | hb^-1)", 'let records = stage("load")'])
+def test_a_users_rules_do_not_get_in_the_way(tmp_path, rules):
+    (tmp_path / "my.rules").write_text(rules)
+    path = STREAM_CASES / "double_buffer_faulty.py"
+    repair = ordain.fix(path, rules=tmp_path / "my.rules")
+    assert repair and repair.text == ordain.fix(path).text
