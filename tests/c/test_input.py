@@ -12,6 +12,7 @@ import pytest
 import ordain
 from ordain.model import terms
 from ordain.readers.c import read_c
+from ordain.readers.load import load
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "c").glob("*.c"))
 SHIFT = "double a[99];\nvoid f(void) {\n#pragma omp parallel for\nfor (int i = 0; i < N; i++)\n a[i] = a[i + 8];\n}\n"
@@ -76,7 +77,7 @@ def test_a_scop_has_its_statements_scalars_and_reductions(file):
     }"""
     program = read_c(file(scop(body)))
     assert (program.params, program.gaps) == (("n", "m"), ())
-    assert [(s.name, s.line, s.variables, s.reduction) for s in program.statements] == [
+    assert [(s.name, s.line, s.variables, s.body.reduction) for s in program.statements] == [
         ("S0", 5, ("i",), ""), ("S1", 6, ("i", "j"), "+"), ("S2", 7, ("i",), ""), ("S3", 8, ("i",), ""),
     ]  # fmt: skip
     assert [(a.mode, a.array) for a in program.statements[0].accesses] == [("write", "t"), ("write", "s")]
@@ -198,3 +199,9 @@ def test_mutated_files_load_or_are_refused(file):
         except (ordain.InputError, ordain.UndecidedError):
             continue
     assert 20 < loaded < 200
+
+
+def test_a_statement_knows_the_calls_that_lead_to_it(tmp_path):
+    text = "double a[9];\nvoid g(int i) { a[i] = 1; }\nvoid f() {\n#pragma scop\ng(2);\n#pragma endscop\n}"
+    (tmp_path / "k.c").write_text(text)
+    assert [s.calls for s in load(tmp_path / "k.c").statements] == [(("g", 5),)]

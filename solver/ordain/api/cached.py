@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 POSITIONS: Mapping[type, Sequence[str]] = {
     Program: ("file", "source", "assumptions"),
     Origin: ("number", "constants"),  # the constants that it uses are in its terms
-    Statement: ("line", "column"),
+    Statement: ("line", "column", "calls"),
     Loop: ("line", "column"),
     Array: ("line",),
     Opaque: ("line",),

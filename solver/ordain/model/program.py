@@ -70,6 +70,26 @@ class Caveat(NamedTuple):
     text: str
 
 
+class Body(NamedTuple):
+    """What a statement computes, for telling it in another version of the source."""
+
+    kind: Literal["unseen", "kernel", "expression"] = "unseen"
+    form: str = ""
+    """A kernel's name, or an expression with its subscripts left out."""
+    operands: tuple[Term, ...] = ()
+    """The integer terms that it uses as values, each a hole in `form`."""
+    reduction: str = ""
+    """The operator, one of `+ * min max`, where this only folds a value into the cell that it writes."""
+
+
+_UNSEEN = Body()
+
+
+class Call(NamedTuple):
+    function: str
+    line: int
+
+
 @dataclass(frozen=True)
 class Loop:
     """A loop around a statement. Statements in one loop hold equal Loop objects.
@@ -112,15 +132,12 @@ class Statement:
     column: int = 0
     text: str = ""
     """The statement as source code, for printing loops."""
-    form: str = ""
-    """What it computes, with subscripts left out, for telling it in another version of the source."""
-    operands: tuple[Term, ...] = ()
-    """The integer terms that it uses as values, each a hole in `form`."""
-    reduction: str = ""
-    """The operator, one of `+ * min max`, where this only folds a value into the cell that it writes."""
+    body: Body = _UNSEEN
     caveats: tuple[Caveat, ...] = ()
     actor: Place | None = None
     """The thread of control that issues it. None is the program's own."""
+    calls: tuple[Call, ...] = ()
+    """The calls that were followed to reach it, outermost first."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -149,7 +166,7 @@ class Statement:
             stream=placed(self.stream),
             event=placed(self.event),
             actor=placed(self.actor),
-            operands=each(self.operands),
+            body=self.body._replace(operands=each(self.body.operands)),
             caveats=tuple(Caveat(terms.substitute(when, values), text) for when, text in self.caveats),
         )
 

@@ -34,8 +34,8 @@ class ScheduleFacts(ProgramFacts):
             case "work" | "scheduled" | "repeated":
                 return self._work
             case "same_reduction":
-                operator = self.reductions and self.statement(source).reduction
-                return [s for s in self._work if operator and self.statement(s).reduction == operator]
+                operator = self.reductions and self.statement(source).body.reduction
+                return [s for s in self._work if operator and self.statement(s).body.reduction == operator]
         return super().own_targets(leaf, source)
 
     def own_block(self, leaf: Leaf, source: Space, target: Space) -> Formula:

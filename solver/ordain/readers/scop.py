@@ -12,7 +12,8 @@ import islpy as isl
 from ordain.model import isl_limits, terms
 from ordain.model.errors import InputError, Position
 from ordain.model.isl_terms import formula_of, terms_of
-from ordain.model.program import Access, Array, Caveat, Loop, Mode, Program, Statement
+from ordain.model.program import Access, Array, Body, Caveat, Loop, Mode, Program, Statement
+from ordain.model.program_builder import ProgramBuilder
 from ordain.model.schedule import Mark
 from ordain.model.terms import Opaque, Term, Var, ys
 from ordain.readers.schedule import function_on, padded
@@ -76,15 +77,13 @@ def program_of(scop: Scop) -> Program:
     ranks: dict[str, int] = {}
     for touch in (touch for statement in scop.statements for touch in statement.touches):
         ranks[touch.array] = max(ranks.get(touch.array, 0), touch.cells.dim(_OUT))
-    arrays = []
+    builder = ProgramBuilder(gaps=[*scop.gaps, *_ties(scop)])
     for name, rank in ranks.items():
         shape = scop.shapes.get(name, ())
-        arrays.append(Array(name, shape if len(shape) == rank else (None,) * rank))
-    gaps = [*scop.gaps, *_ties(scop)]
-    statements = tuple(_statement(statement, scop, ranks, gaps) for statement in scop.statements)
-    context = formula_of(scop.context, ())
-    return Program(
-        scop.name, scop.params, context, tuple(arrays), statements, scop.file, scop.source, gaps=tuple(gaps)
+        builder.arrays[name] = Array(name, shape if len(shape) == rank else (None,) * rank)
+    builder.statements += (_statement(statement, scop, ranks, builder.gaps) for statement in scop.statements)
+    return builder.build(
+        scop.name, scop.params, formula_of(scop.context, ()), file=scop.file, source=scop.source
     )
 
 
@@ -111,7 +110,7 @@ def _statement(given: ScopStatement, scop: Scop, ranks: Mapping[str, int], gaps:
         time,
         accesses,
         text=given.text,
-        reduction=given.reduction,
+        body=Body(reduction=given.reduction),
         caveats=tuple(
             Caveat(True, f"{given.name} has a {mode} that touches no cell") for mode in given.empty
         ),

@@ -63,7 +63,7 @@ def judge_schedule(problem: Problem) -> Verdict:
             ScheduleFacts(program, schedule, reductions), rules, certify=problem.certify, smt2=problem.smt2
         )
     relied = False
-    if verdict and reductions and any(statement.reduction for statement in program.statements):
+    if verdict and reductions and any(statement.body.reduction for statement in program.statements):
         with progress.watching(on_partial=None):
             relied = not judge(ScheduleFacts(program, schedule), rules)
     return framed(program, schedule, verdict, relied)

@@ -65,13 +65,13 @@ def signatures(program: Program) -> dict[int, Signature]:
     for number, statement in enumerate(program.statements):
         if not statement.computes:
             continue
-        values, ranges = list(statement.operands), []
-        key: list[Hashable] = [statement.kind, statement.form]
+        values, ranges = list(statement.body.operands), []
+        key: list[Hashable] = [statement.kind, *statement.body[:2]]
         for access in statement.accesses:
             name, copies = variable_of(program, access)
             rank = len(program.array(access.array).shape)
             # An expression's form already says which of its accesses write.
-            key += [name, rank - copies, access.mode if statement.form.startswith("op(") else ""]
+            key += [name, rank - copies, access.mode if statement.body.kind == "kernel" else ""]
             if access.index is not None:
                 key += [_outline(part, statement, values) for part in access.index[copies:]]
                 continue
@@ -81,7 +81,7 @@ def signatures(program: Program) -> dict[int, Signature]:
             shifted = {y.name: z for y, z in zip(terms.ys(rank)[copies:], terms.ys(rank))}
             ranges.append((rank - copies, terms.substitute(conj(*_exact(parts)), shifted)))
             key.append("range")
-        if ranges and not statement.form.startswith("op("):
+        if ranges and statement.body.kind != "kernel":
             key += _SLICE_STEP.findall(statement.text)  # x[::-1] has the cells of x, in another order
         guards = [part for part in conjuncts(statement.domain) if terms.is_opaque(part)]
         key += [_outline(guard, statement, values) for guard in guards]
@@ -89,7 +89,7 @@ def signatures(program: Program) -> dict[int, Signature]:
             key.append(test.key)
             values += test.values
             ranges += test.ranges
-        if not statement.form or (guards and not statement.tests):
+        if statement.body.kind == "unseen" or (guards and not statement.tests):
             key.append(object())  # nothing shows what it does, or when
         domain = conj(*_exact(conjuncts(statement.domain)))
         private = any(variable_of(program, access)[1] for access in statement.accesses)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ordain.model import terms
-from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
+from ordain.model.program import Access, Array, Mode, Program
+from ordain.model.program_builder import ProgramBuilder
 from ordain.model.terms import Formula, Term, Var
 from ordain.plans.fft.layout import Layout
 from ordain.plans.fft.transform import Transform
@@ -116,17 +118,15 @@ class Stage:
             bound, cells = self._cells(window, *terms.ys(1))
             return Access(mode, window.buffer, terms.exists(*bound, cells))
 
-        statement = Statement(
-            self.name,
-            0,
-            tuple(Loop(name, 2 * k + 1, parallel=True) for k, name in enumerate(loops)),
-            domain,
-            (0, *(part for name in loops for part in (Var(name), 0))),
-            (*(access("read", source) for source in self.sources), access("write", self.target)),
-        )
-        used = {access.array for access in statement.accesses}
-        arrays = tuple(Array(buffer.name, (buffer.size,)) for buffer in buffers if buffer.name in used)
-        return Program(self.name, (), True, arrays, (statement,))
+        used = {window.buffer for window in (*self.sources, self.target)}
+        builder = ProgramBuilder({b.name: Array(b.name, (b.size,)) for b in buffers if b.name in used})
+        with builder.inside(domain), ExitStack() as nest:
+            for name in loops:
+                nest.enter_context(builder.looping(name, True, Var(name), parallel=True))
+            builder.issue(
+                self.name, 0, [*(access("read", s) for s in self.sources), access("write", self.target)]
+            )
+        return builder.build(self.name, (), True)
 
     def __str__(self) -> str:
         route = f"{' * '.join(source.buffer for source in self.sources)} -> {self.target.buffer}".strip()

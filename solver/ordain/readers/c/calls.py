@@ -11,6 +11,7 @@ from typing import Protocol
 from pycparser import c_ast
 
 from ordain.model import terms
+from ordain.model.program import Call
 from ordain.model.terms import Formula
 from ordain.readers.c import library
 from ordain.readers.c.aliases import shared_memory
@@ -312,7 +313,10 @@ class Calls(Scoped):
         for extra in arguments[len(parameters(function)) :]:
             self.expressions.evaluate(extra)
         before = set(self.run.state.values)
-        with self.run.changed(calls=(*self.run.calls, node), line=line, counting=False, atomic=""):
+        path = (*self.run.call_path, Call(name, line))
+        with self.run.changed(
+            calls=(*self.run.calls, node), call_path=path, line=line, counting=False, atomic=""
+        ):
             result = self.enter(function, argument)
         if result is None:
             return self.places.unknown(VOID, name)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ordain.model import terms
-from ordain.model.program import Access, Array, Loop, Mode, Program, Statement
+from ordain.model.program import Access, Array, Body, Loop, Mode, Program, Statement
+from ordain.model.program_builder import ProgramBuilder
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
 from ordain.readers.execution.datatypes import split
 from ordain.readers.execution.layout import Index, Rows, Shape, Temporary, Use
@@ -46,7 +47,8 @@ class Assembly:
         self.run = run = places.run
         self._places = places
         self.rows = Rows(run.prover, passed)
-        self.gaps, self.assumptions = list(run.gaps), list(run.assumptions)
+        self._builder = builder = ProgramBuilder(gaps=list(run.gaps), assumptions=list(run.assumptions))
+        self.gaps, self.assumptions = builder.gaps, builder.assumptions
         self.touched = list(dict.fromkeys(touch.storage for draft in run.drafts for touch in draft.touches))
         self.drafts = self._kept()
         self.gaps += unordered_tasks(self.drafts, run.overlaps)
@@ -214,20 +216,12 @@ class Assembly:
         )
         values = {name: Var(new) for name, new in params.items()}
         roots = {draft.region.root for draft in self.drafts}
-        return Program(
-            name=roots.pop() if len(roots) == 1 else Path(file).stem,
-            params=tuple(params.values()),
-            context=terms.substitute(context, values),
-            arrays=tuple(
-                replace(a, shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape))
-                for a in arrays
-            ),
-            statements=tuple(_renamed(_renumbered(statements), params)),
-            file=file,
-            source=source,
-            assumptions=tuple(dict.fromkeys(self.assumptions)),
-            gaps=tuple(dict.fromkeys(self.gaps)),
-        )
+        for array in arrays:
+            shape = tuple(None if n is None else terms.substitute(n, values) for n in array.shape)
+            self._builder.arrays[array.name] = replace(array, shape=shape)
+        self._builder.statements += _renamed(_renumbered(statements), params)
+        name, context = roots.pop() if len(roots) == 1 else Path(file).stem, terms.substitute(context, values)
+        return self._builder.build(name, tuple(params.values()), context, file=file, source=source)
 
     def _statement(
         self,
@@ -252,7 +246,7 @@ class Assembly:
                 draft.time,
                 accesses,
                 text=text,
-                form=f"{text} {number}",
+                body=Body("kernel", f"{text} {number}"),
             )
         doubtful = region.doubtful or (region.synchronises and region.spins)
         return Statement(
@@ -268,9 +262,8 @@ class Assembly:
             ),
             column=draft.column,
             text=draft.text,
-            form=draft.form,
-            operands=draft.operands,
-            reduction=draft.reduction,
+            body=Body("expression" if draft.form else "unseen", draft.form, draft.operands, draft.reduction),
+            calls=draft.calls,
         )
 
 
@@ -314,7 +307,11 @@ def _access(access: _Access) -> Access:
 
 def _terms(statements: Iterable[Statement], arrays: Iterable[Array]) -> Iterable[Term]:
     for statement in statements:
-        yield from (statement.domain, *statement.operands, *(access.cells for access in statement.accesses))
+        yield from (
+            statement.domain,
+            *statement.body.operands,
+            *(access.cells for access in statement.accesses),
+        )
     yield from (extent for array in arrays for extent in array.shape if extent is not None)
 
 

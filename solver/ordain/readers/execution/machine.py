@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
-from ordain.model.program import Loop
+from ordain.model.program import Call, Loop
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
 from ordain.readers.execution.datatypes import Integer, PointerTo, Type, split
 from ordain.readers.execution.memory import (
@@ -61,6 +61,7 @@ class Machine(Scoped):
         self.state = State()
         self.scope: ChainMap[str, Storage | Value | Type] = ChainMap()
         self.calls: tuple[Node, ...] = ()
+        self.call_path: tuple[Call, ...] = ()
         self.root, self.line = "", 0
         self.region: Region | None = None
         self.levels: list[Level] = []
@@ -341,7 +342,9 @@ class Machine(Scoped):
         column = self._column_of(node)
         tasks = tuple(team.task for team in self.teams if team.task)
         guards, tests = conj(*self.state.guards), self.state.tests
-        draft = Draft(kind, self.region, self.line, column, self.loops, guards, tests, tasks)
+        draft = Draft(
+            kind, self.region, self.line, column, self.loops, guards, tests, tasks, calls=self.call_path
+        )
         if everyone := len(tasks) < len(self.teams):
             thread, pair = self.two_threads()
             draft.loops, draft.domain = (*draft.loops, thread), conj(draft.domain, pair)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ordain.model import terms
-from ordain.model.program import Loop
+from ordain.model.program import Call, Loop
 from ordain.model.terms import Formula, Term
 from ordain.readers.execution.datatypes import Type
 
@@ -190,6 +190,7 @@ class Draft:
     form: str = ""
     operands: tuple[Term, ...] = ()
     reduction: str = ""
+    calls: tuple[Call, ...] = ()
     decides: bool = False
     """It tests a condition on data."""
 

@@ -17,7 +17,7 @@ from ordain.model.threads import parse_python
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.marks import marked_functions, taken_on_trust
 from ordain.readers.python.names import Live, Scope, Words, bindings, scopes_around, statements_of
-from ordain.readers.python.statements import Body
+from ordain.readers.python.statements import Statements
 from ordain.readers.python.values import Data, Items, Truth, Unusable
 
 _MAX_DEPTH = 200
@@ -83,7 +83,7 @@ class Module:
         }
         scope = Expressions(self.file, names, words)
         params = _parameters(function, scope, Expressions(self.file, {}, early))
-        body = Body(scope, params, function)
+        body = Statements(scope, params, function)
         try:
             body.read(function.body)
         except RecursionError:
@@ -91,11 +91,10 @@ class Module:
         context = terms.conj(
             *(terms.le(1, Var(name)) for name in params if name in scope.sizes), *body.assumed
         )
-        arrays, statements = tuple(body.arrays.values()), tuple(body.statements)
         origin = Origin(self.definitions.index(function), constants)
-        trusted = tuple(taken_on_trust(around, function, early))
-        return Program(
-            function.name, params, context, arrays, statements, self.file, self.text, (), trusted, origin
+        body.builder.assumptions += taken_on_trust(around, function, early)
+        return body.builder.build(
+            function.name, params, context, file=self.file, source=self.text, origin=origin
         )
 
     def _constants(self, root: Scope, outer: Mapping[str, object]) -> dict[str, object]:

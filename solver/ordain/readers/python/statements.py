@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ordain.model import terms
 from ordain.model.errors import nearest
 from ordain.model.files import MAX_RANK
-from ordain.model.program import Access, Kind, Loop, Mode, Place, Statement
-from ordain.model.terms import Formula, Term, Var
+from ordain.model.program import Access, Body, Kind, Mode, Place
+from ordain.model.program_builder import Nesting, ProgramBuilder
+from ordain.model.terms import Formula, Var
 from ordain.readers.python.assignments import Assignments, merged
 from ordain.readers.python.declarations import DECLARING, arguments
 from ordain.readers.python.expressions import Expressions
@@ -32,31 +32,17 @@ _INSTEAD = {
 }
 
 
-@dataclass(frozen=True)
-class _Where:
-    """What encloses the statement being read."""
-
-    loops: tuple[Loop, ...] = ()
-    domain: Formula = True
-    time: tuple[Term, ...] = ()
-    tests: tuple[int, ...] = ()
-    stream: Place | None = None
-    placed: bool = False
-    conditional: bool = False
-    position: list[int] = field(default_factory=lambda: [0])
-
-
-class Body:
+class Statements:
     def __init__(self, scope: Expressions, params: Sequence[str], function: ast.FunctionDef) -> None:
         self.scope = scope
         self._assignments = Assignments(scope, params, function)
-        self.arrays = self._assignments.arrays
-        self.statements: list[Statement] = []
+        self.builder = ProgramBuilder(self._assignments.arrays)
         self.assumed: list[Formula] = []
         self._params = params
         self._computed = 0
         words = {scope.word(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
-        self._at = _Where(placed=words.isdisjoint(("stream", "default_stream")))
+        self._placed = words.isdisjoint(("stream", "default_stream"))
+        self._conditions = 0
 
     def read(self, block: Sequence[ast.stmt]) -> None:
         for node in block:
@@ -82,36 +68,41 @@ class Body:
                     advice = _INSTEAD.get(type(node), "write op(...), an assignment, `for`, `if` or `with`")
                     self.scope.fail(node, f"this statement is outside the program language; {advice}")
 
+    @property
+    def _at(self) -> Nesting:
+        return self.builder.at
+
     @contextmanager
-    def _inside(self, **changes: Any) -> Iterator[None]:
-        outer, self._at = self._at, replace(self._at, **changes)
-        yield
-        self._at = outer
+    def _on(self, stream: Place | None) -> Iterator[None]:
+        outer, self._placed = self._placed, True
+        with self.builder.inside(stream=stream):
+            yield
+        self._placed = outer
 
-    def _next_time(self) -> tuple[Term, ...]:
-        self._at.position[0] += 1
-        return (*self._at.time, self._at.position[0] - 1)
-
-    def _issue(self, node: Any, name: str, kind: Kind, accesses: Sequence[Access] = (), **rest: Any) -> None:
-        at, scope = self._at, self.scope
-        if not at.placed:
+    def _issue(
+        self,
+        node: Any,
+        name: str,
+        kind: Kind,
+        accesses: Sequence[Access] = (),
+        reduction: str = "",
+        **rest: Any,
+    ) -> int:
+        scope = self.scope
+        if not self._placed:
             scope.fail(node, "with streams, put every statement under `with a_stream:` or `with host:`")
-        if "form" not in rest:
-            rest["form"], rest["operands"] = form_of(node, scope.values)
-        rest.update(
-            stream=at.stream, tests=at.tests, column=node.col_offset + 1, text=text_of(node, scope.values)
-        )
-        rest["caveats"] = tuple(dict.fromkeys(scope.caveats))
-        time, touched = self._next_time(), (*scope.reads, *accesses)
-        self.statements.append(Statement(name, node.lineno, at.loops, at.domain, time, touched, kind, **rest))
+        if "body" not in rest:
+            rest["body"] = Body("expression", *form_of(node, scope.values), reduction)
+        rest.update(column=node.col_offset + 1, text=text_of(node, scope.values))
+        touched, rest["caveats"] = (*scope.reads, *accesses), tuple(dict.fromkeys(scope.caveats))
         scope.reads, scope.caveats = [], []
+        return self.builder.issue(name, node.lineno, touched, kind=kind, **rest)
 
     def _tests(self, node: ast.expr, name: str) -> tuple[int, ...]:
         """The tests that decide what comes under a condition or a range, after issuing its reads."""
         if not self.scope.reads:
             return self._at.tests
-        self._issue(node, name, "test")
-        return (*self._at.tests, len(self.statements) - 1)
+        return (*self._at.tests, self._issue(node, name, "test"))
 
     def _word(self, call: ast.Call) -> None:
         scope = self.scope
@@ -125,7 +116,7 @@ class Body:
                 accesses = [
                     a for key in _MODES if key in given for a in self._accesses(given[key], _MODES[key])
                 ]
-                self._issue(call, name.value, "op", accesses, form=f"op({name.value!r})")
+                self._issue(call, name.value, "op", accesses, body=Body("kernel", name.value))
             case "alloc" | "free":
                 cells = arguments(scope, call, ("cells",), required=1)["cells"]
                 self._issue(call, word, word, self._accesses(cells, "write"))
@@ -133,7 +124,7 @@ class Body:
                 self._order(call, word)
             case "assume":
                 fact = scope.condition(arguments(scope, call, ("condition",), required=1)["condition"])
-                if self._at.loops or self._at.conditional or terms.is_opaque(fact):
+                if self._at.loops or self._conditions or terms.is_opaque(fact):
                     scope.fail(
                         call, "assume states a fact about the parameters alone, outside any loop or `if`"
                     )
@@ -159,11 +150,11 @@ class Body:
         place = self._place(given["what"], kinds) if given else None
         if scope.reads:
             scope.fail(call, "the choice of an event cannot depend on data; use `if` on the data instead")
-        if marked := place is not None and self.arrays[place.array].kind == "stream":
-            with self._inside(stream=place, placed=True):
+        if marked := place is not None and self.builder.arrays[place.array].kind == "stream":
+            with self._on(place):
                 self._issue(call, word, "mark")
         kind: Any = "join" if marked else "barrier" if place is None else word.replace("synchronize", "wait")
-        with self._inside(stream=None if word == "synchronize" else self._at.stream, placed=True):
+        with self._on(None if word == "synchronize" else self._at.stream):
             self._issue(call, word, kind, event=None if marked else place)
 
     def _place(self, node: ast.expr, kinds: tuple[str, ...]) -> Place:
@@ -196,7 +187,7 @@ class Body:
         if not isinstance(self.scope.names.get(getattr(chosen, "id", "")), Part):
             self.scope.refuse_rebound(chosen)
         stream = None if self.scope.word(chosen) == "host" else self._place(chosen, ("stream",))
-        with self._inside(stream=stream, placed=True):
+        with self._on(stream):
             self.read(node.body)
 
     def _loop(self, node: ast.For) -> None:
@@ -220,7 +211,7 @@ class Body:
             variable = Var(f"{variable.name}{len(at.loops)}")
         limits = [0, *map(scope.integer, call.args[:2])][-2:]
         span = Range(limits[0], limits[1], *scope.stepping(call.args[2] if len(call.args) == 3 else None))
-        tests, start = self._tests(call, "for"), self._next_time()
+        tests = self._tests(call, "for")
         changed = dict.fromkeys(
             self._assignments.rebound(node),
             Unusable(
@@ -228,12 +219,11 @@ class Body:
             ),
         )
         scope.names.update({**changed, name: variable})
-        with self._inside(
-            loops=(*at.loops, Loop(variable.name, len(start), node.lineno, node.col_offset + 1, parallel)),
-            domain=terms.conj(at.domain, span.contains(variable)),
-            time=(*start, terms.choose(span.rising, variable, terms.sub(0, variable))),
-            tests=tests,
-            position=[0],
+        time = terms.choose(span.rising, variable, terms.sub(0, variable))
+        loop = {"line": node.lineno, "column": node.col_offset + 1, "parallel": parallel}
+        with (
+            self.builder.inside(tests=tests),
+            self.builder.looping(variable.name, span.contains(variable), time, **loop),
         ):
             self.read(node.body)
         scope.names.update(
@@ -244,11 +234,13 @@ class Body:
         scope = self.scope
         test = scope.condition(node.test)
         tests, before, after = self._tests(node.test, "if"), scope.names, []
+        self._conditions += 1
         for block, holds in ((node.body, test), (node.orelse, terms.negate(test))):
             scope.names = dict(before)
-            with self._inside(domain=terms.conj(self._at.domain, holds), tests=tests, conditional=True):
+            with self.builder.inside(holds, tests=tests):
                 self.read(block)
             after.append(scope.names)
+        self._conditions -= 1
         scope.names = {
             name: scope.limited(node, merged(test, after[0].get(name), after[1].get(name)))
             for name in after[0] | after[1]
