@@ -56,7 +56,7 @@ class ProgramBuilder:
 
     def issue(self, name: str, line: int, accesses: Sequence[Access] = (), **rest: Any) -> int:
         """Adds a statement after all so far, and gives its position in the program."""
-        where = vars(self.at) | {"time": (*self.at.time, next(self._positions))}
+        where: dict[str, Any] = vars(self.at) | {"time": (*self.at.time, next(self._positions))}
         self.statements.append(Statement(name, line, accesses=tuple(accesses), **where, **rest))
         return len(self.statements) - 1
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from ordain.algebra.rules import Rule, RuleSet
 from ordain.analyses.traces.sources import instances
-from ordain.engines.replay.checker import Replay
+from ordain.engines.replay.checker import RULES, Replay
 from ordain.engines.replay.edges import edges
 from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
@@ -22,8 +22,8 @@ _INTERLEAVED_STEPS = 20_000
 
 def certified(trace: TraceData, rules: RuleSet, verdict: Verdict, broken: Sequence[Rule] = ()) -> Verdict:
     """`broken` has the rule of each finding."""
-    known = {rule.name for rule in rules.rules if rule.builtin}
-    own = [rule.name for rule in rules.rules if not rule.builtin]
+    known = {rule.name for rule in rules.rules if rule.builtin and rule.name in RULES}
+    own = [rule.name for rule in rules.rules if not rule.builtin or rule.name not in RULES]
     lacking = f"a replay does not confirm the rule {own[0]}" if own else None
     try:
         replayed = Replay(trace).broken()

@@ -13,6 +13,7 @@ from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 
+RULES = ("race", "unrecorded_wait", "use_after_free", "out_of_bounds")
 # The work is linear: past so much for each step and access, it gives up.
 _WORK_EACH, _WORK_ANYWAY = 100, 5_000_000
 
