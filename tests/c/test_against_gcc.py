@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from oracles import compiled, random_c
-from ordain.readers.c import bounds, read_c
+from ordain.readers.c import read_c
+from ordain.readers.execution import bounds
 
 
 @pytest.mark.parametrize("first", range(0, 90, 30))

@@ -74,7 +74,7 @@ def test_keys_meet_exactly_where_places_overlap(build, limits, random, buffer):
 def test_an_interleaving_is_allowed_and_reverses_its_race(build, lines):
     steps, verdict = steps_of(lines), ordain.check(build(lines))
     before = happens_before(steps)
-    assert verdict.certified == (verdict.status == "violated")
+    assert verdict.certified == (verdict.status != "unknown")
     for finding in verdict.findings:
         order = [instance.number for instance in finding.interleaving]
         first, second = (instance.number for instance in finding.instances)
