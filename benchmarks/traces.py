@@ -132,19 +132,19 @@ def check_here(path: str) -> None:
     warm.op("k", "s")
     ordain.check(warm)
     start = time.process_time()
-    status = ordain.check(path).status
+    status = ordain.check(path, certify=sys.argv[3:] == ["True"]).status
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
     print(json.dumps([status, time.process_time() - start, peak]))
 
 
-def measure(shape: str, steps: int) -> tuple[float, float]:
+def measure(shape: str, steps: int, certify: bool = False) -> tuple[float, float]:
     lines, expected = SHAPES[shape]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.jsonl")
         with path.open("w") as file:
             file.writelines(f"{json.dumps(line)}\n" for line in islice(lines(), steps))
         status, seconds, peak = json.loads(
-            subprocess.check_output([sys.executable, __file__, "--check", path])
+            subprocess.check_output([sys.executable, __file__, "--check", path, str(certify)])
         )
     if status != expected:
         raise AssertionError(f"{shape} is {status}")
@@ -152,12 +152,13 @@ def measure(shape: str, steps: int) -> tuple[float, float]:
 
 
 def main(shapes: list[str]) -> None:
-    print(f"{'trace':18}{'10^5 steps':>12}{'10^6 steps':>12}{'growth':>8}{'peak':>9}")
+    print(f"{'trace':18}{'10^5 steps':>12}{'10^6 steps':>12}{'growth':>8}{'peak':>9}{'certified':>12}")
     times = {}
     for shape in shapes:
         (small, _), (times[shape], peak) = (measure(shape, steps) for steps in SIZES)
         print(
-            f"{shape:18}{small:10.2f} s{times[shape]:10.2f} s{times[shape] / small:7.1f}x{peak:6.0f} MB",
+            f"{shape:18}{small:10.2f} s{times[shape]:10.2f} s{times[shape] / small:7.1f}x{peak:6.0f} MB"
+            f"{measure(shape, SIZES[-1], certify=True)[0]:10.2f} s",
             flush=True,
         )
     if rings := [shape for shape in ("ring", "ring-renamed", "ring-annotated") if shape in times]:

@@ -126,3 +126,14 @@ def test_a_pairing_that_loses_an_instance(tmp_path, monkeypatch):
 def test_a_broken_z3(tmp_path, monkeypatch):
     monkeypatch.setattr(Solver, "example", lambda *_, **__: {})
     assert_disagreement(ordain.legal(*versions(tmp_path, UP, UP)))
+
+
+def test_a_buffer_that_is_not_declared_has_no_end():
+    free = {"kind": "free", "stream": "a", "buffer": "x"}
+    part = {**free, "kind": "alloc", "lower": [0], "upper": [4]}
+    assert ordain.check(built([free, part, {**WRITE, "writes": ["x"]}])).status == "violated"
+
+
+def test_a_window_of_the_greatest_rank():
+    window = {"buffer": "x", "offset": 0, "shape": [2] * 64, "strides": [1] * 64}
+    assert ordain.check(built([{**WRITE, "writes": [window]}, WRITE])).certified

@@ -17,6 +17,7 @@ from ordain.engines.indexed.patterns import Patterns
 from ordain.engines.indexed.relations import NoPatternError, Pairs
 from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.tally import Tally
+from ordain.model.digraph import strong_components
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 from ordain.model.verdict import MAX_FINDINGS, Element
@@ -120,8 +121,6 @@ class Engine:
 
     def _on_cycles(self, expr: Expr) -> Ints:
         """A relation whose every pair runs one way through the trace has no cycle."""
-        from ordain.model.digraph import strong_components
-
         terms = self.patterns.terms(expr)
         ways = {
             way

@@ -55,7 +55,7 @@ class Replay:
     def _spend(self, work: int) -> None:
         self._left -= work
         if self._left < 0:
-            raise UndecidedError("it has too many streams, or too many places that overlap")
+            raise UndecidedError("it has too many streams, overlaps or freed runs of cells")
 
     def _unordered(self) -> set[str]:
         """A clock holds the last step of each stream from which a path of edges leads here."""

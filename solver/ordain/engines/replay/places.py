@@ -41,18 +41,18 @@ class Strided(NamedTuple):
 
     def as_array(self) -> np.ndarray:
         """An array at these addresses, which is never read."""
-        strides, shape = zip((1, 1), *self.axes)
+        strides, shape = zip(*self.axes or [(1, 1)])
         layout = {"data": (self.start + 1, True), "shape": shape, "strides": strides, "typestr": "|u1"}
         return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **layout}))
 
 
 def covering_shape(places: Sequence[Place], rank: int) -> tuple[int, ...]:
-    """For a buffer that is not declared: a shape that holds every place."""
+    """For a buffer that is not declared: a shape that holds every part, and more on each axis."""
     ends = [place.upper for place in places if isinstance(place, Box)]
     for place in (place for place in places if isinstance(place, Window)):
         reach = place.offset + sum(max(0, s * (n - 1)) for s, n in zip(place.strides, place.shape))
         ends.append((reach + 1,) * rank)
-    return tuple(map(max, zip((1,) * rank, *ends)))
+    return tuple(1 + max(column) for column in zip((0,) * rank, *ends))
 
 
 def strided(place: Place, shape: tuple[int, ...]) -> Strided | None:
