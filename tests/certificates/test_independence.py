@@ -136,4 +136,4 @@ def test_a_buffer_that_is_not_declared_has_no_end():
 
 def test_a_window_of_the_greatest_rank():
     window = {"buffer": "x", "offset": 0, "shape": [2] * 64, "strides": [1] * 64}
-    assert ordain.check(built([{**WRITE, "writes": [window]}, WRITE])).certified
+    assert ordain.check(built([{**WRITE, "writes": [window]}, WRITE])).status == "proved"
