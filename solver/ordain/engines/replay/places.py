@@ -91,7 +91,7 @@ def overlaps(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator
                 try:
                     if np.shares_memory(parts[a].as_array(), parts[b].as_array(), _MAX_WORK):
                         yield a, b
-                except np.exceptions.TooHardError:
+                except (np.exceptions.TooHardError, ValueError):  # or it has 2**63 elements, with repeats
                     raise UndecidedError("two windows are too hard to tell apart") from None
 
 
