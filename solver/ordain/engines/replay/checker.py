@@ -85,7 +85,7 @@ class Replay:
                     busier = self._busier.get(place, ())
                     earlier = [own[place], nearby[place], *(own[other] for other in busier)]
                 for uses in earlier:
-                    self._spend(len(uses))
+                    self._spend(2 + len(uses))
                     for (how, other), last in uses.items():
                         if other != stream and clock[other] < last and (how != mode or mode == t.WRITE):
                             found.add("race")

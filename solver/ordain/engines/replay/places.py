@@ -15,6 +15,7 @@ import numpy as np
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import Box, Place, Window
 
+_EXACT_TEST = 40  # units of work
 _MAX_CELLS = 2**60
 _MAX_WORK: Any = 100_000  # of NumPy's exact search, for one pair
 
@@ -83,11 +84,14 @@ def overlaps(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator
     strides = Counter(stride for part in parts for stride, _ in part.axes if stride > 1)
     moduli = (_MAX_CELLS, *(stride for stride, _ in strides.most_common(4)))
     pairs, order, ends = min(_sweep([part.hull(modulus) for part in parts]) for modulus in moduli)
-    spend(4 * pairs)
+    spend(8 * pairs)
     hulls = [[part.hull(modulus) for modulus in moduli] for part in parts]
     for rank, (a, end) in enumerate(zip(order, ends)):
         for b in order[rank + 1 : end]:
-            if all(p[0] < q[1] and q[0] < p[1] for p, q in zip(hulls[a], hulls[b])):
+            if not strides:  # each is an interval
+                yield a, b
+            elif all(p[0] < q[1] and q[0] < p[1] for p, q in zip(hulls[a], hulls[b])):
+                spend(_EXACT_TEST)
                 try:
                     if np.shares_memory(parts[a].as_array(), parts[b].as_array(), _MAX_WORK):
                         yield a, b
