@@ -40,6 +40,15 @@ class Vocabulary:
         """For a model with several actors. `forward` says that it lists its steps in a topological order."""
         return self.extended(_order("same_actor", transitive=True), _order("matched", forward=forward))
 
+    def with_phases(self) -> Vocabulary:
+        """With the base relations of actors.rules."""
+        return self.extended(
+            *map(_order, PHASE_RELATIONS), *(base(n, None, "instance") for n in ("stuck", "surplus"))
+        )
+
+
+PHASE_RELATIONS = ("next_phase", "opens", "closes", "announces", "meets", "alike")
+
 
 def by_name(bases: Iterable[Expr]) -> dict[str, Expr]:
     return {expr.leaf.name: expr for expr in bases}

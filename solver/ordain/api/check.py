@@ -36,11 +36,15 @@ def check(
     cache: CacheOption = False,
     timeout: float | None = None,
     jobs: int = 1,
+    transport: str = "pair",
 ) -> Verdict:
     """Proves that no rule is broken at any size, or finds the least case where one is.
 
     `source` is a path, an `@program` or a trace; or a folder or a list of these, checked `jobs` at a
     time. Among several, one that cannot be read does not stop the rest: its part has an `error`.
+
+    A pipeline table or a schedule of `torch.distributed.pipelining` runs on a `transport` that serialises the
+    messages of each "pair" of ranks, of each "rank", or "none".
     """
     if jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
@@ -64,7 +68,7 @@ def check(
         parts: list[Verdict] = []
         solve = solver_for(store, partial(reread, sources[number]), defines)
         try:
-            models = models_of(sources[number], defines, include_dirs, lenient=several)
+            models = models_of(sources[number], defines, include_dirs, lenient=several, transport=transport)
             for k, model in enumerate(models, 1):
                 apart = several or len(models) > 1
                 folder = os.path.join(smt2, f"{number + 1}-{k}") if smt2 and apart else smt2

@@ -25,18 +25,32 @@ def is_path(source: object) -> bool:
 
 
 def model_of(source: Any, defines: Defines | None = None, include_dirs: Paths = ()) -> Program | TraceData:
-    """The model behind a path, an `@program` or an `ordain.Trace`."""
+    """The model behind a path, an `@program`, an `ordain.Trace` or a pipeline schedule of PyTorch's."""
     if is_path(source):
-        return load(source, defines, several_of(include_dirs))
+        return _settled(load(source, defines, several_of(include_dirs)))
     return models_of(source, defines)[0]
 
 
 def models_of(
-    source: Any, defines: Defines | None = None, include_dirs: Paths = (), *, lenient: bool = False
+    source: Any,
+    defines: Defines | None = None,
+    include_dirs: Paths = (),
+    *,
+    lenient: bool = False,
+    transport: str = "pair",
 ) -> Sequence[Program | TraceData]:
     """Like `model_of`, for a file that may hold several programs."""
     if is_path(source):
-        return load_all(source, defines, several_of(include_dirs), lenient=lenient)
+        return list(
+            map(
+                _settled,
+                load_all(source, defines, several_of(include_dirs), lenient=lenient, transport=transport),
+            )
+        )
+    if hasattr(source, "pipeline_order"):
+        from ordain.readers.pipelining import trace_of_schedule
+
+        source = trace_of_schedule(source, transport)
     if isinstance(source, lang.program | Program):
         program = source if isinstance(source, Program) else source._model()
         return list(specialised([program], defines or {}, lenient))
@@ -48,7 +62,16 @@ def models_of(
         )
     if defines and not lenient:
         raise InputError("a trace has no parameters to define")
-    return [trace]
+    return [_settled(trace)]
+
+
+def _settled(model: Program | TraceData) -> Program | TraceData:
+    """A trace with actors is judged by one of its runs."""
+    if isinstance(model, Program) or not (model.owners or model.syncs):
+        return model
+    from ordain.engines.machine.runs import run_of
+
+    return run_of(model)
 
 
 def rule_options(rules: Paths = None, allow: Names = None, deny: Names = None) -> RuleOptions:

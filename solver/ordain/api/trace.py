@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
 
+from ordain.api.inputs import model_of
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError
 from ordain.model.files import PathLike
 from ordain.model.trace import Box, TraceData, Window
-from ordain.model.trace_builder import TraceBuilder
 from ordain.model.verdict import Verdict
 from ordain.readers.jsonl import add_lines, encoded, read_into, records, write_trace
 from ordain.readers.jsonl_lines import add_record
@@ -29,7 +31,7 @@ class Trace:
     """
 
     def __init__(self, name: str = "", *, meta: Any = None) -> None:
-        self._builder = TraceBuilder()
+        self._builder, self._actor = ActorBuilder(), ""
         self._add(kind="trace", name=name, meta=meta)
 
     @classmethod
@@ -68,7 +70,7 @@ class Trace:
         """Its steps in Chrome's trace event format."""
         from ordain.reports.chrome import chrome
 
-        return chrome(self._data)
+        return chrome(model_of(self))
 
     def check(self, **options: Any) -> Verdict:
         """The same as `ordain.check(trace, ...)`."""
@@ -85,7 +87,52 @@ class Trace:
 
     def add(self, record: Mapping[str, Any]) -> None:
         """Adds any line, given as its JSON object."""
-        add_record(self._builder, record)
+        add_record(self._builder, {"actor": self._actor, **record} if self._actor else record)
+
+    def actor(self, name: str) -> Self:
+        """This same trace, with every step issued by that actor. The actor's own thread is the stream "host"."""
+        issuer = copy.copy(self)
+        issuer._actor = name
+        return issuer
+
+    def barrier(self, name: str, count: int = 1, *, meta: Any = None) -> str:
+        """Declares a barrier, and returns its name."""
+        self._add(kind="barrier", name=name, count=count, meta=meta)
+        return name
+
+    def group(self, name: str, ordered: bool = False, *, meta: Any = None) -> str:
+        """Declares a group, of which each actor has its own, and returns its name."""
+        self._add(kind="group", name=name, ordered=ordered, meta=meta)
+        return name
+
+    def arrive(self, barrier: str, count: int = 1, expect: int = 0, **keys: Any) -> None:
+        self._step("arrive", barrier=barrier, count=count, expect=expect, **keys)
+
+    def commit(self, group: str, **keys: Any) -> None:
+        self._step("commit", group=group, **keys)
+
+    def send(self, name: str, place: Any, to: str, **keys: Any) -> None:
+        self._step("send", name=name, reads=_places([place]), to=to, **keys)
+
+    def recv(self, name: str, place: Any, sender: str, **keys: Any) -> None:
+        self._step("recv", name=name, writes=_places([place]), **{"from": sender, **keys})
+
+    def collective(
+        self,
+        name: str,
+        among: Iterable[str],
+        reads: Iterable[Any] = (),
+        writes: Iterable[Any] = (),
+        **keys: Any,
+    ) -> None:
+        self._step(
+            "collective",
+            name=name,
+            among=_listed(among),
+            reads=_places(reads),
+            writes=_places(writes),
+            **keys,
+        )
 
     def stream(self, name: str, role: str | None = None, *, meta: Any = None) -> str:
         """Declares a stream, and returns its name. Only one with a role needs declaring."""
@@ -100,7 +147,7 @@ class Trace:
     def op(
         self,
         name: str,
-        stream: str,
+        stream: str | None = None,
         reads: Iterable[Any] = (),
         writes: Iterable[Any] = (),
         atomics: Iterable[Any] = (),
@@ -108,10 +155,11 @@ class Trace:
         *,
         source: Source = None,
         meta: Any = None,
+        **keys: Any,
     ) -> str:
         """Issues an op, and returns its name for use in later `inputs`."""
         places = {"reads": _places(reads), "writes": _places(writes), "atomics": _places(atomics)}
-        self._step("op", source, meta, name=name, stream=stream, inputs=_listed(inputs), **places)
+        self._step("op", source, meta, name=name, stream=stream, inputs=_listed(inputs), **places, **keys)
         return name
 
     def view(self, name: str, inputs: Iterable[str] = (), *, meta: Any = None) -> str:
@@ -124,15 +172,16 @@ class Trace:
 
     def wait(
         self,
-        stream: str,
+        stream: str | None = None,
         event: str | None = None,
         *,
         on: str | None = None,
         source: Source = None,
         meta: Any = None,
+        **keys: Any,
     ) -> None:
-        """`stream` waits for an event, or for all that is so far issued `on` another stream."""
-        self._step("wait", source, meta, stream=stream, event=event, on=on)
+        """`stream` waits for an event, for all that is so far issued `on` another, or for a `barrier` or `group`."""
+        self._step("wait", source, meta, stream=stream, event=event, on=on, **keys)
 
     def synchronize(
         self, stream: str | None = None, event: str | None = None, *, source: Source = None, meta: Any = None
@@ -162,13 +211,13 @@ class Trace:
         """A sentence that every verdict on this trace repeats."""
         self._add(kind="assumption", text=text, meta=meta)
 
-    def _step(self, kind: str, source: Source, meta: Any, **keys: Any) -> None:
+    def _step(self, kind: str, source: Source = None, meta: Any = None, **keys: Any) -> None:
         if isinstance(source, tuple) and len(source) == 2:
             source = {"file": str(source[0]), "line": source[1]}
         self._add(kind=kind, source=source, meta=meta, **keys)
 
     def _add(self, **record: Any) -> None:
-        add_record(self._builder, record)
+        add_record(self._builder, {"actor": self._actor, **record})
 
 
 def _integers(value: Any) -> Any:

@@ -18,7 +18,7 @@ from ordain.model.names import isl_names
 from ordain.model.terms import Formula, Term, Var
 
 Mode = Literal["read", "write", "atomic", "index"]
-Kind = Literal["op", "test", "alloc", "free", "record", "wait", "mark", "join", "barrier"]
+Kind = Literal["op", "test", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start"]
 
 
 @dataclass(frozen=True)
@@ -209,6 +209,10 @@ class Program:
     def tuple_names(self) -> tuple[str, ...]:
         """The isl tuple name of each statement, then of each array."""
         return tuple(isl_names([s.name for s in self.statements] + [a.name for a in self.arrays]))
+
+    @cached_property
+    def has_actors(self) -> bool:
+        return any(statement.actor for statement in self.statements)
 
     @cached_property
     def _arrays(self) -> Mapping[str, Array]:

@@ -38,7 +38,7 @@ class ProgramFacts(Facts):
             for k, a in enumerate(program.arrays, count)
         }
         self.spaces = [*self._steps, *self._cells.values()]
-        self.has_actors = any(statement.actor for statement in program.statements)
+        self.has_actors = program.has_actors
         self.queues = (1 + _count(program, "stream")) * (1 + _count(program, "actor"))
         self._on_stream: dict[Hashable, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):

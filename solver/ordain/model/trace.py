@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from ordain.model.digraph import adjacency, classes, topological
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Kind, Mode
+from ordain.model.sync import Sync
 from ordain.model.verdict import Finding
 
 HOST = "host"
-KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier")
-OP, ALLOC, FREE, RECORD, WAIT, MARK, JOIN, BARRIER = range(len(KINDS))
+KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start")
+OP, ALLOC, FREE, RECORD, WAIT, MARK, JOIN, BARRIER, START = range(len(KINDS))
 MODES: tuple[Mode, ...] = ("read", "write", "atomic")
 READ, WRITE, ATOMIC = range(len(MODES))
 
@@ -78,6 +79,22 @@ class Aside(NamedTuple):
     record: Mapping[str, Any]
 
 
+class Run(NamedTuple):
+    """What one run of a trace with actors has shown. Its steps are numbered as they ended."""
+
+    origins: Sequence[int]
+    """For each step, its number in the trace that was run."""
+    actors: Sequence[str]
+    ended: int
+    """How many ended. The others began, and were blocked."""
+    phases: Mapping[int, int]
+    relations: Mapping[str, Sequence[tuple[int, int]]]
+    """The pairs of each base relation of actors.rules."""
+    stuck: Mapping[int, str]
+    """The steps that may be blocked for ever, and for the first few what they wait for."""
+    surplus: Sequence[int]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TraceData:
     """Made by `TraceBuilder`. Each column has one entry a step, and -1 where the step has none."""
@@ -125,6 +142,15 @@ class TraceData:
     """With several actors: for each stream, the stream that is its actor's host."""
     matching: Sequence[tuple[int, int]] = ()
     """Pairs of steps, of any actors, of which the first ends before the second."""
+    syncs: Mapping[int, Sync[str]] = field(default_factory=dict)
+    barriers: Mapping[str, int] = field(default_factory=dict)
+    """The arrivals that end a phase of each."""
+    groups: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each is ordered."""
+    owners: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """For each stream of a named actor: that actor, and what it calls the stream."""
+    run: Run | None = None
+    """Set where this is not the trace as it was given, but one run of it."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -154,6 +180,10 @@ class TraceData:
             tuple(places[ATOMIC]),
             tuple(inputs),
         )
+
+    @property
+    def has_actors(self) -> bool:
+        return bool(self.hosts)
 
     @cached_property
     def buffers(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ordain.model import trace as t
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.files import MAX_RANK
+from ordain.model.sync import Sync
 from ordain.model.trace import HOST, Aside, Box, Place, Site, TraceData, Window
 
 MAX_INDEX = 2**64
@@ -40,6 +41,9 @@ class TraceBuilder:
         self.count = 0
         """How many steps there are so far."""
         self.meta: dict[int, Any] = {}
+        self.syncs: dict[int, Sync[str]] = {}
+        self.barriers: dict[str, int] = {}
+        self.groups: dict[str, bool] = {}
         self._rows: list[int] = []
         self._accesses: list[int] = []
         self._packed = array("i"), array("i")
@@ -55,16 +59,45 @@ class TraceBuilder:
         self._latest: dict[str, int | _View] = {}
         self._view_inputs: dict[int, tuple[str, ...]] = {}
         self._asides: list[Aside] = []
+        self._actor = ""
+        self._results = {"": self._latest}
+        self._lanes: dict[tuple[str, str], str] = {}
+
+    @property
+    def actor(self) -> str:
+        """Who issues the next steps. Each has its own streams, events and `inputs`. "" is the trace's own."""
+        return self._actor
+
+    @actor.setter
+    def actor(self, name: str) -> None:
+        if name == HOST:
+            self._fail(f"an actor cannot be called {HOST!r}")
+        self._actor, self._latest = name, self._results.setdefault(name, {})
+
+    def _lane(self, stream: str) -> str:
+        """A name for one of the current actor's streams that no other has. Its host has the actor's name."""
+        if (label := self._lanes.get(key := (self._actor, stream))) is None:
+            label = (
+                stream if not self._actor else self._actor if stream == HOST else f"{self._actor}.{stream}"
+            )
+            if self._actor and stream != HOST:
+                self._lane(HOST)
+            if label in self._streams and (self._actor or label in self._lanes.values()):
+                self._fail(f"{label!r} names both an actor and another stream")
+            self._streams.setdefault(label, len(self._streams))
+            self._lanes[key] = label
+        return label
 
     def stream(self, name: str, role: str | None = None, meta: Any = None) -> None:
         if role not in (None, "default", "blocking"):
             self._fail(f'a role is "default" or "blocking", not {role!r}')
         if role and name == HOST:
             self._fail("the host has no role")
-        if role and self._roles.setdefault(name, role) != role:
-            self._fail(f"the stream {name!r} already has the role {self._roles[name]!r}")
-        self._streams.setdefault(name, len(self._streams))
-        self._aside(kind="stream", name=name, role=role, meta=meta)
+        label = self._lane(name) if len(self._results) > 1 else name
+        if role and self._roles.setdefault(label, role) != role:
+            self._fail(f"the stream {name!r} already has the role {self._roles[label]!r}")
+        self._streams.setdefault(label, len(self._streams))
+        self._aside(kind="stream", name=name, role=role, actor=self._actor or None, meta=meta)
 
     def buffer(self, name: str, shape: Sequence[int] | None = None, meta: Any = None) -> None:
         if shape is not None:
@@ -114,7 +147,7 @@ class TraceBuilder:
         for value in map(self._value, inputs):
             parts += value.parts if isinstance(value, _View) and len(value.parts) <= _FLAT_VIEW else [value]
         self._latest[name] = _View(parts)
-        self._aside(kind="view", name=name, inputs=tuple(inputs), meta=meta)
+        self._aside(kind="view", name=name, inputs=tuple(inputs), actor=self._actor or None, meta=meta)
 
     def record(self, stream: str, event: str, site: Site | None = None, meta: Any = None) -> None:
         self._step(t.RECORD, "record", stream, event, site, meta)
@@ -173,7 +206,13 @@ class TraceBuilder:
     def last_step(self) -> Repeat | None:
         """What `repeat` needs to issue the last step again, where that takes no looking up."""
         step, start = self.count - 1, len(self._accesses)
-        if not self._rows or step in self.meta or step in self._view_inputs:
+        if (
+            not self._rows
+            or self._lanes
+            or step in self.syncs
+            or step in self.meta
+            or step in self._view_inputs
+        ):
             return None
         while start and self._accesses[start - 3] == step:
             start -= 3
@@ -191,7 +230,7 @@ class TraceBuilder:
         for mode, place in accesses:
             self._accesses += step, mode, place
         if name is not None:
-            self._latest[name] = step
+            self._results[""][name] = step
         self.count = step + 1
         if not step & 0xFFF:
             self._pack()
@@ -204,6 +243,8 @@ class TraceBuilder:
         def texts(kind: str) -> tuple[str, ...]:
             return tuple(dict.fromkeys(a.record["text"] for a in self._asides if a.record["kind"] == kind))
 
+        owners = {label: key for key, label in self._lanes.items() if key[0]}
+        hosts = [self._streams[owners[label][0]] if label in owners else 0 for label in self._streams]
         return TraceData(
             kinds, names, streams, events, lines, sites, accesses[::3], accesses[1::3], accesses[2::3],
             names=tuple(self._names),
@@ -222,12 +263,19 @@ class TraceBuilder:
             file=self.file,
             format=self.format,
             name=self.name,
+            hosts=hosts if owners else (),
+            syncs=dict(self.syncs),
+            barriers=dict(self.barriers),
+            groups=dict(self.groups),
+            owners=owners,
         )  # fmt: skip
 
     def _step(
         self, kind: int, name: str, stream: str, event: str | None, site: Site | None, meta: Any
     ) -> None:
         names, streams, step, line = self._names, self._streams, self.count, self.line
+        if len(self._results) > 1:
+            stream = self._lane(stream)
         self._rows += (
             kind,
             names.setdefault(name, len(names)),

@@ -13,11 +13,13 @@ from typing import Any, BinaryIO
 import msgspec
 
 from ordain.model import progress
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
+from ordain.model.sync import EVERY_MEMBER, Sync
 from ordain.model.trace import HOST, Place, Step, TraceData
-from ordain.model.trace_builder import Repeat, TraceBuilder
-from ordain.readers.jsonl_lines import VERSION, Line, Op, explain
+from ordain.model.trace_builder import Repeat
+from ordain.readers.jsonl_lines import VERSION, WITH_ACTORS, Line, Op, explain
 
 _BLOCK = 2**20
 # A step among this many first lines is not parsed again where the same text recurs.
@@ -29,15 +31,15 @@ def read_trace(path: PathLike) -> TraceData:
     return read_into(path).build()
 
 
-def read_into(path: PathLike) -> TraceBuilder:
+def read_into(path: PathLike) -> ActorBuilder:
     """A builder that holds a file's steps."""
-    trace = TraceBuilder(os.fspath(path), "jsonl")
+    trace = ActorBuilder(os.fspath(path), "jsonl")
     with opened(path) as file:
         add_lines(trace, lines_of(file, trace.file))
     return trace
 
 
-def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
+def add_lines(trace: ActorBuilder, lines: Iterable[bytes]) -> None:
     decode, encode = msgspec.json.Decoder(Line).decode, msgspec.json.Encoder().encode
     seen: dict[bytes, tuple[Repeat, str | None]] = {}
     number = 0
@@ -55,6 +57,8 @@ def add_lines(trace: TraceBuilder, lines: Iterable[bytes]) -> None:
                 colons != encode(line).count(b":") and colons != encode(msgspec.json.decode(text)).count(b":")
             ):
                 _refuse_repeats(text)
+            if line.actor != trace.actor:
+                trace.actor = line.actor
             line.add_to(trace)
         except InputError as error:
             raise InputError(error.message, Position(trace.file, number)) from None
@@ -136,18 +140,23 @@ def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The JSON object of each line, after the number of its last step, or -1 where it issues none."""
-    header = {"kind": "trace", "version": VERSION, "name": trace.name or None, "meta": trace.meta.get(-1)}
+    version = WITH_ACTORS if trace.owners or trace.barriers or trace.groups else VERSION
+    header = {"kind": "trace", "version": version, "name": trace.name or None, "meta": trace.meta.get(-1)}
     yield -1, _given(header)
     asides = list(reversed(trace.asides))
     marked = HOST
     for number, step in enumerate(trace):
         while asides and asides[-1].before <= number:
             yield -1, asides.pop().record
+        actor, stream = trace.owners.get(step.stream, (None, step.stream))
+        step = step._replace(stream=stream) if actor else step
         if step.kind == "mark":
             marked = step.stream
             continue
         record = _record(trace, number, step, marked)
-        record.update(source=step.site and step.site._asdict(), meta=trace.meta.get(number))
+        if number in trace.syncs:
+            record = _synchronising(record, trace.syncs[number])
+        record.update(actor=actor, source=step.site and step.site._asdict(), meta=trace.meta.get(number))
         yield number, _given(record)
     for aside in reversed(asides):
         yield -1, aside.record
@@ -169,6 +178,25 @@ def _record(trace: TraceData, number: int, step: Step, marked: str) -> dict[str,
     if step.stream == HOST:
         return {"kind": "synchronize", "stream": on, "event": step.event}
     return {"kind": "wait", "stream": step.stream, "event": step.event, "on": on}
+
+
+def _synchronising(op: dict[str, Any], sync: Sync[str]) -> dict[str, Any]:
+    """The line of a step that the trace holds as an op."""
+    action, target, values, group = sync
+    line = {"stream": op["stream"], "group": group}
+    match action:
+        case "" | "signal":
+            return op | {"group": group, "signals": target, "nbytes": -values[1] if values else None}
+        case "arrive":
+            return {"kind": action, **line, "barrier": target, "count": values[0], "expect": values[1]}
+        case "parity" | "phase":
+            return {"kind": "wait", **line, "barrier": target, action: values[0]}
+        case "commit":
+            return {"kind": action, "group": group}
+        case "pending" | "members":
+            return {"kind": "wait", **line, action: None if values[0] == EVERY_MEMBER else values[0]}
+    peer = {"send": "to", "recv": "from", "collective": "among"}[action]
+    return op | {"kind": action, peer: target, "tag": values[1], "group": group}
 
 
 def _place(place: Place) -> object:

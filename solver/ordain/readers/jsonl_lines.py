@@ -8,11 +8,12 @@ from typing import Annotated, Any, get_args
 
 import msgspec
 
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, nearest
-from ordain.model.trace import Box, Place, Site, Window
-from ordain.model.trace_builder import TraceBuilder
+from ordain.model.trace import HOST, Box, Place, Site, Window
 
-VERSION = 1
+VERSION, WITH_ACTORS = 1, 2
+"""A trace is written in the first version that can hold it."""
 
 Numbers = tuple[int, ...]
 
@@ -55,15 +56,18 @@ def _place(part: str | _Part | _Lifetime) -> Place:
 
 class _Line(_Strict, tag_field="kind", kw_only=True):
     meta: Any = None
+    actor: str = ""
 
 
 class Header(_Line, tag="trace"):
     version: int = VERSION
     name: str = ""
 
-    def add_to(self, trace: TraceBuilder) -> None:
-        if self.version != VERSION:
-            raise InputError(f"this release reads traces of version {VERSION}, not {self.version}")
+    def add_to(self, trace: ActorBuilder) -> None:
+        if self.version not in (VERSION, WITH_ACTORS):
+            raise InputError(
+                f"this release reads traces of version {VERSION} or {WITH_ACTORS}, not {self.version}"
+            )
         trace.name = self.name or trace.name
         if self.meta is not None:
             trace.meta[-1] = self.meta
@@ -73,7 +77,7 @@ class _Stream(_Line, tag="stream"):
     name: str
     role: str | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.stream(self.name, self.role, self.meta)
 
 
@@ -81,23 +85,39 @@ class _Buffer(_Line, tag="buffer"):
     name: str
     shape: Numbers | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.buffer(self.name, self.shape, self.meta)
+
+
+def _stream(line: Any) -> str:
+    """A step of an actor is on its own thread, unless it names a stream."""
+    if line.stream is None and not line.actor:
+        raise InputError(f"the key 'stream' is missing in this {line.__struct_config__.tag}")
+    return HOST if line.stream is None else line.stream
+
+
+def _extras(line: Any) -> dict[str, Any]:
+    return {"site": None if line.source is None else line.source.site(), "meta": line.meta}
 
 
 class Op(_Line, tag="op"):
     name: str
-    stream: str
+    stream: str | None = None
+    group: str | None = None
+    signals: str | None = None
+    nbytes: int = 1
     reads: tuple[str | _Part, ...] = ()
     writes: tuple[str | _Part, ...] = ()
     atomics: tuple[str | _Part, ...] = ()
     inputs: tuple[str, ...] = ()
     source: _Source | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
+        if asynchronous := self.group is not None or self.signals is not None:
+            trace.check_asynchronous(_stream(self), self.group, self.signals, self.nbytes)
         trace.op(
             self.name,
-            self.stream,
+            self.stream or _stream(self),
             map(_place, self.reads) if self.reads else (),
             map(_place, self.writes) if self.writes else (),
             map(_place, self.atomics) if self.atomics else (),
@@ -105,13 +125,15 @@ class Op(_Line, tag="op"):
             None if self.source is None else self.source.site(),
             self.meta,
         )
+        if asynchronous:
+            trace.runs_in(self.group, self.signals, self.nbytes)
 
 
 class _View(_Line, tag="view"):
     name: str
     inputs: tuple[str, ...] = ()
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.view(self.name, self.inputs, self.meta)
 
 
@@ -120,19 +142,115 @@ class _Record(_Line, tag="record"):
     event: str
     source: _Source | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.record(self.stream, self.event, None if self.source is None else self.source.site(), self.meta)
 
 
 class _Wait(_Line, tag="wait"):
-    stream: str
+    stream: str | None = None
     event: str | None = None
     on: str | None = None
+    barrier: str | None = None
+    parity: int | None = None
+    phase: int | None = None
+    group: str | None = None
+    pending: int | None = None
+    members: int | None = None
     source: _Source | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
-        trace.wait(
-            self.stream, self.event, self.on, None if self.source is None else self.source.site(), self.meta
+    def add_to(self, trace: ActorBuilder) -> None:
+        kinds = (
+            (self.event, self.on),
+            (self.barrier, self.parity, self.phase),
+            (self.group, self.pending, self.members),
+        )
+        if sum(keys.count(None) < len(keys) for keys in kinds) > 1:
+            raise InputError(
+                "a wait is for one event, stream, barrier or group, and takes only that one's keys"
+            )
+        if self.barrier is not None:
+            trace.wait_for_phase(_stream(self), self.barrier, self.parity, self.phase, **_extras(self))
+        elif self.group is not None:
+            trace.check_asynchronous(_stream(self), self.group)
+            trace.wait_for_group(self.group, self.pending, self.members, **_extras(self))
+        else:
+            trace.wait(_stream(self), self.event, self.on, self.source and self.source.site(), self.meta)
+
+
+class _Barrier(_Line, tag="barrier"):
+    name: str
+    count: int = 1
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        trace.barrier(self.name, self.count, self.meta)
+
+
+class _Group(_Line, tag="group"):
+    name: str
+    ordered: bool = False
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        trace.group(self.name, self.ordered, self.meta)
+
+
+class _Arrive(_Line, tag="arrive"):
+    barrier: str
+    count: int = 1
+    expect: int = 0
+    stream: str | None = None
+    source: _Source | None = None
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        trace.arrive(_stream(self), self.barrier, self.count, self.expect, **_extras(self))
+
+
+class _Commit(_Line, tag="commit"):
+    group: str
+    source: _Source | None = None
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        trace.commit(self.group, **_extras(self))
+
+
+class _Call(_Line, kw_only=True):
+    name: str
+    tag: int | str = 0
+    stream: str | None = None
+    group: str | None = None
+    source: _Source | None = None
+
+
+class _Send(_Call, tag="send"):
+    to: str
+    reads: tuple[str | _Part, ...] = ()
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        places = list(map(_place, self.reads))
+        trace.message(
+            "send", self.name, _stream(self), self.to, places, self.tag, self.group, **_extras(self)
+        )
+
+
+class _Receive(_Call, tag="recv"):
+    peer: str = msgspec.field(name="from")
+    writes: tuple[str | _Part, ...] = ()
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        places = list(map(_place, self.writes))
+        trace.message(
+            "recv", self.name, _stream(self), self.peer, places, self.tag, self.group, **_extras(self)
+        )
+
+
+class _Collective(_Call, tag="collective"):
+    among: tuple[str, ...]
+    reads: tuple[str | _Part, ...] = ()
+    writes: tuple[str | _Part, ...] = ()
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        reads, writes = (list(map(_place, side)) for side in (self.reads, self.writes))
+        trace.collective(
+            self.name, _stream(self), self.among, reads, writes, self.tag, self.group, **_extras(self)
         )
 
 
@@ -141,7 +259,7 @@ class _Synchronize(_Line, tag="synchronize"):
     event: str | None = None
     source: _Source | None = None
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.synchronize(
             self.stream, self.event, None if self.source is None else self.source.site(), self.meta
         )
@@ -162,13 +280,13 @@ class _Lifetime(_Line):
 
 
 class _Alloc(_Lifetime, tag="alloc"):
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         site = None if self.source is None else self.source.site()
         trace.alloc(self.stream, _place(self), site, self.meta, self.name or "alloc")
 
 
 class _Free(_Lifetime, tag="free"):
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         site = None if self.source is None else self.source.site()
         trace.free(self.stream, _place(self), site, self.meta, self.name or "free")
 
@@ -176,30 +294,31 @@ class _Free(_Lifetime, tag="free"):
 class _Gap(_Line, tag="gap"):
     text: str
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.gap(self.text, self.meta)
 
 
 class _Assumption(_Line, tag="assumption"):
     text: str
 
-    def add_to(self, trace: TraceBuilder) -> None:
+    def add_to(self, trace: ActorBuilder) -> None:
         trace.assumption(self.text, self.meta)
 
 
 Line = (
     Header | _Stream | _Buffer | Op | _View | _Record | _Wait | _Synchronize | _Alloc | _Free
-    | _Gap | _Assumption
+    | _Gap | _Assumption | _Barrier | _Group | _Arrive | _Commit | _Send | _Receive | _Collective
 )  # fmt: skip
-_KEYS = {kind.__struct_config__.tag: kind.__struct_fields__ for kind in get_args(Line)}
+_KEYS = {kind.__struct_config__.tag: kind.__struct_encode_fields__ for kind in get_args(Line)}
 
 
-def add_record(trace: TraceBuilder, record: Mapping[str, Any]) -> None:
+def add_record(trace: ActorBuilder, record: Mapping[str, Any]) -> None:
     """Adds one line, given as its JSON object."""
     try:
         line = msgspec.convert(record, Line)
     except msgspec.ValidationError as error:
         raise InputError(explain(error, record)) from None
+    trace.actor = line.actor
     line.add_to(trace)
 
 

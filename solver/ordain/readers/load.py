@@ -24,6 +24,7 @@ _BY_NAME = {
     "jsonl": r"\.(jsonl|ndjson)$",
     "jscop": r"\.jscop(\.|$)",
     "openscop": r"\.scop$",
+    "pipelining": r"\.csv$",
 }
 _BY_CONTENT = {
     "jsonl": r'\A\s*\{.*"kind"\s*:',
@@ -38,6 +39,7 @@ _READERS = {
     "jscop": "read_jscop",
     "openscop": "read_openscop",
     "migraphx": "read_migraphx",
+    "pipelining": "read_table",
 }
 
 
@@ -47,6 +49,7 @@ def load_all(
     include_dirs: Sequence[PathLike] = (),
     *,
     lenient: bool = False,
+    transport: str = "pair",
 ) -> list[Program | TraceData]:
     """What a file holds; `FILE::name` picks one program. With `lenient`, spare definitions are no error."""
     path, name = split_name(source)
@@ -59,7 +62,8 @@ def load_all(
         from ordain.readers.python.modules import Module
 
         return [*specialised(Module(read_text(path), path).programs(name), defines, lenient)]
-    model = getattr(import_module(f"ordain.readers.{kind}"), _READERS[kind])(path)
+    read = getattr(import_module(f"ordain.readers.{kind}"), _READERS[kind])
+    model = read(path, transport) if kind == "pipelining" else read(path)
     if isinstance(model, Program):
         return [*specialised([model], defines, lenient)]
     if defines and not lenient:
@@ -104,7 +108,7 @@ def format_of(path: str) -> str:
         raise InputError("this is not a regular file", Position(path))
     if kind := format_by_content(path):
         return kind
-    formats = "an @program file, C with a pragma, a JSON Lines trace, JSCoP, OpenScop or a MIGraphX printout"
+    formats = "an @program file, C with a pragma, a JSON Lines trace, JSCoP, OpenScop, a MIGraphX printout or a pipeline table"
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 

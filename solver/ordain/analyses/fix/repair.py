@@ -11,6 +11,7 @@ from ordain.analyses.check import check_model
 from ordain.analyses.fix.ordering import UnfixableError
 from ordain.analyses.fix.programs import ProgramEditor
 from ordain.model import progress
+from ordain.model.errors import InputError, Position
 from ordain.model.program import Program
 from ordain.model.repair import Repair
 from ordain.model.verdict import Verdict
@@ -45,6 +46,10 @@ class Editor(Protocol):
 
 def fix_model(model: Program | TraceData, options: RuleOptions = _NO_OPTIONS, prune: bool = False) -> Repair:
     editor: Editor
+    if model.has_actors:
+        raise InputError(
+            "fix does not edit actors; `ordain check` suggests what to change", Position(model.file)
+        )
     if isinstance(model, Program):
         editor = ProgramEditor(model, options)
     else:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.files import encoding_of, opened
 from ordain.model.trace import HOST, TraceData
-from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.jsonl import add_lines, encoded, lines_of, records
 from ordain.readers.migraphx import parse_migraphx
 
@@ -83,7 +83,7 @@ class TraceDraft:
 def _read(like: TraceData, lines: Sequence[bytes]) -> TraceData:
     if like.format == "migraphx":
         return parse_migraphx(lines, like.file)
-    builder = TraceBuilder(like.file, like.format)
+    builder = ActorBuilder(like.file, like.format)
     add_lines(builder, lines)
     return builder.build()
 

@@ -32,12 +32,20 @@ def certified(trace: TraceData, rules: RuleSet, verdict: Verdict, broken: Sequen
         lacking = "a trace that runs out of bounds is not replayed"
     except UndecidedError as error:
         replayed, known, lacking = set(), set(), f"the trace was not replayed, as {error.message}"
+    if "the run" in replayed:
+        return _disagreement("a replay finds a step that ends before what it waits for")
     reported = {rule.name for rule in broken if rule.builtin}
     whole = not verdict.reason and not verdict.truncated
     if differing := known & (reported ^ replayed if whole else reported - replayed):
         return _disagreement(f"a replay of the trace says otherwise of {min(differing)}")
     if verdict.findings:
-        return _with_interleavings(trace, rules, verdict, broken)
+        verdict = _with_interleavings(trace, rules, verdict, broken)
+        # The replay itself confirms what a run shows, such as a deadlock.
+        shown = (
+            f.interleaving or (trace.run and r.builtin and r.name in known)
+            for f, r in zip(verdict.findings, broken)
+        )
+        return replace(verdict, certified=bool(verdict.findings) and all(shown))
     return replace(verdict, certified=bool(verdict) and not lacking, uncertified=lacking)
 
 
@@ -75,13 +83,13 @@ def _with_interleavings(
             break
         if order is None:
             return _disagreement(f"Z3 cannot reorder the steps of {verdict.findings[k].message!r}")
-        orders[k] = [window[step] for step in order if trace.kinds[window[step]] != t.MARK]
+        orders[k] = [window[step] for step in order if trace.kinds[window[step]] not in (t.MARK, t.START)]
     named = instances(trace, {step for order in orders.values() for step in order})
     findings = tuple(
         replace(finding, interleaving=tuple(map(named.__getitem__, orders[k]))) if k in orders else finding
         for k, finding in enumerate(verdict.findings)
     )
-    return replace(verdict, findings=findings, certified=len(orders) == len(findings))
+    return replace(verdict, findings=findings)
 
 
 def _within(window: range, trace: TraceData, sources: dict[int, list[int]]) -> Iterable[tuple[int, int]]:

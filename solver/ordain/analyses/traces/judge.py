@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ordain.algebra.rules import Rule, RuleSet
+from ordain.analyses.traces.actors import of_all_runs
 from ordain.analyses.traces.certificate import certified
-from ordain.analyses.traces.rules import engine_for
+from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.analyses.traces.sources import instances, site_of
 from ordain.engines.indexed.engine import Engine, Violation
 from ordain.model import progress
@@ -23,6 +25,20 @@ _PREVIEW = 20
 
 
 def judge_trace(
+    trace: TraceData, ruleset: RuleSet, *, certify: bool, decided: Callable[[Verdict], None]
+) -> Verdict:
+    if not trace.run:
+        return _judged(trace, ruleset, certify=certify, decided=decided)
+    # Whether there is an overrun must be known, even where that is allowed.
+    options, review = ruleset.options, partial(of_all_runs, trace, trace.run, ruleset)
+    if "overrun" in options.allow:
+        ruleset = trace_rules(trace, replace(options, allow=tuple(set(options.allow) - {"overrun"})))
+    with progress.watching(on_partial=None):
+        verdict = _judged(trace, ruleset, certify=certify, decided=lambda _: None)
+    return review(verdict)
+
+
+def _judged(
     trace: TraceData, ruleset: RuleSet, *, certify: bool, decided: Callable[[Verdict], None]
 ) -> Verdict:
     engine, rules = engine_for(trace), ruleset.rules
@@ -61,7 +77,7 @@ def idle_accesses(trace: TraceData) -> Iterator[str]:
             return any(map(operator.eq, place.lower, place.upper))
         return 0 in (trace.shapes.get(place, ()) if isinstance(place, str) else place.shape)
 
-    if len(trace) and not len(trace.access_places):
+    if len(trace) and not len(trace.access_places) and not trace.run:
         yield "no step touches any memory"
     if empty := [k for k, place in enumerate(trace.places) if is_empty(place)]:
         uses = np.flatnonzero(np.isin(trace.access_places, empty))
@@ -74,7 +90,7 @@ def idle_accesses(trace: TraceData) -> Iterator[str]:
 
 def _finding(engine: Engine, rule: Rule, violation: Violation, named: Mapping[int, Instance]) -> Finding:
     parties, element = tuple(named[step] for step in violation.steps), engine.element(violation)
-    racing = rule.unordered and violation.steps[0] < violation.steps[1]
+    racing = rule.unordered and not engine.steps.trace.run and violation.steps[0] < violation.steps[1]
     return Finding(
         rule.name,
         parties,

@@ -64,6 +64,7 @@ def _solver(terms: Sequence[tuple[int, int, int]], total: int) -> list[int] | No
 def trace_rules(trace: TraceData, options: RuleOptions | None) -> RuleSet:
     tuples = _Tuples(trace)
     vocabulary = STEPS.with_actors(forward=True) if trace.hosts else STEPS
-    return load_rules(
-        ["streams.rules"], replace(vocabulary, stages=_Stages(trace, tuples), tuples=tuples), options
+    file, vocabulary = (
+        ("actors.rules", vocabulary.with_phases()) if trace.run else ("streams.rules", vocabulary)
     )
+    return load_rules([file], replace(vocabulary, stages=_Stages(trace, tuples), tuples=tuples), options)

@@ -46,7 +46,7 @@ def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
 def _texts(trace: TraceData, file: str, lines: set[int]) -> dict[int, str]:
     if not os.path.isfile(file):  # a notebook's cell is known only to linecache
         return {line: linecache.getline(file, line) for line in lines} if file in linecache.cache else {}
-    if file == trace.file or file.endswith(_CODE):
+    if (file == trace.file and trace.format != "csv") or file.endswith(_CODE):
         with suppress(InputError), opened(file) as opening:
             numbered = enumerate(islice(lines_of(opening, file), max(lines)), 1)
             return {line: text.decode(errors="replace") for line, text in numbered if line in lines}

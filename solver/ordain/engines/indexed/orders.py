@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ordain.algebra.vocabulary import PHASE_RELATIONS
 from ordain.engines.indexed.arrays import NONE, Ints, Mask, distinct, heads, mask_at
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.relations import Join, NoPatternError, Pairs, Term, collect
@@ -59,7 +60,7 @@ class Orders:
             case "same_stream":
                 queued = Touches(self._listed_before.early.steps, steps.first_stream + steps.streams)
                 return self._either_way(Join(steps, queued, queued, "stream", equals=self.queues), ahead)
-            case "marked" | "matched" | "controls":
+            case _ if name in ("marked", "matched", "controls", *PHASE_RELATIONS):
                 return [Pairs(steps, *steps.links(name))]
         raise NoPatternError
 

@@ -196,16 +196,19 @@ class Steps:
                 return self._named(leaf.args)
             case "device_syncs":
                 return self.kinds == t.BARRIER
+            case "stuck" | "surplus":
+                return mask_at(ints(list(getattr(self.trace.run, leaf.name))), self.size)
             case "on_host":
                 return self.streams == self.hosts
         roles = [f"on_{self.trace.roles.get(name)}" for name in self.trace.streams]
         return (np.array(roles) == leaf.name)[self.streams]
 
     def links(self, relation: str) -> tuple[Ints, Ints]:
-        """The pairs of `marked`, `matched` or `controls`."""
+        """The pairs of a base relation that the trace lists."""
         if relation == "marked":
             return self.of_kind(t.MARK), self.of_kind(t.JOIN)
-        first, second = ints(self.trace.matching if relation == "matched" else ()).reshape(-1, 2).T
+        listed = self.trace.run.relations.get(relation, ()) if self.trace.run else ()
+        first, second = ints(self.trace.matching if relation == "matched" else listed).reshape(-1, 2).T
         return first, second
 
     def _named(self, labels: Sequence[Hashable]) -> Mask:

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ordain.engines.replay import rendezvous
 from ordain.engines.replay.edges import edges
 from ordain.engines.replay.places import Strided, covering_shape, overlaps, strided
 from ordain.model import progress
@@ -13,7 +14,7 @@ from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 
-RULES = ("race", "unrecorded_wait", "use_after_free", "out_of_bounds")
+RULES = ("race", "unrecorded_wait", "use_after_free", "out_of_bounds", "overrun", "deadlock", "mismatch")
 # The work is linear: past so much for each step and access, it gives up.
 _WORK_EACH, _WORK_ANYWAY = 100, 5_000_000
 
@@ -28,6 +29,7 @@ class Replay:
         self._trace = trace
         self._left = _WORK_ANYWAY + _WORK_EACH * (len(trace) + len(trace.access_steps))
         self._parts: dict[int, Strided] = {}
+        self._clocks: list[tuple[int, ...]] = []
         pairs = []
         by_buffer = defaultdict(list)
         for number, place in enumerate(trace.places):
@@ -50,7 +52,14 @@ class Replay:
             self._busier[a].append(b)
 
     def broken(self) -> set[str]:
-        return self._unordered() | ({"use_after_free"} if self._uses_freed_cells() else set())
+        found = self._unordered() | ({"use_after_free"} if self._uses_freed_cells() else set())
+        return found | set(
+            rendezvous.broken(self._trace, self._trace.run, self._before) if self._trace.run else ()
+        )
+
+    def _before(self, a: int, b: int) -> bool:
+        streams = self._trace.stream_ids
+        return a < b if streams[a] == streams[b] else self._clocks[b][streams[a]] >= a
 
     def _spend(self, work: int) -> None:
         self._left -= work
@@ -61,7 +70,7 @@ class Replay:
         """A clock holds the last step of each stream from which a path of edges leads here."""
         trace, streams, found = self._trace, self._trace.stream_ids, set()
         latest: list[tuple[int, ...]] = [(-1,) * len(trace.streams)] * len(trace.streams)
-        clocks: list[tuple[int, ...]] = []
+        clocks = self._clocks
         own: dict[int, _Uses] = defaultdict(dict)
         nearby: dict[int, _Uses] = defaultdict(dict)
         accesses = zip(trace.access_steps, trace.access_modes, trace.access_places)

@@ -1,0 +1,1 @@
+"""Runs a trace with actors once, to learn which signal each wait meets."""
