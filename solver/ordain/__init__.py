@@ -31,8 +31,14 @@ __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "torch":
-        return import_module("ordain.torch")
+    if name in ("torch", "lang"):
+        return import_module(f"ordain.{name}")
+    if (
+        name not in _HOME
+        and not name.startswith("_")
+        and name in (lang := import_module("ordain.lang")).__all__
+    ):
+        return getattr(lang, name)  # for `import ordain as o`
     if name not in _HOME:
         raise AttributeError(f"module 'ordain' has no attribute {name!r}")
     return getattr(import_module(f"ordain.{_HOME[name]}"), name)

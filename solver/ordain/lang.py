@@ -17,8 +17,30 @@ if TYPE_CHECKING:
     from ordain.model.program import Program
 
 __all__ = [
-    "alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel",
-    "program", "record", "size", "stream", "synchronize", "view", "wait",
+    "actor",
+    "alloc",
+    "arrive",
+    "assume",
+    "barrier",
+    "buffer",
+    "collective",
+    "commit",
+    "default_stream",
+    "event",
+    "free",
+    "group",
+    "host",
+    "op",
+    "parallel",
+    "program",
+    "record",
+    "recv",
+    "send",
+    "size",
+    "stream",
+    "synchronize",
+    "view",
+    "wait",
 ]  # fmt: skip
 
 size = int
@@ -107,8 +129,16 @@ def event(*shape: int) -> Any:
     return _parsed_only()
 
 
-def op(name: str, reads: Any = (), writes: Any = (), atomics: Any = ()) -> None:
-    """A statement, with the cells that it touches."""
+def op(
+    name: str,
+    reads: Any = (),
+    writes: Any = (),
+    atomics: Any = (),
+    group: Any = None,
+    signals: Any = None,
+    nbytes: int = 1,
+) -> None:
+    """A statement, with the cells that it touches. In a group, or signalling a barrier, it is asynchronous."""
     _parsed_only()
 
 
@@ -117,8 +147,8 @@ def record(what: Any) -> None:
     _parsed_only()
 
 
-def wait(what: Any) -> None:
-    """Makes the current stream wait for an event's latest record, or for a stream's work so far."""
+def wait(what: Any, parity: int | None = None, phase: int | None = None, pending: int | None = None) -> None:
+    """Waits for an event's latest record, a stream's work so far, a barrier's phase or a group's members."""
     _parsed_only()
 
 
@@ -145,3 +175,45 @@ def assume(condition: bool) -> None:
 def parallel(*bounds: int) -> Iterable[int]:
     """Like `range`, with iterations that are unordered."""
     return _parsed_only()
+
+
+def actor(*shape: int) -> Any:
+    """A thread of control, such as a warp group or a rank, or an array of them."""
+    return _parsed_only()
+
+
+def barrier(*shape: int, count: int = 1) -> Any:
+    """A barrier whose phase ends after `count` arrivals and all the bytes that they announce."""
+    return _parsed_only()
+
+
+def group(*shape: int, ordered: bool = False) -> Any:
+    """Asynchronous steps of one actor. Those of an ordered group run one after another."""
+    return _parsed_only()
+
+
+def arrive(barrier: Any, count: int = 1, expect: int = 0) -> None:
+    """Adds `expect` bytes to the barrier's phase, and takes `count` arrivals off it."""
+    _parsed_only()
+
+
+def commit(group: Any) -> None:
+    """Closes a batch of the group, for `wait(group, pending=n)`."""
+    _parsed_only()
+
+
+def send(name: str, cells: Any, to: Any, tag: int = 0, group: Any = None) -> None:
+    """Reads the cells for the k-th receive of that actor from this one."""
+    _parsed_only()
+
+
+def recv(name: str, cells: Any, source: Any, tag: int = 0, group: Any = None) -> None:
+    """Writes the cells from the k-th send of that actor to this one."""
+    _parsed_only()
+
+
+def collective(
+    name: str, among: Any, reads: Any = (), writes: Any = (), tag: int = 0, group: Any = None
+) -> None:
+    """Meets the k-th call of each member of the team."""
+    _parsed_only()

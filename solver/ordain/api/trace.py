@@ -90,7 +90,7 @@ class Trace:
         add_record(self._builder, {"actor": self._actor, **record} if self._actor else record)
 
     def actor(self, name: str) -> Self:
-        """This same trace, with every step issued by that actor. The actor's own thread is the stream "host"."""
+        """This same trace, with every step issued by that actor, whose own thread is the stream "host"."""
         issuer = copy.copy(self)
         issuer._actor = name
         return issuer
@@ -180,7 +180,7 @@ class Trace:
         meta: Any = None,
         **keys: Any,
     ) -> None:
-        """`stream` waits for an event, for all that is so far issued `on` another, or for a `barrier` or `group`."""
+        """Waits for an event, for all so far issued `on` another, or for a `barrier` or `group`."""
         self._step("wait", source, meta, stream=stream, event=event, on=on, **keys)
 
     def synchronize(

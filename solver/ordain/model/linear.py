@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 from ordain.model import terms
 from ordain.model.terms import Op, Term, Var
 
@@ -31,6 +33,27 @@ def total(weights: Weights) -> Term:
 def tidy(term: Term) -> Term:
     """An equal term with like parts gathered: `(i - 2) % 2` becomes `i % 2`."""
     return total(summands(term))
+
+
+def simplified(term: Term) -> Term:
+    """As `tidy`, with products multiplied out and a remainder inside a division by the same number undone."""
+    if not isinstance(term, Op):
+        return term
+    args = [simplified(arg) for arg in term.args]
+    if term.op == "*":
+        weights: Weights = {}
+        for (a, u), (b, v) in product(*(summands(arg).items() for arg in args)):
+            _collect(terms.mul(*sorted((a, b), key=repr)), u * v, weights)
+        return total(weights)
+    if term.op in ("//", "%"):
+        dividend, divisor = summands(args[0]), args[1]
+        for part, weight in dividend.items():
+            if isinstance(part, Op) and part.op == "%" and part.args[1] == divisor:
+                whole = terms.add(args[0], terms.mul(weight, terms.sub(part.args[0], part)))
+                taken = terms.mul(weight, terms.div(part.args[0], divisor)) if term.op == "//" else 0
+                return simplified(terms.sub(terms.BUILD[term.op](tidy(whole), divisor), taken))
+    built = terms.BUILD[term.op](*args)
+    return built if term.op in ("<=", "==", "not", "and", "or", "exists") else tidy(built)
 
 
 def slope(term: Term, var: Var) -> int | None:

@@ -6,15 +6,16 @@ names are distinct from each other and from the parameters.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.linear import tidy
 from ordain.model.names import isl_names
+from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term, Var
 
 Mode = Literal["read", "write", "atomic", "index"]
@@ -27,9 +28,11 @@ class Array:
 
     name: str
     shape: tuple[Term | None, ...]
-    kind: Literal["buffer", "view", "event", "stream", "actor"] = "buffer"
-    role: Literal["", "default", "blocking"] = ""
+    kind: Literal["buffer", "view", "event", "stream", "actor", "barrier", "group"] = "buffer"
+    role: Literal["", "default", "blocking", "ordered"] = ""
     line: int = 0
+    count: Term = 1
+    """The arrivals that end a phase of a barrier."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,9 @@ class Statement:
     """The thread of control that issues it. None is the program's own."""
     calls: tuple[Call, ...] = ()
     """The calls that were followed to reach it, outermost first."""
+    sync: Sync[Place] | None = None
+    allows: tuple[str, ...] = ()
+    """The rules that it may break."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -149,25 +155,31 @@ class Statement:
         return self.kind in ("op", "test", "alloc", "free")
 
     def substitute(self, values: Mapping[str, Term]) -> Statement:
-        def each(parts: tuple[Term, ...]) -> tuple[Term, ...]:
-            return tuple(terms.substitute(part, values) for part in parts)
+        return self.mapped(lambda term: terms.substitute(term, values))
+
+    def mapped(self, change: Callable[[Term], Term]) -> Statement:
+        """With a change to each of its terms and formulas."""
+
+        def each(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(part if isinstance(part, str) else change(part) for part in parts)
 
         def placed(place: Place | None) -> Place | None:
             return place and Place(place.array, each(place.index))
 
+        sync = self.sync
         return replace(
             self,
-            domain=terms.substitute(self.domain, values),
+            domain=change(self.domain),
             time=each(self.time),
             accesses=tuple(
-                replace(a, cells=terms.substitute(a.cells, values), index=a.index and each(a.index))
-                for a in self.accesses
+                replace(a, cells=change(a.cells), index=a.index and each(a.index)) for a in self.accesses
             ),
             stream=placed(self.stream),
             event=placed(self.event),
             actor=placed(self.actor),
             body=self.body._replace(operands=each(self.body.operands)),
-            caveats=tuple(Caveat(terms.substitute(when, values), text) for when, text in self.caveats),
+            caveats=tuple(Caveat(change(when), text) for when, text in self.caveats),
+            sync=sync and Sync(sync.action, placed(sync.target), each(sync.values), placed(sync.group)),
         )
 
 
@@ -215,6 +227,11 @@ class Program:
         return any(statement.actor for statement in self.statements)
 
     @cached_property
+    def synchronises(self) -> bool:
+        """Whether it uses barriers, groups or messages."""
+        return any(statement.sync for statement in self.statements)
+
+    @cached_property
     def _arrays(self) -> Mapping[str, Array]:
         return {array.name: array for array in self.arrays}
 
@@ -238,7 +255,11 @@ class Program:
             self,
             context=terms.conj(context, *(terms.eq(Var(name), value) for name, value in values.items())),
             arrays=tuple(
-                replace(a, shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape))
+                replace(
+                    a,
+                    shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape),
+                    count=terms.substitute(a.count, values),
+                )
                 for a in self.arrays
             ),
             statements=tuple(statement.substitute(values) for statement in self.statements),

@@ -40,8 +40,10 @@ class ProgramBuilder:
     @contextmanager
     def inside(self, holds: Formula = True, **changes: Any) -> Iterator[None]:
         outer, self.at = self.at, replace(self.at, domain=terms.conj(self.at.domain, holds), **changes)
-        yield
-        self.at = outer
+        try:
+            yield
+        finally:
+            self.at = outer
 
     @contextmanager
     def looping(self, variable: str, holds: Formula, time: Term, **loop: Any) -> Iterator[None]:

@@ -31,8 +31,8 @@ class Sync(NamedTuple, Generic[_Name]):
     | send, recv   | the peer  | name, tag, number of cells                     |
     | collective   | the team  | name, tag, cells read, cells written           |
 
-    A trace's team is a sorted tuple of actors, and a number of cells is None where it is not known. A program's
-    team has the first, the last and the step for each axis of an array of actors.
+    A trace's team is a sorted tuple of actors, and a number of cells is None where it is not known.
+    A program's team has the first, the last and the step for each axis of an array of actors.
     """
 
     action: Action

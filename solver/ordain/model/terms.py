@@ -190,6 +190,13 @@ def substitute(term: Term, values: Mapping[str, Any]) -> Term:
     return term
 
 
+def replaced(term: Term, parts: Mapping[Any, Term]) -> Term:
+    """The term with whole subterms replaced."""
+    if not isinstance(term, int) and term in parts:
+        return parts[term]
+    return BUILD[term.op](*(replaced(arg, parts) for arg in term.args)) if isinstance(term, Op) else term
+
+
 def subterms(term: Term) -> Iterator[Term]:
     stack = [term]
     while stack:

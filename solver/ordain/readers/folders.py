@@ -70,6 +70,12 @@ def _reason_to_skip(path: str, defines: Defines, include_dirs: Sequence[PathLike
         return _unmarked_python(path)
     if kind == "jsonl":
         return "" if format_by_content(path) == kind or not head_of(path, 64).strip() else "not a trace"
+    if kind == "pipelining":
+        return (
+            ""
+            if re.match(r"[\s,\"(]*\d+(F|UNSHARD|RECV_F)\d*\b", head_of(path, 4096))
+            else "not a pipeline table"
+        )
     if kind:
         return ""
     if path.lower().endswith(".onnx"):

@@ -174,7 +174,7 @@ class _Wait(_Line, tag="wait"):
             trace.check_asynchronous(_stream(self), self.group)
             trace.wait_for_group(self.group, self.pending, self.members, **_extras(self))
         else:
-            trace.wait(_stream(self), self.event, self.on, self.source and self.source.site(), self.meta)
+            trace.wait(_stream(self), self.event, self.on, **_extras(self))
 
 
 class _Barrier(_Line, tag="barrier"):

@@ -108,7 +108,7 @@ def format_of(path: str) -> str:
         raise InputError("this is not a regular file", Position(path))
     if kind := format_by_content(path):
         return kind
-    formats = "an @program file, C with a pragma, a JSON Lines trace, JSCoP, OpenScop, a MIGraphX printout or a pipeline table"
+    formats = "@program files, C, JSON Lines traces, JSCoP, OpenScop, MIGraphX printouts and pipeline tables"
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 

@@ -19,6 +19,9 @@ def check(
     certify: options.Certify = True,
     smt2: options.Smt2 = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Check this many files at a time.")] = 1,
+    transport: Annotated[
+        str, typer.Option(metavar="none|pair|rank", help="Which messages of a pipeline table run in turn.")
+    ] = "pair",
     cache: options.Cache = False,
     html: options.Html = None,
     sarif: options.Sarif = None,
@@ -26,7 +29,7 @@ def check(
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
-    """Prove programs and traces free of races, unrecorded waits, use after free and bad indices."""
+    """Prove programs and traces free of races, deadlocks, use after free and bad indices."""
     import ordain
 
     exports = Exports(files, timeout, html=html, sarif=sarif, chrome=chrome)
@@ -43,6 +46,7 @@ def check(
             cache=cache,
             timeout=timeout,
             jobs=jobs,
+            transport=transport,
         )
     exports.write(verdict)
     finish(verdict, as_json)

@@ -40,7 +40,7 @@ class Barrier:
         return current - 1 if current % 2 != value else None
 
     def orders(self, syncs: Sequence[Sync[str]]) -> Iterator[tuple[str, int, int]]:
-        """The pairs of each base relation about phases. The start of a wait or a copy is the node before it."""
+        """The pairs of each base relation. The start of a wait or a copy is the node before it."""
         phases = self.phases
         for a, b in (pair for both in pairwise(phases) for pair in product(*both)):
             yield "next_phase", a, b - (syncs[b].action == "signal")

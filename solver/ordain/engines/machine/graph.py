@@ -44,7 +44,7 @@ class Graph:
         self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)
         self._free: dict[int, list[Hashable]] = defaultdict(list)
         self._last = [-1] * len(trace.streams)
-        tails = []
+        tails: list[int] = []
         for step, sources in enumerate(edges(trace)):
             stream = trace.stream_ids[step]
             needs = [tails[source] for source in sources if source >= 0]

@@ -6,6 +6,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from ordain.engines.machine.execution import Execution
 from ordain.engines.machine.graph import Graph
@@ -43,9 +44,12 @@ def run_of(trace: TraceData) -> TraceData:
         if step in ended and (where >= 0 or ~where in ended)
     )
     columns = [array("i", column) for column in zip(*accesses)] or [array("i")] * 3
+    copied: dict[str, Any] = {
+        name: array("i", map(getattr(trace, name).__getitem__, steps)) for name in _COPIED
+    }
     return replace(
         trace,
-        **{name: array("i", map(getattr(trace, name).__getitem__, steps)) for name in _COPIED},
+        **copied,
         kinds=array("i", map(graph.kind, nodes)),
         stream_ids=array("i", lanes),
         access_steps=columns[0],
@@ -80,8 +84,8 @@ _COPIED = ("name_ids", "event_ids", "lines", "site_ids")
 def _lanes(graph: Graph, run: Execution, nodes: list[int]) -> tuple[list[int], list[str]]:
     """The number of each node's lane, and each lane's name.
 
-    The n-th copy of a phase follows the n-th of the phase before, or else there is an overrun, which its start
-    shows. Two sends that only read may share a lane if their receives do, as that orders nothing else.
+    The n-th copy of a phase follows the n-th of the phase before, or else its start shows an
+    overrun. Two sends, which only read, may share a lane if their receives do, as that orders nothing else.
     """
     trace, copies, keys = graph.trace, Counter[Hashable](), list[Hashable]()
     for node in nodes:

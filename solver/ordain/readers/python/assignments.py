@@ -9,7 +9,7 @@ from typing import Any
 from ordain.model import terms
 from ordain.model.program import Access, Array, Loop
 from ordain.model.terms import Formula, Var
-from ordain.readers.python.declarations import DECLARING, declare
+from ordain.readers.python.declarations import declare_all, is_declaration
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import outline
 from ordain.readers.python.values import (
@@ -27,6 +27,7 @@ from ordain.readers.python.values import (
 )
 
 _MAX_KEPT = 50  # terms of a loaded value that its name remembers
+_GIVEN_CELLS = ("op", "alloc", "free", "send", "recv", "collective")
 _MAX_FORM = 100_000
 
 
@@ -36,12 +37,13 @@ class Assignments:
     def __init__(self, scope: Expressions, params: Sequence[str], function: ast.FunctionDef) -> None:
         self.scope = scope
         self.arrays: dict[str, Array] = {}
-        self.declared: dict[str, Part] = {}
+        self.declared: dict[str, object] = {}
         self._params = params
         self._handed = {
             name
-            for node in ast.walk(function)
-            if isinstance(node, ast.Call) and scope.word(node.func) in ("op", "alloc", "free")
+            for root in (function, *(helper.function for helper in scope.helpers.values() if helper.issues))
+            for node in ast.walk(root)
+            if isinstance(node, ast.Call) and scope.word(node.func) in _GIVEN_CELLS
             for name in _whole_names(node)
         }
 
@@ -50,7 +52,7 @@ class Assignments:
         pairs = [pair for target in targets for pair in self._unpacked(target, value)]
         found: dict[ast.expr, object] = {}
         for target, source in pairs:
-            if isinstance(source, ast.Call) and scope.word(source.func) in DECLARING:
+            if is_declaration(scope, source):
                 if loops:
                     advice = "declare an array before it and index that"
                     scope.fail(source, f"a declaration cannot be in a loop; {advice}")
@@ -107,7 +109,7 @@ class Assignments:
                 return isinstance(value, Items)
             subscripted = bool(value.index) or _ends_in_unit(source)
             single = subscripted and value.accesses("read")[-1].index is not None
-            return value.array.kind in ("stream", "event") or not single
+            return value.array.kind not in ("buffer", "view") or not single
 
         return all(is_named(case) for _, case in cases_of(found))
 
@@ -127,17 +129,22 @@ class Assignments:
             self.scope.fail(target, f"give one value for each name on the left, as in {example}")
         return [pair for sides in zip(target.elts, value.elts) for pair in self._unpacked(*sides)]
 
-    def _declare(self, target: ast.expr, call: ast.Call) -> Part:
+    def _declare(self, target: ast.expr, source: ast.expr) -> object:
         if not isinstance(target, ast.Name) or target.id in (*self.declared, *self.arrays, *self._params):
             self.scope.fail(target, "a declaration needs a name of its own")
-        part = declare(self.scope, target.id, call)
-        if part.array.role == "default":  # there is one legacy stream, under however many names
-            part = next((old for old in self.declared.values() if old.array.role == "default"), part)
-        self.declared[target.id], self.arrays[part.array.name] = part, part.array
-        return part
+        self.declared[target.id] = self._registered(declare_all(self.scope, target.id, source))
+        return self.declared[target.id]
+
+    def _registered(self, made: Any) -> object:
+        if isinstance(made, Items):
+            return Items(tuple(map(self._registered, made.values)))
+        if made.array.role == "default":  # there is one legacy stream, under however many names
+            made = next((Part(old) for old in self.arrays.values() if old.role == "default"), made)
+        self.arrays[made.array.name] = made.array
+        return made
 
     def _outlined(self, node: ast.expr, value: object) -> object:
-        if value != Data(False):
+        if value != Data(False) or (isinstance(node, ast.JoinedStr) and isinstance(value, Data)):
             return value
         form = outline(node, self.scope.values)
         if len(ast.unparse(form[0])) > _MAX_FORM:
@@ -146,7 +153,7 @@ class Assignments:
 
     def _bind(self, target: ast.Name, value: object, loops: Sequence[Loop]) -> list[Access]:
         """Sets a name. Loaded data is written to a cell of its own, so that its uses depend on it."""
-        if not is_loaded(value):
+        if isinstance(value, Part | Items | Choice) or not is_loaded(value):
             self.scope.names[target.id] = value
             return []
         name = target.id

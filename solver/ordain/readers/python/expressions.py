@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NoReturn
 
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, nearest
-from ordain.model.program import Access, Caveat, Mode
+from ordain.model.linear import tidy
+from ordain.model.program import Access, Caveat, Mode, Place
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
 from ordain.readers.python.calls import asks_to_write, taken_for_pure
 from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, negated, operate
-from ordain.readers.python.names import Words
+from ordain.readers.python.names import DECLARING, Words
 from ordain.readers.python.slices import bound
 from ordain.readers.python.values import (
     Choice,
     Data,
+    Helper,
     Items,
     Part,
     Range,
@@ -49,6 +51,10 @@ class Expressions:
         self.values: dict[ast.AST, object] = {}
         self._words = words
         self._guard: Formula = True
+        self.helpers: dict[str, Helper] = {}
+        """The functions around the program. As values they are data, like any other name from there."""
+        self.inline: Callable[[ast.Call, Helper], object] = lambda *_: None
+        """The integers that a helper computes, or None where it computes something else."""
 
     def fail(self, node: Any, message: str) -> NoReturn:
         raise InputError(message, Position(self.file, node.lineno, node.col_offset + 1))
@@ -73,6 +79,76 @@ class Expressions:
     def builtin(self, node: ast.AST) -> str:
         """The name, where it is one that neither the program nor its module has set."""
         return node.id if isinstance(node, ast.Name) and node.id not in self.names else ""
+
+    def helper(self, node: ast.AST) -> Helper | None:
+        found = self.names.get(node.id) if isinstance(node, ast.Name) else None
+        return (
+            found
+            if isinstance(found, Helper)
+            else self.helpers.get(getattr(node, "id", ""))
+            if found == Data(False)
+            else None
+        )
+
+    @contextmanager
+    def seeing(self, names: Mapping[str, object]) -> Iterator[None]:
+        outer, self.names = self.names, dict(names)
+        try:
+            yield
+        finally:
+            self.names = outer
+
+    def text(self, node: ast.expr) -> tuple[str, tuple[Term, ...]]:
+        """A name, with each integer that varies left in braces; and those integers."""
+        if isinstance(node, ast.FormattedValue) and is_term(number := self.peek(node.value)):
+            known = self.fixed_integer(node.value)
+            if isinstance(number, int) and node.conversion < 0:
+                with suppress(ValueError):
+                    return format(number, self.text(node.format_spec)[0] if node.format_spec else ""), ()
+            return f"{{{terms.show(known)}}}", (known,)
+        if isinstance(node, ast.JoinedStr) or (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)):
+            pieces = list(
+                map(self.text, node.values if isinstance(node, ast.JoinedStr) else (node.left, node.right))
+            )
+            return "".join(text for text, _ in pieces), tuple(hole for _, holes in pieces for hole in holes)
+        match self.value(node.value if isinstance(node, ast.FormattedValue) else node):
+            case Data(form=(ast.Constant(str(text)), holes)) if text:
+                return text, holes
+        self.fail(node, 'a name is a quoted text, a constant or an f-string, as in op("load", ...)')
+
+    def kind_of(self, node: ast.expr) -> str:
+        found = self.peek(node)
+        return found.array.kind if isinstance(found, Part) else ""
+
+    def place(self, node: ast.expr, kinds: tuple[str, ...]) -> Place:
+        """One member of an array of one of these kinds."""
+        found, text = self.value(node), ast.unparse(node)
+        if isinstance(found, Choice):
+            self.fail(node, f"choose a {' or '.join(kinds)} by index, as in s[i % 2] with s = {kinds[-1]}(2)")
+        if not isinstance(found, Part) or found.array.kind not in kinds:
+            self.fail(node, f"`{text}` is not a declared {' or '.join(kinds)}")
+        index = tuple(axis for axis in found.index if not isinstance(axis, Range))
+        if len(index) < len(found.array.shape):
+            example = f"{found.array.name}[{', '.join('0' * len(found.array.shape))}]"
+            self.fail(node, f"`{text}` is an array of {found.array.kind}s; name one, as in {example}")
+        if found.array.kind in ("stream", "actor") and any(map(terms.is_opaque, index)):
+            kind = found.array.kind
+            self.fail(node, f"the choice of a {kind} cannot depend on data; use `if` on the data instead")
+        return Place(found.array.name, index)
+
+    def span(self, call: ast.Call) -> Range:
+        """The arguments of `range`."""
+        if call.keywords or not 1 <= len(call.args) <= 3:
+            self.fail(call, "write (stop), (start, stop) or (start, stop, step)")
+        limits = [0, *map(self.integer, call.args[:2])][-2:]
+        return Range(limits[0], limits[1], *self.stepping(call.args[2] if len(call.args) == 3 else None))
+
+    def length(self, span: Range) -> Term:
+        beyond = terms.sub(
+            terms.add(terms.sub(span.stop, span.start), span.step), terms.choose(span.rising, 1, -1)
+        )
+        count = tidy(terms.div(beyond, span.step))
+        return count if self._positive(count) else terms.maximum(0, count)
 
     def value(self, node: ast.expr) -> object:
         found = self.values[node] = self.limited(node, self._evaluate(node))
@@ -203,6 +279,11 @@ class Expressions:
                 return Truth(truth)
             case ast.Constant(number):
                 return number if isinstance(number, int) else Data(False, (node, ()))
+            case ast.JoinedStr():
+                text, holes = self.text(node)
+                return Data(False, (ast.Constant(text), holes))
+            case ast.ListComp():
+                return self._comprehension(node)
             case ast.Name(name):
                 return self._lookup(node, name)
             case ast.Attribute(owner, "shape") if (
@@ -268,6 +349,31 @@ class Expressions:
             self.fail(node, "lists nest at most two deep; declare an array instead")
         return Items(values, depth, isinstance(node, ast.List))
 
+    def _comprehension(self, node: ast.ListComp) -> Items:
+        (loop, *more) = node.generators
+        over: Any = loop.iter
+        if isinstance(over, ast.Call) and self.builtin(over.func) == "range":
+            limits: Any = self.span(over)[:3]
+            over = range(*limits)[: _MAX_ITEMS + 1] if all(isinstance(n, int) for n in limits) else None
+        else:
+            over = getattr(self.value(over), "values", None)
+        if (
+            over is None
+            or more
+            or loop.ifs
+            or not isinstance(loop.target, ast.Name)
+            or len(over) > _MAX_ITEMS
+        ):
+            self.fail(
+                node,
+                f"a comprehension has one plain `for`, over a list or a constant range of up to {_MAX_ITEMS}",
+            )
+        values = []
+        for item in over:
+            with self.seeing({**self.names, loop.target.id: item}):
+                values += self._list(node, [node.elt]).values
+        return Items(tuple(values), 1 + any(isinstance(value, Items) for value in values), True)
+
     def _lookup(self, node: ast.expr, name: str) -> object:
         if word := self.word(node):
             self.fail(node, f"`{word}` is a word of the language, not a value")
@@ -278,6 +384,8 @@ class Expressions:
             self.fail(node, f"`{name}` is not defined{advice}")
         if isinstance(found := self.names[name], Unusable):
             self.fail(node, f"`{name}` {found.why}")
+        if isinstance(found, Helper):
+            self.fail(node, f"`{name}` is a function; call it")
         return found
 
     def _is_foreign(self, node: ast.expr) -> bool:
@@ -317,7 +425,13 @@ class Expressions:
             self.fail(
                 node, f"too many subscripts: {whole.array.name} has {rank} ax{'i' if rank == 1 else 'e'}s"
             )
-        return replace(whole, index=whole.index + tuple(map(self._axis, given, extents)))
+        index = [*whole.index, *map(self._axis, given, extents)]
+        for axis in range(len(whole.index), min(len(index), whole.listed)):
+            if not isinstance(at := index[axis], Range) and not (isinstance(at, Op) and at.op == "%"):
+                index[axis] = terms.choose(
+                    terms.lt(at, 0), terms.add(at, extents[axis - len(whole.index)]), at
+                )
+        return replace(whole, index=tuple(index))
 
     def _axis(self, node: ast.expr, extent: Term) -> Term | Range:
         if not isinstance(node, ast.Slice):
@@ -377,7 +491,7 @@ class Expressions:
 
     def _call(self, node: ast.Call) -> object:
         if word := self.word(node.func):
-            declares = word in ("buffer", "view", "stream", "default_stream", "event")
+            declares = word in DECLARING
             advice = (
                 f"give it a name first, as in `x = {word}(...)`"
                 if declares
@@ -385,6 +499,14 @@ class Expressions:
             )
             self.fail(node, f"`{word}` cannot be part of an expression; {advice}")
         self.refuse_rebound(node.func)
+        if helper := self.helper(node.func):
+            if helper.issues:
+                self.fail(
+                    node,
+                    f"`{helper.function.name}` issues work; call it on a line of its own, or assign its result",
+                )
+            if (result := self.inline(node, helper)) is not None:
+                return result
         if not self._is_foreign(node.func):
             self.fail(
                 node, "only a pure function can be called here, as in f(x[i]); use op(...) for the rest"

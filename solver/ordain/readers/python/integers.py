@@ -35,6 +35,8 @@ def operate(op: type, a: Term, b: Term) -> Term | None:
         if isinstance(b, int):
             return int(_BITWISE[op](a, b))
         a, b = b, a
+    if op is ast.BitXor and (flipped := _flipped(a, b) or _flipped(b, a)):
+        return flipped
     if not isinstance(b, int) or b < 0:
         return None
     if op is ast.BitAnd and not b & (b + 1):
@@ -44,6 +46,14 @@ def operate(op: type, a: Term, b: Term) -> Term | None:
     if op in (ast.LShift, ast.RShift) and b <= MAX_BITS:
         return (terms.mul if op is ast.LShift else terms.div)(a, 1 << b)
     return int(a**b) if op is ast.Pow and isinstance(a, int) and b <= MAX_BITS else None
+
+
+def _flipped(value: Term, bit: Term) -> Term | None:
+    """`value ^ bit`, where `bit` is plainly 0 or 1."""
+    match bit:
+        case Op("if", (_, 1, 0)) | Op("%", (_, 2)) if not terms.is_opaque(terms.add(value, bit)):
+            return terms.choose(terms.eq(bit, 1), operate(ast.BitXor, value, 1) or 0, value)
+    return None
 
 
 def negated(term: Term) -> Term:

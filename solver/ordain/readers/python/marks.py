@@ -47,7 +47,12 @@ def marked_functions(tree: ast.Module, file: str, whole: bool) -> list[ast.Funct
             marked.append(node)
         elif isinstance(node, FUNCTIONS):
             others.append(node)
-    for scope in [tree, *others] if whole else ():
+    reached, size = set[ast.AST](marked), 0
+    while size < (size := len(reached)):  # a function that a program calls is read there
+        inside = [node for function in reached for node in ast.walk(function)]
+        called = {getattr(node.func, "id", "") for node in inside if isinstance(node, ast.Call)}
+        reached |= {other for other in others if getattr(other, "name", "") in called}
+    for scope in [tree, *(other for other in others if other not in reached)] if whole else ():
         for call in filter(may_tell, _own_calls(scope)):
             inner = [*scopes_around(tree, scope), scope] if isinstance(scope, FUNCTIONS) else [tree]
             word, rebound = Words.around(inner).spelled(call.func)

@@ -14,11 +14,13 @@ from ordain.model.errors import InputError, Position
 from ordain.model.program import Origin, Program
 from ordain.model.terms import Var
 from ordain.model.threads import parse_python
+from ordain.readers.python.allowances import with_allowances
 from ordain.readers.python.expressions import Expressions
+from ordain.readers.python.helpers import helpers_around, words_in
 from ordain.readers.python.marks import marked_functions, taken_on_trust
-from ordain.readers.python.names import Live, Scope, Words, bindings, scopes_around, statements_of
+from ordain.readers.python.names import Live, Scope, Words, bindings, has_actors, scopes_around, statements_of
 from ordain.readers.python.statements import Statements
-from ordain.readers.python.values import Data, Items, Truth, Unusable
+from ordain.readers.python.values import Data, Helper, Items, Truth, Unusable
 
 _MAX_DEPTH = 200
 _ONLY_READING = ("len", "max", "min", "print", "sorted", "sum", "tuple")
@@ -73,17 +75,24 @@ class Module:
 
     def _read(self, function: ast.FunctionDef, constants: Mapping[str, object]) -> Program:
         _check_depth(function, self.file)
-        local = {node.id for node in ast.walk(function) if _is_store(node) and isinstance(node, ast.Name)}
+        local = {binding.name for binding in bindings(function)}
         around = scopes_around(self.tree, function)
-        words, early = Words.around(around).knowing(constants), Words.around(around, function.lineno)
+        imported = any(b.path.endswith("ordain.lang.actor") for each in around for b in bindings(each))
+        words = Words.around(around, actors=imported or has_actors(function)).knowing(constants)
+        early = Words.around(around, function.lineno)
         names = {
             name: Data(False) if isinstance(value, Live) else value
             for name, value in constants.items()
-            if name not in local and (name not in words.paths or name in words.rebound)
+            if (name not in words.paths or name in words.rebound)
         }
-        scope = Expressions(self.file, names, words)
+        names |= {helper.name: Data(False) for helper in helpers_around(around, function)}
+        scope = Expressions(self.file, {name: names[name] for name in names.keys() - local}, words)
+        for helper in helpers_around(around, function):
+            scope.helpers[helper.name] = Helper(helper, False)
+        for name, found in scope.helpers.items():
+            scope.helpers[name] = Helper(found.function, any(words_in(scope, found.function)))
         params = _parameters(function, scope, Expressions(self.file, {}, early))
-        body = Statements(scope, params, function)
+        body = Statements(scope, params, function, names)
         try:
             body.read(function.body)
         except RecursionError:
@@ -93,9 +102,15 @@ class Module:
         )
         origin = Origin(self.definitions.index(function), constants)
         body.builder.assumptions += taken_on_trust(around, function, early)
-        return body.builder.build(
+        program = body.builder.build(
             function.name, params, context, file=self.file, source=self.text, origin=origin
         )
+        kinds = {array.kind: array for array in program.arrays}
+        if "actor" in kinds and (other := kinds.get("stream") or kinds.get("event")):
+            raise InputError(
+                "a program with actors has no streams or events", Position(self.file, other.line, 1)
+            )
+        return with_allowances(program)
 
     def _constants(self, root: Scope, outer: Mapping[str, object]) -> dict[str, object]:
         """What a module or an enclosing function sets. A constant is set once, by a plain assignment."""
@@ -156,6 +171,8 @@ def constant(value: object, path: str) -> object:
         return Truth(value)
     if isinstance(value, tuple | list) and all(isinstance(item, Integral) for item in value):
         return Items(tuple(map(int, value)))
+    if isinstance(value, str):
+        return Data(False, (ast.Constant(value), ()))
     if isinstance(value, float):
         return Data(False, (ast.Constant(float(value)), ()))
     return int(value) if isinstance(value, Integral) else Live(path)

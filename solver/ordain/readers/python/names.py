@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,9 @@ WORDS = frozenset(
     {"alloc", "assume", "buffer", "default_stream", "event", "free", "host", "op", "parallel"}
     | {"program", "record", "size", "stream", "synchronize", "view", "wait"}
 )
+ACTOR_WORDS = frozenset({"actor", "arrive", "barrier", "collective", "commit", "group", "recv", "send"})
+"""These are words only where they are imported by name, or the code has actors. Elsewhere they are free."""
+DECLARING = ("buffer", "view", "stream", "default_stream", "event", "actor", "barrier", "group")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -44,9 +48,10 @@ class Words:
     rebound: Mapping[str, int]
 
     @staticmethod
-    def around(scopes: Iterable[Scope], before: float = float("inf")) -> Words:
+    def around(scopes: Iterable[Scope], before: float = float("inf"), actors: bool = False) -> Words:
         """As seen inside the last of some nested scopes, from the bindings above the line `before`."""
         paths, rebound = dict(_UNBOUND), dict[str, int]()
+        paths |= {word: f"ordain.lang.{word}" for word in ACTOR_WORDS if actors}
         for scope in scopes:
             found = sorted((b for b in bindings(scope) if b.line < before), key=lambda b: b.line)
             ours = {b.name: path for b in found if (path := _within_ordain(b.path))}
@@ -62,7 +67,7 @@ class Words:
         """With what some names are really bound to, where the program is given as a live function."""
         paths, rebound = dict(self.paths), dict(self.rebound)
         for name, value in values.items():
-            if isinstance(value, Live) and value.path:
+            if isinstance(value, Live) and value.path and (name in paths or name not in ACTOR_WORDS):
                 paths[name] = value.path
                 rebound.pop(name, None)
             elif isinstance(value, Live) and name in paths:
@@ -77,8 +82,25 @@ class Words:
         if not isinstance(node, ast.Name) or node.id not in self.paths:
             return "", 0
         module, _, word = ".".join([self.paths[node.id], *attributes]).rpartition(".")
-        known = module == "ordain.lang" and word in WORDS
+        known = module in ("ordain", "ordain.lang") and (word in WORDS or word in ACTOR_WORDS)
         return (word, self.rebound.get(node.id, 0)) if known else ("", 0)
+
+
+def has_actors(function: ast.FunctionDef) -> bool:
+    """Whether a `with` enters something that a call of `actor` made."""
+    made, entered = set[str](), set[str]()
+    for node in statements_of(function):
+        if isinstance(node, ast.With):
+            entered |= _names(node.items[0].context_expr)
+        elif isinstance(node, ast.For):
+            entered |= _names(node.iter) if any(isinstance(part, ast.With) for part in node.body) else set()
+        elif isinstance(node, ast.Assign) and re.search(r"\bactor\(", ast.unparse(node.value)):
+            made |= _names(node.targets[0]) if not isinstance(node.targets[0], ast.Subscript) else set()
+    return not made.isdisjoint(entered)
+
+
+def _names(root: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(root) if isinstance(node, ast.Name)}
 
 
 def statements_of(root: ast.AST) -> Iterator[ast.AST]:
@@ -150,6 +172,6 @@ def _bound_by(node: Any) -> Iterator[Binding]:
 def _within_ordain(path: str) -> str:
     """The path, where it is the package, the language or one of its words."""
     module, _, last = path.rpartition(".")
-    if module in ("ordain", "ordain.lang") and last in WORDS:
+    if module in ("ordain", "ordain.lang") and last in WORDS | ACTOR_WORDS:
         return f"ordain.lang.{last}"
     return path if path in ("ordain", "ordain.lang") else ""

@@ -3,46 +3,68 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ordain.model import terms
-from ordain.model.errors import nearest
+from ordain.model.errors import InputError, nearest
 from ordain.model.files import MAX_RANK
-from ordain.model.program import Access, Body, Kind, Mode, Place
+from ordain.model.linear import simplified
+from ordain.model.program import Access, Body, Call, Kind, Mode, Place, Statement
 from ordain.model.program_builder import Nesting, ProgramBuilder
-from ordain.model.terms import Formula, Var
+from ordain.model.sync import Sync
+from ordain.model.terms import Formula, Term, Var
+from ordain.readers.python import counters
+from ordain.readers.python.actors import SyncReader
 from ordain.readers.python.assignments import Assignments, merged
-from ordain.readers.python.declarations import DECLARING, arguments
+from ordain.readers.python.declarations import arguments
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import form_of, reduction_of, text_of
-from ordain.readers.python.names import WORDS
-from ordain.readers.python.values import Choice, Part, Range, Unusable
+from ordain.readers.python.helpers import MAX_DEPTH, frame_of, words_in
+from ordain.readers.python.iterations import iteration
+from ordain.readers.python.names import DECLARING, WORDS
+from ordain.readers.python.values import Helper, Items, Part, Range, Truth, Unusable, is_term
 
 _MODES: Mapping[str, Mode] = {"reads": "read", "writes": "write", "atomics": "atomic"}
+_MAX_CARRYING = 6  # each loop that carries an integer is read three times
+_CARRIED = Unusable(
+    "changes from one iteration to the next, with no closed form; compute it from the loop variable, or use a buffer"
+)
 _INSTEAD = {
     ast.While: "write a `for` loop over range(...)",
     ast.Break: "put the bound in range(...)",
     ast.Continue: "put the rest of the body under an `if`",
-    ast.Return: "put the rest of the program under an `if`",
+    ast.Return: "put the rest under an `if`; only a function's last line can return",
     ast.Assert: "write assume(...) for a fact about the parameters",
-    ast.FunctionDef: "write the statements in place",
+    ast.Nonlocal: "pass the value to the function, and return the new one",
     ast.Delete: "write free(...)",
 }
 
 
 class Statements:
-    def __init__(self, scope: Expressions, params: Sequence[str], function: ast.FunctionDef) -> None:
+    def __init__(
+        self,
+        scope: Expressions,
+        params: Sequence[str],
+        function: ast.FunctionDef,
+        surroundings: Mapping[str, object],
+    ) -> None:
         self.scope = scope
         self._assignments = Assignments(scope, params, function)
         self.builder = ProgramBuilder(self._assignments.arrays)
         self.assumed: list[Formula] = []
         self._params = params
         self._computed = 0
-        words = {scope.word(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
-        self._placed = words.isdisjoint(("stream", "default_stream"))
+        self._surroundings = surroundings
+        self._program_names: dict[str, object] | None = None
+        """While a helper is being read: the program's own names, which one inside it can see."""
+        scope.inline = self._computed_by
+        words = set(words_in(scope, function))
+        self._actors = "actor" in words
+        self._placed = words.isdisjoint(("stream", "default_stream", "actor"))
         self._conditions = 0
+        self._guessing = False
 
     def read(self, block: Sequence[ast.stmt]) -> None:
         for node in block:
@@ -52,6 +74,15 @@ class Statements:
                     pass
                 case ast.Expr(ast.Call() as call):
                     self._word(call)
+                case ast.FunctionDef(name) if name not in self._assignments.declared and not self._at.calls:
+                    issues = any(words_in(self.scope, node))
+                    self.scope.names[name] = Helper(node, issues, dict(self.scope.names))
+                case ast.Assign(targets, ast.Call() as call) if (
+                    helper := self.scope.helper(call.func)
+                ) and helper.issues:
+                    self._compute(
+                        node, self._assignments.assign(targets, self._result_of(call, helper), self._at.loops)
+                    )
                 case ast.Assign(targets, value):
                     self._compute(node, self._assignments.assign(targets, value, self._at.loops))
                 case ast.AnnAssign(target, _, ast.expr() as value):
@@ -90,6 +121,8 @@ class Statements:
     ) -> int:
         scope = self.scope
         if not self._placed:
+            if self._actors:
+                scope.fail(node, "with actors, put every statement under `with an_actor:`")
             scope.fail(node, "with streams, put every statement under `with a_stream:` or `with host:`")
         if "body" not in rest:
             rest["body"] = Body("expression", *form_of(node, scope.values), reduction)
@@ -107,16 +140,30 @@ class Statements:
     def _word(self, call: ast.Call) -> None:
         scope = self.scope
         scope.refuse_rebound(call.func)
-        match word := scope.word(call.func):
+        word, reader = scope.word(call.func), SyncReader(scope)
+        if self._actors and word in ("alloc", "free", "record", "synchronize"):
+            scope.fail(call, f"`{word}` cannot be used in a program with actors")
+        match word:
+            case "arrive" | "commit" | "wait" if self._actors:
+                self._synchronise(call, word, reader, getattr(reader, word)(call))
+            case "send" | "recv" | "collective":
+                sync, accesses = reader.call(call, word)
+                self._synchronise(call, sync.values[0], reader, sync, accesses)
+            case "arrive" | "commit":
+                scope.fail(call, f"`{word}` is for programs with actors")
+            case "" if helper := scope.helper(call.func):
+                self._inlined(call, helper)
             case "op":
-                given = arguments(scope, call, ("name", *_MODES), required=1)
-                name = given.pop("name")
-                if not (isinstance(name, ast.Constant) and isinstance(name.value, str) and name.value):
-                    scope.fail(name, 'the name of an op is a quoted text, as in op("load", ...)')
+                keys = ("name", *_MODES, *("group", "signals", "nbytes") * self._actors)
+                given = arguments(scope, call, keys, required=1)
+                name, holes = scope.text(given["name"])
                 accesses = [
                     a for key in _MODES if key in given for a in self._accesses(given[key], _MODES[key])
                 ]
-                self._issue(call, name.value, "op", accesses, body=Body("kernel", name.value))
+                if asynchronous := reader.of_op(call, given):
+                    self._synchronise(call, name, reader, asynchronous, accesses)
+                else:
+                    self._issue(call, name, "op", accesses, body=Body("kernel", name, holes))
             case "alloc" | "free":
                 cells = arguments(scope, call, ("cells",), required=1)["cells"]
                 self._issue(call, word, word, self._accesses(cells, "write"))
@@ -136,6 +183,89 @@ class Statements:
                 advice = nearest(name_, WORDS - {name_}) or '; write op("name", reads=[...], writes=[...])'
                 scope.fail(call, f"what `{name_}` touches is not known{advice}")
 
+    def _synchronise(
+        self,
+        call: ast.Call,
+        name: str,
+        reader: SyncReader,
+        sync: Sync[Place],
+        accesses: Sequence[Access] = (),
+    ) -> None:
+        if terms.is_opaque(self._at.domain):
+            self.scope.fail(
+                call, "synchronisation cannot stand under a condition or a range that depends on data"
+            )
+        if not self._actors:
+            self.scope.fail(call, "this is for programs with actors")
+        self._issue(call, name, "op", (*accesses, *reader.indexes), body=Body("kernel", name), sync=sync)
+
+    def _inlined(self, call: ast.Call, helper: Helper) -> object:
+        """Reads a function's body in place, and gives what it returns."""
+        scope, calls, assignments = self.scope, self._at.calls, self._assignments
+        if len(calls) >= MAX_DEPTH or any(each.function == helper.function.name for each in calls):
+            scope.fail(
+                call, f"`{helper.function.name}` calls itself, or calls nest more than {MAX_DEPTH} deep"
+            )
+        outer, declared = self._program_names, assignments.declared
+        program = scope.names if outer is None else outer
+        frame = frame_of(scope, call, helper, self._surroundings if helper.defined_with is None else program)
+        if scope.reads:
+            scope.fail(call, "the arguments of a function cannot be chosen by data; subscript them inside it")
+        self._program_names = program
+        assignments.declared = {
+            k: v for k, v in declared.items() if helper.defined_with is not None and k not in frame.own
+        }
+        try:
+            with (
+                scope.seeing(frame.names),
+                self.builder.inside(calls=(*calls, Call(helper.function.name, call.lineno))),
+            ):
+                self.read(frame.body)
+                result = frame.result and scope.value(frame.result)
+                if scope.reads:
+                    scope.fail(frame.result, "a function cannot return data; have it write to a buffer")
+                return result
+        finally:
+            self._program_names, assignments.declared = outer, declared
+
+    def _result_of(self, call: ast.Call, helper: Helper) -> ast.expr:
+        """A name for what a call returns."""
+        if (result := self._inlined(call, helper)) is None:
+            self.scope.fail(call, f"`{helper.function.name}` returns nothing")
+        self.scope.names[name := f"{helper.function.name}()"] = result
+        return ast.copy_location(ast.Name(name, ast.Load()), call)
+
+    def _computed_by(self, call: ast.Call, helper: Helper) -> object:
+        """The integers that a function gives for integers. Any other is taken for a pure function of data."""
+        scope = self.scope
+        reads, caveats = scope.reads, scope.caveats
+        try:
+            with self._trial() as issued:
+                scope.reads, scope.caveats = [], []
+                result = self._inlined(call, helper)
+        except InputError:
+            if helper.defined_with is not None:
+                raise
+            return None
+        finally:
+            scope.reads, scope.caveats = reads, caveats
+        values = result.values if isinstance(result, Items) else [result]
+        if helper.defined_with is not None and not issued:
+            return result
+        return result if not issued and all(is_term(v) or isinstance(v, Truth) for v in values) else None
+
+    @contextmanager
+    def _trial(self) -> Iterator[list[Statement]]:
+        """The enclosed reading leaves nothing in the program. Gives the statements that it makes."""
+        state, arrays, assumed = dict(vars(self)), self._assignments.arrays, list(self.assumed)
+        self._assignments.arrays = dict(arrays)
+        self.builder = ProgramBuilder(self._assignments.arrays, at=self._at)
+        try:
+            yield self.builder.statements
+        finally:
+            vars(self).update(state, assumed=assumed)
+            self._assignments.arrays = arrays
+
     def _accesses(self, node: ast.expr, mode: Mode) -> list[Access]:
         return self.scope.accesses(node, self.scope.value(node), mode)
 
@@ -147,7 +277,7 @@ class Statements:
             advice = "put it under `with a_stream:`" + ", or write synchronize(...)" * (word == "wait")
             scope.fail(call, f"the host cannot {word}; {advice}")
         kinds = ("event",) if word == "record" else ("event", "stream")
-        place = self._place(given["what"], kinds) if given else None
+        place = scope.place(given["what"], kinds) if given else None
         if scope.reads:
             scope.fail(call, "the choice of an event cannot depend on data; use `if` on the data instead")
         if marked := place is not None and self.builder.arrays[place.array].kind == "stream":
@@ -157,22 +287,6 @@ class Statements:
         with self._on(None if word == "synchronize" else self._at.stream):
             self._issue(call, word, kind, event=None if marked else place)
 
-    def _place(self, node: ast.expr, kinds: tuple[str, ...]) -> Place:
-        found, text = self.scope.value(node), ast.unparse(node)
-        if isinstance(found, Choice):
-            self.scope.fail(node, "choose a stream or an event by index, as in s[i % 2] with s = stream(2)")
-        if not isinstance(found, Part) or found.array.kind not in kinds:
-            self.scope.fail(node, f"`{text}` is not a declared {' or '.join(kinds)}")
-        index = tuple(axis for axis in found.index if not isinstance(axis, Range))
-        if len(index) < len(found.array.shape):
-            example = f"{found.array.name}[{', '.join('0' * len(found.array.shape))}]"
-            self.scope.fail(node, f"`{text}` is an array of {found.array.kind}s; name one, as in {example}")
-        if found.array.kind == "stream" and any(map(terms.is_opaque, index)):
-            self.scope.fail(
-                node, "the choice of a stream cannot depend on data; use `if` on the data instead"
-            )
-        return Place(found.array.name, index)
-
     def _outside_parallel(self, node: Any, word: str) -> None:
         if any(loop.parallel for loop in self._at.loops):
             self.scope.fail(
@@ -180,55 +294,117 @@ class Statements:
             )
 
     def _with(self, node: ast.With) -> None:
+        scope = self.scope
         self._outside_parallel(node, "with")
         if len(node.items) > 1 or node.items[0].optional_vars:
             self.scope.fail(node, "`with` takes one stream, or `host`, and no `as`")
         chosen = node.items[0].context_expr
         if not isinstance(self.scope.names.get(getattr(chosen, "id", "")), Part):
             self.scope.refuse_rebound(chosen)
-        stream = None if self.scope.word(chosen) == "host" else self._place(chosen, ("stream",))
+        if self._actors:
+            if self._at.actor or scope.word(chosen) == "host":
+                scope.fail(node, "actors do not nest, and a program with actors has no streams or host")
+            with self.builder.inside(actor=scope.place(chosen, ("actor",))), self._on(None):
+                if terms.is_opaque(self._at.domain):
+                    scope.fail(node, "an actor cannot be entered under a condition on data")
+                self.read(node.body)
+            return
+        stream = None if self.scope.word(chosen) == "host" else scope.place(chosen, ("stream",))
         with self._on(stream):
             self.read(node.body)
 
     def _loop(self, node: ast.For) -> None:
-        scope, at, call = self.scope, self._at, node.iter
-        scope.refuse_rebound(getattr(call, "func", call))
-        parallel = isinstance(call, ast.Call) and scope.word(call.func) == "parallel"
-        if not isinstance(call, ast.Call) or not (parallel or scope.builtin(call.func) == "range"):
-            scope.fail(call, "a loop runs over range(...) or parallel(...); count down with a negative step")
-        if call.keywords or not 1 <= len(call.args) <= 3:
-            scope.fail(call, "write (stop), (start, stop) or (start, stop, step)")
-        if not isinstance(node.target, ast.Name):
-            scope.fail(node.target, "a loop has one variable; nest loops for more")
-        name = node.target.id
+        scope, at = self.scope, self._at
+        over = iteration(scope, node)
+        if isinstance(over, list):
+            for names in over:
+                scope.names.update(names)
+                self.read(node.body)
+            return
+        if over.parallel and self._actors:
+            scope.fail(node, "a program with actors has no parallel loops; use range(...)")
         taken = {*self._params, *(loop.variable for loop in at.loops)}
-        if name in self._assignments.declared or (name != "_" and name in taken):
-            scope.fail(node.target, f"`{name}` is already in use here; give this loop another variable")
+        for name in over.names:
+            if name in self._assignments.declared or (name != "_" and name in taken and not at.calls):
+                scope.fail(node.target, f"`{name}` is already in use here; give this loop another variable")
         if len(at.loops) >= MAX_RANK:
             scope.fail(node, f"loops nest more than {MAX_RANK} deep")
-        variable = Var(name)
-        while variable.name in taken:  # `_` may name nested loops
+        variable = Var(over.variable)
+        while variable.name in taken:  # `_` may name nested loops, and a helper's loop any
             variable = Var(f"{variable.name}{len(at.loops)}")
-        limits = [0, *map(scope.integer, call.args[:2])][-2:]
-        span = Range(limits[0], limits[1], *scope.stepping(call.args[2] if len(call.args) == 3 else None))
-        tests = self._tests(call, "for")
-        changed = dict.fromkeys(
-            self._assignments.rebound(node),
-            Unusable(
-                "changes from one iteration to the next; compute it from the loop variable, or use a buffer"
-            ),
-        )
-        scope.names.update({**changed, name: variable})
-        time = terms.choose(span.rising, variable, terms.sub(0, variable))
-        loop = {"line": node.lineno, "column": node.col_offset + 1, "parallel": parallel}
-        with (
-            self.builder.inside(tests=tests),
-            self.builder.looping(variable.name, span.contains(variable), time, **loop),
-        ):
-            self.read(node.body)
+        tests, changed = self._tests(node.iter, "for"), self._assignments.rebound(node)
+        before = dict(scope.names) | dict.fromkeys(changed, _CARRIED)
+
+        def body(carried: Mapping[str, object]) -> None:
+            scope.names = {**before, **carried, **over.bound(variable)}
+            time = terms.choose(over.span.rising, variable, terms.sub(0, variable))
+            loop = {"line": node.lineno, "column": node.col_offset + 1, "parallel": over.parallel}
+            with (
+                self.builder.inside(tests=tests),
+                self.builder.looping(variable.name, over.span.contains(variable), time, **loop),
+            ):
+                self.read(node.body)
+
+        used = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+        used |= {ast.unparse(n.target) for n in ast.walk(node) if isinstance(n, ast.AugAssign)}
+        starts = {
+            name: term
+            for name in sorted(changed & used - set(over.names))
+            if (term := _integer(scope.names.get(name))) is not None
+        }
+        forms = {}
+        if starts and not over.parallel and not terms.is_opaque(terms.add(over.span.start, over.span.stop)):
+            forms = self._closed_forms(starts, over.span, variable, body)
+        body(_at_turn(forms, _turn(over.span, variable)))
+        last = _at_turn(forms, scope.length(over.span)) if forms else {}
         scope.names.update(
-            dict.fromkeys(changed, Unusable("is set in a loop that has ended; set it again here"))
+            dict.fromkeys(changed, Unusable("is set in a loop that has ended; set it again here")), **last
         )
+
+    def _closed_forms(
+        self,
+        starts: Mapping[str, Term],
+        span: Range,
+        variable: Var,
+        body: Callable[[Mapping[str, object]], None],
+    ) -> dict[str, Term]:
+        """One reading of the body guesses them, and another confirms them. Inside a guess, all is a guess."""
+        scope, guessing, depth = self.scope, self._guessing, len(self._at.loops)
+
+        def after(carried: Mapping[str, object], guess: bool) -> dict[str, Term | None]:
+            with suppress(InputError), self._trial(), scope.seeing(scope.names):
+                self._guessing = guess
+                body(carried)
+                return {name: _integer(scope.names[name]) for name in carried}
+            return {}
+
+        if depth >= _MAX_CARRYING:
+            return {}
+        holders = {name: counters.placeholder(name, depth) for name in starts}
+        nexts = {holders[name]: term for name, term in after(holders, True).items() if term is not None}
+        at_turn = terms.add(span.start, terms.mul(span.step, counters.TURNS))
+        guessed = counters.closed_forms(
+            {holders[name]: starts[name] for name in starts}, nexts, variable, at_turn
+        )
+        forms = {name: guessed[holder] for name, holder in holders.items() if holder in guessed}
+        known = terms.conj(
+            *(terms.le(1, Var(name)) for name in sorted(scope.sizes)), *self.assumed, self._at.domain
+        )
+        inside, turn = terms.conj(known, span.contains(variable)), _turn(span, variable)
+        while forms and not guessing:
+            found = after(_at_turn(forms, turn), False)
+            first, following = _at_turn(forms, 0), _at_turn(forms, terms.add(turn, 1))
+            confirmed = {
+                name: form
+                for name, form in forms.items()
+                if (value := found.get(name)) is not None
+                and counters.are_equal(known, first[name], starts[name])
+                and counters.are_equal(inside, following[name], value)
+            }
+            if confirmed == forms:
+                break
+            forms = confirmed
+        return forms
 
     def _branch(self, node: ast.If) -> None:
         scope = self.scope
@@ -255,3 +431,23 @@ class Statements:
         reduction = reduction_of(node, self.scope.values) if folds else ""
         self._issue(node, f"S{self._computed}", "op", writes, reduction=reduction)
         self._computed += 1
+
+
+def _integer(value: Any) -> Term | None:
+    value = terms.choose(value.formula, 1, 0) if isinstance(value, Truth) else value
+    return value if is_term(value) and not terms.is_opaque(value) else None
+
+
+def _turn(span: Range, variable: Var) -> Term:
+    """How many iterations come before this one."""
+    return (
+        terms.sub(span.start, variable)
+        if span.step == -1
+        else terms.div(terms.sub(variable, span.start), span.step)
+    )
+
+
+def _at_turn(forms: Mapping[str, Term], turn: Term) -> dict[str, Term]:
+    return {
+        name: simplified(terms.substitute(form, {counters.TURNS.name: turn})) for name, form in forms.items()
+    }

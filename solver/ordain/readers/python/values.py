@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +31,17 @@ class Unusable:
     """A name whose value is not defined here, and why."""
 
     why: str
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A function of the file."""
+
+    function: ast.FunctionDef
+    issues: bool
+    """Whether it uses words of the language, itself or through others."""
+    defined_with: Mapping[str, object] | None = field(default=None, compare=False)
+    """For one inside the program: the names as they were at its definition."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +83,15 @@ class Part:
     array: Array
     index: tuple[Term | Range, ...] = ()
     window: Window | None = None
+    listed: int = 0
+    """How many of the first axes were written as lists, where a negative index counts from the end."""
+
+    @property
+    def axes(self) -> tuple[Term | Range, ...]:
+        return *self.index, *(Range(0, n) for n in self.array.shape[len(self.index) :] if n is not None)
 
     def accesses(self, mode: Mode) -> list[Access]:
-        rest = (Range(0, n) for n in self.array.shape[len(self.index) :] if n is not None)
-        index = (*self.index, *rest)
+        index = self.axes
         points = tuple(axis for axis in index if not isinstance(axis, Range))
         cells = terms.conj(*(_on_axis(axis, y) for axis, y in zip(index, terms.ys(len(index)))))
         own = Access(mode, self.array.name, cells, points if len(points) == len(index) else None)

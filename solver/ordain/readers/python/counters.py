@@ -1,0 +1,109 @@
+"""Closed forms for the integers that a loop carries from one iteration to the next.
+
+A form is guessed from a few numbers, and stands only once induction has confirmed it.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+from ordain.model import terms
+from ordain.model.errors import UndecidedError
+from ordain.model.linear import simplified, summands, total
+from ordain.model.terms import Formula, Op, Term, Var
+from ordain.readers.execution.prover import Prover
+
+TURNS = Var("turns.")
+"""How many iterations have ended."""
+_TRIALS, _TURNS_TRIED = 6, 26
+
+
+def placeholder(name: str, depth: int) -> Var:
+    """A name's value at the start of an iteration."""
+    return Var(f"{name}.{depth}")
+
+
+def closed_forms(
+    starts: Mapping[Var, Term], nexts: Mapping[Var, Term], variable: Var, at_turn: Term
+) -> dict[Var, Term]:
+    """Guesses, in terms of TURNS. `nexts` are the values after an iteration, whose `variable` is `at_turn`."""
+    steps = {name: terms.substitute(term, {variable.name: at_turn}) for name, term in nexts.items()}
+    carried = {name.name for name in starts}
+    while lost := [
+        v for v, term in steps.items() if terms.variables(term) & carried - {s.name for s in steps}
+    ]:
+        steps = {name: term for name, term in steps.items() if name not in lost}
+    runs = [run for seed in range(_TRIALS) if (run := _run(starts, steps, random.Random(seed)))]
+    forms = {}
+    for name in steps:
+        for guess in _guesses(name, starts, steps) if runs else ():
+            if all(terms.substitute(guess, state) == state[name.name] for run in runs for state in run):
+                forms[name] = simplified(guess)
+                break
+    before = {v.name: terms.substitute(form, {TURNS.name: terms.sub(TURNS, 1)}) for v, form in forms.items()}
+    for name, step in steps.items():  # one that only remembers, as in `previous = slot`
+        if name not in forms and not terms.variables(step) & carried - before.keys():
+            last = simplified(terms.substitute(step, {**before, TURNS.name: terms.sub(TURNS, 1)}))
+            forms[name] = terms.choose(terms.le(TURNS, 0), starts[name], last)
+    return forms
+
+
+def _run(starts: Mapping[Var, Term], steps: Mapping[Var, Term], rng: random.Random) -> list[dict[str, Term]]:
+    """The states of a loop at some values of all else. An enclosing loop's counters are taken as 0 or 1."""
+    free = set().union(*map(terms.variables, (*starts.values(), *steps.values())))
+    state: dict[str, Term] = {
+        name: rng.randint(0, 1) if "." in name else rng.randint(2, 7) for name in sorted(free)
+    }
+    state |= {name.name: terms.substitute(start, state) for name, start in starts.items()}
+    states = []
+    for turn in range(_TURNS_TRIED):
+        states.append(state := state | {TURNS.name: turn})
+        state = state | {name.name: terms.substitute(step, state) for name, step in steps.items()}
+        if not all(isinstance(value, int) and abs(value) < 2**256 for value in state.values()):
+            return []
+    return states
+
+
+def _guesses(name: Var, starts: Mapping[Var, Term], steps: Mapping[Var, Term]) -> Iterator[Term]:
+    """A counter, or the number of times that one has wrapped; perhaps wrapping itself."""
+    varying = {TURNS.name, *(other.name for other in starts)}
+    strides: dict[Term, None] = {1: None, -1: None}
+    moduli: dict[Term, None] = {2: None}
+    for part in (part for step in steps.values() for part in terms.subterms(step) if isinstance(part, Op)):
+        if part.op in ("+", "-"):
+            strides[total({p: w for p, w in summands(part).items() if not terms.variables(p) & varying})] = (
+                None
+            )
+        if part.op in ("%", "==", "<="):
+            fixed = [arg for arg in part.args if not terms.variables(arg) & varying and arg not in (0, 1)]
+            moduli |= dict.fromkeys([*fixed, *(simplified(terms.add(arg, 1)) for arg in fixed)])
+    counts = [terms.mul(TURNS, stride) for stride in strides]
+    wraps = (terms.div(terms.add(start, n), m) for start, n, m in product(starts.values(), counts, moduli))
+    for growth in (*counts, *wraps):
+        yield (value := terms.add(starts[name], growth))
+        yield from (terms.mod(value, modulus) for modulus in moduli)
+
+
+def are_equal(known: Formula, a: Term, b: Term) -> bool:
+    """Whether two terms are sure to be equal. isl decides what is affine, and Z3 tries the rest."""
+    a, b = simplified(a), simplified(b)
+    if simplified(terms.sub(a, b)) == 0 and not terms.is_opaque(a):
+        return True
+    claim = terms.eq(a, b)
+    if terms.is_opaque(claim):
+        return False
+    known = terms.conj(*(part for part in terms.conjuncts(known) if not terms.is_opaque(part)))
+    products = (part for part in terms.non_affine(claim) if part.op == "*")
+    claim = terms.replaced(
+        claim, {part: Var(f"product.{k}") for k, part in enumerate(dict.fromkeys(products))}
+    )
+    if not any(terms.non_affine(claim)):
+        return Prover().implies(known, claim)
+    from ordain.engines.smt.solver import Solver
+
+    try:
+        return Solver().example(terms.conj(known, terms.negate(claim))) is None
+    except UndecidedError:
+        return False
