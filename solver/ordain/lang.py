@@ -138,7 +138,7 @@ def op(
     signals: Any = None,
     nbytes: int = 1,
 ) -> None:
-    """A statement, with the cells that it touches. In a group, or signalling a barrier, it is asynchronous."""
+    """A statement, with the cells that it touches. With `group` or `signals` it is asynchronous."""
     _parsed_only()
 
 

@@ -105,7 +105,7 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     own = {name: readings[0] for name, readings in loader.names.items()}
     for path in options.files:
         loader.load(os.fspath(path), builtin=False)
-    _check_names([*options.allow, *options.deny], {rule.name for rule in loader.rules})
+    check_names([*options.allow, *options.deny], {rule.name for rule in loader.rules})
     for name in set(options.allow) & set(options.deny):
         raise InputError(f"the rule {name!r} is both allowed and denied")
     on = (
@@ -114,13 +114,13 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own, options)
 
 
-def _check_names(chosen: Iterable[str], known: set[str]) -> None:
+def check_names(chosen: Iterable[str], known: set[str], position: Position | None = None) -> None:
     """Refuses a mistyped name. A built-in rule of another command passes, so one set of flags serves all."""
     if strangers := [name for name in chosen if name not in known]:
         known = known.union(*(declared_rules(builtin_text(file), file) for file in builtin_files()))
     for name in strangers:
         if name not in known:
-            raise InputError(f"there is no rule {name!r}{nearest(name, known)}")
+            raise InputError(f"there is no rule {name!r}{nearest(name, known)}", position)
 
 
 class _Loader:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
+from ordain.algebra.rules import RuleOptions, RuleSet, check_names, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.judge import judge
 from ordain.analyses.vacuity import vacuity_notes
@@ -23,7 +23,18 @@ if TYPE_CHECKING:  # traces need NumPy, which loads only for them
 
 
 def stream_rules(facts: ProgramFacts, options: RuleOptions) -> RuleSet:
-    return load_rules(["streams.rules"], STEPS.naming(facts), options)
+    vocabulary, synchronises = STEPS.naming(facts), facts.program.synchronises
+    file, vocabulary = (
+        ("actors.rules", vocabulary.with_phases()) if synchronises else ("streams.rules", vocabulary)
+    )
+    rules = load_rules([file], vocabulary, options)
+    for statement in facts.program.statements:
+        check_names(
+            statement.allows,
+            {*options.allow, *(rule.name for rule in rules.rules)},
+            Position(facts.program.file, statement.line),
+        )
+    return rules
 
 
 def rules_of(model: Program | TraceData, options: RuleOptions) -> RuleSet:
@@ -44,7 +55,11 @@ def check_model(
 ) -> Verdict:
     """`decided` is given the whole verdict before it is certified."""
     rules = rules if isinstance(rules, RuleSet) else rules_of(model, rules)
-    if isinstance(model, Program):
+    if isinstance(model, Program) and model.synchronises:
+        from ordain.analyses.actors.judge import judge_actors
+
+        engine = partial(judge_actors, model, smt2=smt2)
+    elif isinstance(model, Program):
         engine = partial(judge, ProgramFacts(model), smt2=smt2)
     elif smt2:
         raise InputError("SMT-LIB obligations exist for loop programs, not for traces")

@@ -70,6 +70,9 @@ def solve(
         # A solver that ran short of time may have left out a certificate or a suggestion.
         unhurried = progress.remaining() >= _UNHURRIED * before > 0
         whole = unhurried or (verdict.status == "proved" and verdict.certified >= problem.certify)
+        whole &= not (
+            isinstance(model, Program) and model.synchronises and verdict.findings
+        )  # those are of a run
         own = tuple(text for text in verdict.assumptions if text not in standing)
         stored = CachedVerdict(replace(verdict, subject=None, assumptions=own))
         return Built(stored, f"{verdict.title or 'a trace'}: {verdict.status}", whole and not verdict.reason)
@@ -130,7 +133,10 @@ def _restored(problem: Problem, verdict: Verdict) -> Verdict:
     if isinstance(model, Program):
         source, rows = model.source.split("\n"), {k: model.statements[k].line for k in numbers}
         places = {
-            k: Instance("", n, file=model.file, source="".join(source[n - 1 : n])) for k, n in rows.items()
+            k: Instance(
+                "", n, file=model.file, source="".join(source[n - 1 : n]), calls=model.statements[k].calls
+            )
+            for k, n in rows.items()
         }
         verdict = replace(verdict, subject=problem.schedule and Rescheduled(model, problem.schedule))
     else:
@@ -140,7 +146,7 @@ def _restored(problem: Problem, verdict: Verdict) -> Verdict:
 
     def at(step: Instance) -> Instance:
         place = places[step.number]
-        return replace(step, line=place.line, file=place.file, source=place.source)
+        return replace(step, line=place.line, file=place.file, source=place.source, calls=place.calls)
 
     def moved(f: Finding) -> Finding:
         order = f.interleaving and tuple(map(at, f.interleaving))

@@ -23,6 +23,8 @@ def loop_program(source: Any, defines: Defines | None, include_dirs: Paths) -> P
         raise InputError(
             "a trace has no loops; this takes a program", Position(str(source) * is_path(source))
         )
+    if program.has_actors:
+        raise InputError("this takes a program without actors", Position(program.file))
     return program
 
 

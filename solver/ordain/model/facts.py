@@ -92,6 +92,10 @@ class Facts(ABC):
         """An element of an instance space, as a finding shows it."""
         return Instance(space.label, space.line, tuple(index), space.dims, number=space.number)
 
+    def allows(self, rule: str, space: Space) -> bool:
+        """Whether the model's author lets a space's elements break a rule."""
+        return False
+
     def targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         """The spaces that `source` may have a block with. Naming too many only costs time."""
         match leaf.name:

@@ -53,7 +53,16 @@ class ProgramFacts(Facts):
         lanes = (place.spelled(values) for place in (statement.actor, statement.stream) if place)
         stream = ".".join(lanes) or "host"
         source = "".join(self._lines[space.line - 1 : space.line])
-        return replace(super().instance(space, index), stream=stream, file=self.program.file, source=source)
+        return replace(
+            super().instance(space, index),
+            stream=stream,
+            file=self.program.file,
+            source=source,
+            calls=statement.calls,
+        )
+
+    def allows(self, rule: str, space: Space) -> bool:
+        return space.sort == "instance" and rule in self.statement(space).allows
 
     @cached_property
     def _lines(self) -> list[str]:

@@ -14,7 +14,7 @@ from ordain.model.digraph import adjacency, classes, topological
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Kind, Mode
 from ordain.model.sync import Sync
-from ordain.model.verdict import Finding
+from ordain.model.verdict import Finding, Instance
 
 HOST = "host"
 KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start")
@@ -149,6 +149,8 @@ class TraceData:
     """Whether each is ordered."""
     owners: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """For each stream of a named actor: that actor, and what it calls the stream."""
+    instances: Sequence[Instance] = ()
+    """Where this is a program at some sizes: the instance that each step is, before any run."""
     run: Run | None = None
     """Set where this is not the trace as it was given, but one run of it."""
 

@@ -30,6 +30,8 @@ class Instance:
     """The text of its line."""
     number: int = field(default=-1, repr=False)
     """The position of its statement in the program, or of its step in the trace."""
+    calls: tuple[tuple[str, int], ...] = field(default=(), kw_only=True)
+    """The function and the line of each call that leads to it, outermost first."""
 
     def __str__(self) -> str:
         values = ", ".join(f"{name}={value}" for name, value in zip(self.variables, self.index))
@@ -38,7 +40,10 @@ class Instance:
     def to_json(self, home: str | None = None) -> dict[str, Any]:
         """With its file, where that is not the verdict's own, `home`."""
         place = {"file": self.file} if home is not None and self.file not in ("", home) else {}
-        return {"stage": self.stage, "line": self.line, "index": list(self.index), **place}
+        calls = (
+            {"calls": [{"function": name, "line": line} for name, line in self.calls]} if self.calls else {}
+        )
+        return {"stage": self.stage, "line": self.line, "index": list(self.index), **place, **calls}
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,9 @@ def repair_lines(repair: Repair) -> Iterator[Text]:
 
 def summary_of(verdict: Verdict) -> str:
     title = verdict.title or "the schedule"
-    replayed = any(part and hasattr(part.subject, "kinds") for part in verdict.parts or (verdict,))
+    replayed = any(
+        hasattr(part.subject, "kinds") and (part or part.subject.run) for part in verdict.parts or (verdict,)
+    )
     confirmed = (", confirmed independently" if replayed else ", confirmed by Z3") * verdict.certified
     if verdict.status == "unknown":
         return f"{title}: {verdict.reason}"
@@ -94,6 +96,8 @@ def _finding_lines(finding: Finding) -> Iterator[Text]:
             yield line((f"{gutter} | ", _MARGIN), (f"{'^' * min(len(source), 4)} {_placed(instance)}", "red"))
         else:
             yield line((f"{instance.line or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
+        for function, row in reversed(instance.calls):
+            yield line((f"{gutter} | ", _MARGIN), f"     in {function}, called at line {row}")
     for label, text in notes_of(finding).items():
         yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), text)
 

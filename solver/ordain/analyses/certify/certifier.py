@@ -54,7 +54,10 @@ class Certifier:
     def claims(self, rules: Iterable[Rule]) -> list[Claim]:
         """All that must hold, as Z3's side lists it."""
         pairs = self.prover.incidence.pairs
-        return [Claim(rule, *ends) for rule in rules for ends in pairs(rule.forbidden())]
+        claims = (Claim(rule, *ends) for rule in rules for ends in pairs(rule.forbidden()))
+        return [
+            claim for claim in claims if not any(self.facts.allows(claim.rule.name, end) for end in claim[1:])
+        ]
 
     def attempt(self, claim: Claim) -> Counterexample | None:
         """None once the claim is proved. Raises UndecidedError."""

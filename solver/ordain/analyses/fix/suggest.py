@@ -22,7 +22,7 @@ _EFFORT = 2_000_000  # of isl's steps, for all suggestions together: about a sec
 
 def with_suggestions(program: Program, verdict: Verdict, options: RuleOptions) -> Verdict:
     """Suggestions for the first few races, each proved to remove its own race."""
-    if program.origin is None or not verdict.findings or nonlinear_params(program):
+    if program.origin is None or program.has_actors or not verdict.findings or nonlinear_params(program):
         return verdict
     draft = replace(ProgramDraft.of(program), budget=isl_limits.context(_EFFORT))
     analysis = RaceAnalysis(draft, options)

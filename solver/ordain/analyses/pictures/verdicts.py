@@ -27,7 +27,9 @@ class Pictures:
         match self._subject:
             case TraceData():
                 return self._trace.timeline(finding)
-            case Program() as program if any(statement.stream for statement in program.statements):
+            case Program() as program if program.synchronises:
+                return None
+            case Program() as program if any(s.stream or s.actor for s in program.statements):
                 return programs.timeline(program, finding)
             case Program() as program if finding and finding.instances:
                 return loops.iterations(program, None, finding)

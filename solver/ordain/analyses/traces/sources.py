@@ -6,6 +6,7 @@ import linecache
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from ordain.model.errors import InputError
@@ -25,6 +26,11 @@ def site_of(trace: TraceData, step: int) -> Site:
 
 
 def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
+    if trace.instances and trace.run:
+        origins, lanes = trace.run.origins, trace.stream_ids
+        return {
+            k: replace(trace.instances[origins[k]], number=k, stream=trace.streams[lanes[k]]) for k in steps
+        }
     sites = {step: site_of(trace, step) for step in steps}
     wanted: dict[str, set[int]] = {}
     for file, line in sites.values():

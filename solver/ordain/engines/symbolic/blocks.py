@@ -27,6 +27,9 @@ class Blocks(ABC):
         self.lowering = Lowering(self.context, facts.params, facts.param_names)
         self.inexact: dict[str, set[Space]] = {}
         """In words, each thing that has made some block inexact so far, with the spaces that it is in."""
+        self.hops: int | None = None
+        self.gave_up = False
+        """Whether a closure was still growing after `hops` hops."""
         self._leaves: dict[tuple[Any, ...], Bounds | None] = {}
         self._noted: set[tuple[Formula, Space, Space]] = set()
 

@@ -53,6 +53,9 @@ class Closure:
         sure = self._run(_Search(source, False, target, ops.side(pairs, True), {}))
         if not sure.open or (sure.finished and sure.exact and pairs.exact):
             return sure.open
+        if self._evaluator.hops:
+            self._evaluator.gave_up |= not sure.finished
+            return sure.open
         left = ops.intersection(ops.side(pairs, False), sure.open)
         maybe = sure if sure.exact else self._run(_Search(source, True, target, left, {}))
         least = ops.intersection(left, maybe.open)
@@ -85,7 +88,7 @@ class Closure:
 
     def _run(self, search: _Search) -> _Search:
         frontier: list[Path | None] = [None]
-        for number in range(self._rounds):
+        for number in range(self._evaluator.hops or self._rounds):
             if search.target and not search.open:
                 frontier = []
             if not frontier:

@@ -31,6 +31,14 @@ class Evaluator(Blocks):
             self._blocks[key] = self._evaluate(expr, source, target) if possible else None
         return self._blocks[key]
 
+    def follow(self, hops: int) -> None:
+        """From now on a closure is followed for so many hops, and pairs beyond count as outside it.
+
+        What a rule then forbids is an upper bound, provided that its closures only excuse.
+        """
+        self.hops, self.gave_up = hops, False
+        self._blocks = {key: value for key, value in self._blocks.items() if not _has_closure(key[0])}
+
     def chains(self, closure: Expr, source: Space, target: Space) -> list[Chain]:
         """The chains of hops by which a closure has so far been found to hold between two spaces."""
         return self._closure(closure).chains(source, target)

@@ -42,6 +42,8 @@ def outcomes(evaluator: Evaluator, rules: Sequence[Rule]) -> Iterator[Outcome]:
     groups: dict[Any, list[Claim]] = {}
     for rule in rules:
         for source, target in evaluator.support.pairs(rule.forbidden()):
+            if evaluator.facts.allows(rule.name, source) or evaluator.facts.allows(rule.name, target):
+                continue
             sides = [space for space in (source, target) if space.sort == "instance"] or [source, target]
             key = (rule.name, rule.kind, *((space.label, space.line) for space in sides))
             groups.setdefault(key, []).append(Claim(rule, source, target))

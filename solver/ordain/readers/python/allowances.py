@@ -14,7 +14,7 @@ _COMMENT = re.compile(r"#\s*ordain:\s*allow\b[\s:=(\[]*([\w-]+(?:\s*,\s*[\w-]+)*
 
 
 def with_allowances(program: Program) -> Program:
-    """A comment counts for the statements that start on its logical line, and for those of a helper called there."""
+    """A comment counts for the statements of its logical line, and of any helper that is called there."""
     if "ordain:" not in program.source:
         return program
     allowed: dict[int, tuple[str, ...]] = {}
@@ -29,7 +29,7 @@ def with_allowances(program: Program) -> Program:
             start = 0
         elif token.type not in (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT):
             start = start or token.start[0]
-    statements, notes = [], {}
+    statements, notes = [], dict[int, str]()
     for statement in program.statements:
         lines = [
             line for line in (statement.line, *(call.line for call in statement.calls)) if line in allowed

@@ -28,7 +28,7 @@ def placeholder(name: str, depth: int) -> Var:
 def closed_forms(
     starts: Mapping[Var, Term], nexts: Mapping[Var, Term], variable: Var, at_turn: Term
 ) -> dict[Var, Term]:
-    """Guesses, in terms of TURNS. `nexts` are the values after an iteration, whose `variable` is `at_turn`."""
+    """Guesses, in terms of TURNS. `nexts` are the values after a turn, whose `variable` is `at_turn`."""
     steps = {name: terms.substitute(term, {variable.name: at_turn}) for name, term in nexts.items()}
     carried = {name.name for name in starts}
     while lost := [

@@ -368,7 +368,7 @@ class Expressions:
                 node,
                 f"a comprehension has one plain `for`, over a list or a constant range of up to {_MAX_ITEMS}",
             )
-        values = []
+        values: list[object] = []
         for item in over:
             with self.seeing({**self.names, loop.target.id: item}):
                 values += self._list(node, [node.elt]).values
@@ -503,7 +503,7 @@ class Expressions:
             if helper.issues:
                 self.fail(
                     node,
-                    f"`{helper.function.name}` issues work; call it on a line of its own, or assign its result",
+                    f"`{helper.function.name}` issues work; call it on a line of its own",
                 )
             if (result := self.inline(node, helper)) is not None:
                 return result

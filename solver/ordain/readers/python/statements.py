@@ -29,7 +29,7 @@ from ordain.readers.python.values import Helper, Items, Part, Range, Truth, Unus
 _MODES: Mapping[str, Mode] = {"reads": "read", "writes": "write", "atomics": "atomic"}
 _MAX_CARRYING = 6  # each loop that carries an integer is read three times
 _CARRIED = Unusable(
-    "changes from one iteration to the next, with no closed form; compute it from the loop variable, or use a buffer"
+    "changes from one iteration to the next; compute it from the loop variable, or use a buffer"
 )
 _INSTEAD = {
     ast.While: "write a `for` loop over range(...)",

@@ -1,0 +1,1 @@
+"""Programs with barriers, groups and messages: guess which signal each wait meets, and prove the guess."""

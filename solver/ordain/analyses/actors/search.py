@@ -1,0 +1,132 @@
+"""Runs of a program, from the least sizes up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
+
+import islpy as isl
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.actors.guessing import Guesser
+from ordain.analyses.actors.unrolling import Unroller
+from ordain.analyses.traces.judge import judge_trace
+from ordain.analyses.traces.rules import trace_rules
+from ordain.engines.machine.runs import run_of
+from ordain.engines.symbolic.lowering import Lowering
+from ordain.engines.symbolic.witness import least
+from ordain.model import isl_limits, progress, terms
+from ordain.model.errors import UndecidedError
+from ordain.model.names import isl_names
+from ordain.model.program import Program
+from ordain.model.terms import Formula, Op, Var
+from ordain.model.trace import TraceData
+from ordain.model.verdict import Finding, Verdict
+
+Sizes = tuple[int, ...]
+
+_MAX_RUNS = 400
+_MAX_STEPS = 200_000
+_LARGEST_SAMPLE = 70
+
+
+class Runs:
+    """Raises UndecidedError once its budget of runs and steps is spent."""
+
+    def __init__(self, program: Program, allow: tuple[str, ...]) -> None:
+        self._program, self._options = program, RuleOptions(allow=allow)
+        self._unroller, self.guesser = Unroller(program), Guesser(program)
+        self._lowering = Lowering(isl_limits.context(), program.params, isl_names(program.params))
+        self._verdicts: dict[Sizes, Verdict] = {}
+        self._steps = 0
+        self.surprised = False
+        """Whether a clean run has differed from the last guess."""
+
+    def named(self, sizes: Sizes) -> dict[str, int]:
+        return dict(zip(self._program.params, sizes))
+
+    def rising(self, doubt: Formula) -> Iterator[Sizes]:
+        """The sizes that the program allows and that are in doubt, least first."""
+        params, context = list(map(Var, self._program.params)), self._program.context
+        left = self._lowering.points(terms.conj(context, doubt), ())[1]
+        while not left.is_empty():
+            sizes = least(isl.Map.from_range(left)).params
+            if terms.substitute(context, self.named(sizes)) is True:
+                yield sizes
+            else:
+                self._spend(_MAX_STEPS // _MAX_RUNS // 4)
+            beyond = self._lowering.points(terms.negate(terms.all_equal(params, sizes)), ())[1]
+            left = left.intersect(beyond).coalesce()
+
+    def generic(self) -> Iterator[Sizes]:
+        """A few sizes large enough for every ring to wrap twice, at which unrelated terms differ."""
+        program, found = self._program, list[terms.Term]()
+        for statement in program.statements:
+            replace(statement, accesses=()).mapped(lambda term: found.extend(terms.subterms(term)) or term)  # type: ignore[func-returns-value]
+        divisors = [part.args[1] for part in found if isinstance(part, Op) and part.op in ("%", "//")]
+        reach = min(2 * max([2, *(n for n in divisors if isinstance(n, int))]) + 2, _LARGEST_SAMPLE)
+        loops = max(len(s.loops) for s in program.statements)
+        reach = reach if loops < 2 else max(4, round(reach ** (2 / (loops + 1))))
+        for turn in range(2):
+            wanted = [
+                terms.le(2 + turn if Var(name) in divisors else reach + (k + turn) % 2, Var(name))
+                for k, name in enumerate(program.params)
+            ]
+            bounds = reduce(lambda held, part: self._also(held, part), wanted, True)
+            yield from [next(self.rising(bounds))]
+
+    def _also(self, held: Formula, more: Formula) -> Formula:
+        both = terms.conj(held, more)
+        return (
+            held if self._lowering.points(terms.conj(self._program.context, both), ())[1].is_empty() else both
+        )
+
+    def verdict(self, sizes: Sizes) -> Verdict:
+        """`proved` says only that this run is clean, and `unknown` that it shows nothing."""
+        if sizes not in self._verdicts:
+            trace = run_of(self._unroller.trace(self.named(sizes)))
+            self._spend(max(len(trace), _MAX_STEPS // _MAX_RUNS))
+            verdict = self._verdicts[sizes] = self._judged(trace, sizes, certify=False)
+            if not verdict.findings and trace.run:
+                self.surprised |= not self.guesser.learn(self.named(sizes), trace)
+        return self._verdicts[sizes]
+
+    def certified(self, sizes: Sizes) -> Verdict:
+        return self._judged(self._verdicts[sizes].subject, sizes, certify=True)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MAX_STEPS:
+            raise UndecidedError(f"{len(self._verdicts)} sizes were run, and are clean")
+
+    def _judged(self, trace: TraceData, sizes: Sizes, certify: bool) -> Verdict:
+        if not len(trace):
+            return Verdict("proved", certified=True, subject=trace)
+        with progress.watching(on_partial=None, on_advance=None):
+            verdict = judge_trace(
+                trace, trace_rules(trace, self._options), certify=certify, decided=lambda _: None
+            )
+        findings = [
+            replace(f, params=self.named(sizes), condition=None, count=None)
+            for f in verdict.findings
+            if not self._is_allowed(trace, f)
+        ]
+        doubts = [
+            *filter(None, [verdict.reason]),
+            *["some accesses depend on data"] * (not findings and not self._unroller.exact),
+        ]
+        return Verdict.of(
+            findings, doubts, certified=verdict.certified and bool(findings or not doubts), subject=trace
+        )
+
+    def _is_allowed(self, trace: TraceData, finding: Finding) -> bool:
+        """A comment can allow a race or an index. After anything else, nothing is known of the rest."""
+        assert trace.run
+        numbers = (trace.instances[trace.run.origins[step.number]].number for step in finding.instances)
+        allowing = any(finding.rule in self._program.statements[number].allows for number in numbers)
+        return allowing and finding.rule in ("race", "out_of_bounds")
+
+
+def spelled(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sizes.items())
