@@ -105,7 +105,7 @@ def _flattened(program: Program) -> Program | None:
 
 
 def _counted_nests(statement: Statement) -> Iterator[tuple[Loop, Loop, Term, Term]]:
-    """The pairs of loops from 0 whose flat counter the statement's synchronisation uses, with their lengths."""
+    """The pairs of loops from 0 whose flat counter the synchronisation uses, with their lengths."""
     used = (
         {part for term in _terms_of(statement) for part in terms.non_affine(term)}
         if statement.sync
@@ -173,7 +173,7 @@ def _split(program: Program) -> Program | None:
     """Each counter that is divided by the parameter D becomes `D * quotient + remainder`."""
     divisions = (part for s in program.statements for term in _terms_of(s) for part in terms.non_affine(term))
     depth = next(
-        (p.args[1] for p in divisions if p.op != "*" and p.args[1] in map(Var, program.params)), None
+        (p.args[1] for p in divisions if p.op != "*" and p.args[1] in [*map(Var, program.params)]), None
     )
     if not isinstance(depth, Var) or not Prover().implies(program.context, le(1, depth)):
         return None

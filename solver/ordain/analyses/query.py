@@ -77,6 +77,10 @@ def answer(model: Program | TraceData, text: str, options: RuleOptions) -> Answe
         return Answer(isinstance(value, isl.UnionSet), str(value), str(value))
     _refuse_gaps(model.gaps)
     facts = ProgramFacts(model)
+    if model.synchronises:
+        from ordain.analyses.actors.judge import matched_facts
+
+        facts = matched_facts(model)
     expr, evaluator = stream_rules(facts, options).expression(text), Evaluator(facts)
     if not (assumed := evaluator.existing(UNIT)):
         raise InputError(

@@ -19,6 +19,11 @@ def solve(problem: Problem) -> Verdict:
     if not isinstance(model, Program):
         return verdict
     _publish_decided(verdict)
+    if model.synchronises:
+        from ordain.analyses.actors.suggest import with_suggestion
+
+        with progress.watching(on_partial=None):
+            return with_suggestion(model, verdict, rules)
     return with_suggestions(model, verdict, rules.options)
 
 

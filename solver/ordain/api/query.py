@@ -91,6 +91,10 @@ class Relation:
         if self._answer.posed is None:
             raise UndecidedError("a formula exists for loop programs; for a trace, use .isl")
         program, expr = self._answer.posed
+        if program.synchronises:
+            raise UndecidedError(
+                "a formula exists for programs without barriers, groups or messages; use .isl"
+            )
         return to_z3(Evaluator(ProgramFacts(program)), expr, context)
 
     def to_json(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _MAX_SHARES = 32
 
 
 class _Share(NamedTuple):
-    """Some instances `ys` of one statement in the phase `xs`, and what they bring. isl finds these, as hints."""
+    """Some instances `ys` of one statement in the phase `xs`, and what they bring. It is a hint from isl."""
 
     members: Formula
     arrivals: Term
@@ -57,7 +57,7 @@ class Tally:
         return conj(terms.eq(arrivals, self._barrier.count), terms.eq(nbytes, 0))
 
     def miscounted(self) -> Formula:
-        """That some contribution to the barrier `ys` is not in just one share, or a share has one too many."""
+        """That some contribution to the barrier `ys` is not in just one share, or a share is too large."""
         faults = []
         for statement, members, shares in self._shares:
             counted = disj(*(share.members for share in shares))

@@ -10,6 +10,7 @@ from ordain.analyses.actors.counting import Tally
 from ordain.engines.symbolic.lowering import Lowering
 from ordain.model import isl_limits, terms
 from ordain.model.facts import UNIT, Leaf, Space
+from ordain.model.isl_terms import formula_of
 from ordain.model.names import isl_names
 from ordain.model.program import Place, Program, Statement
 from ordain.model.program_facts import ProgramFacts
@@ -44,6 +45,9 @@ class ActorFacts(ProgramFacts):
             if self._may_block(space):
                 for number in range(space.number - (self._sync(space).action in CALLS), space.number + 1):
                     self._add("may_block", UNIT, self._steps[number], True)
+        with isl_limits.limited(context):
+            for (source, target), meets in self._blocks["meets"].items():
+                self._add("paired", source, target, self._simplified(meets, source, target, lowering))
         for name, tally in self._tallies.items():
             self._add("miscounted", UNIT, self._cells[name], tally.miscounted())
 
@@ -66,6 +70,14 @@ class ActorFacts(ProgramFacts):
     def allows(self, rule: str, space: Space) -> bool:
         """Every proof rests on the other built-in rules."""
         return rule not in _NEEDED and super().allows(rule, space)
+
+    def _simplified(self, formula: Formula, source: Space, target: Space, lowering: Lowering) -> Formula:
+        existing = conj(self.context, self._first[source.number].domain, target.domain)
+        pairs, known = (
+            lowering.relation(f, source.rank, target.rank)[1] for f in (conj(existing, formula), existing)
+        )
+        simple = pairs.detect_equalities().coalesce().gist(known)
+        return formula_of(simple, xs(source.rank) + ys(target.rank), list(map(terms.Var, self.params)))
 
     def _add(self, name: str, source: Space, target: Space, formula: Formula) -> None:
         if formula is not False:
@@ -121,7 +133,7 @@ class ActorFacts(ProgramFacts):
             yield "closes", conj(following, ends)
 
     def _about(self, statement: Statement) -> _Found:
-        """`stuck` has the waits whose phase never ends, and `surplus` whatever breaks the count of a phase."""
+        """`stuck` has the waits whose phase never ends, and `surplus` whatever breaks a phase's count."""
         sync: Any = statement.sync
         if sync.action == "collective" and statement.actor:
             yield (
@@ -177,7 +189,7 @@ class ActorFacts(ProgramFacts):
 _NEEDED = ("overrun", "deadlock", "mismatch", "counting", "pairing", "cycle")
 _NAMES = (
     *("matched", "next_phase", "opens", "closes", "announces", "meets", "alike", "stuck", "surplus"),
-    *("miscounted", "peers", "issuer", "same_link", "rendezvous", "may_block"),
+    *("miscounted", "peers", "issuer", "paired", "same_link", "rendezvous", "may_block"),
 )
 
 
@@ -215,7 +227,7 @@ def _calls(a: Statement, b: Statement, first: Sync[Place], second: Sync[Place]) 
 
 
 def _in_team(team: Place, member: Sequence[Term]) -> Formula:
-    parts = []
+    parts: list[Formula] = []
     for at, first, last, step in zip(member, team.index[::3], team.index[1::3], team.index[2::3]):
         stride = (
             step.args[1] if isinstance(step, terms.Op) else step

@@ -101,22 +101,23 @@ def _quotients(statement: Statement) -> Iterator[Term]:
 
 
 def _solved(features: Sequence[Term], samples: Sequence[Sample]) -> Term | None:
-    """A rational combination of the earliest features that gives every sample, by Gauss-Jordan elimination."""
+    """A rational combination of the earliest features that gives every sample, by elimination."""
     pivots: dict[int, list[Fraction]] = {}
-    for point, value in samples:
+    guess: Term = 0
+    while wrong := next(((p, n) for p, n in samples if terms.substitute(guess, p) != n), None):
+        point, value = wrong
         numbers = [terms.substitute(feature, point) for feature in features]
         row = [Fraction(n if isinstance(n, int) else 0) for n in (*numbers, value)]
         for column, pivot in pivots.items():
             row = _less(row, row[column], pivot)
-        if (first := next((k for k, entry in enumerate(row) if entry), None)) is None:
-            continue
-        if first == len(features):
+        if (first := next((k for k, entry in enumerate(row) if entry), len(features))) == len(features):
             return None
         row = [entry / row[first] for entry in row]
         pivots = {column: _less(pivot, pivot[first], row) for column, pivot in pivots.items()} | {first: row}
-    scale = math.lcm(*(row[-1].denominator for row in pivots.values()))
-    weights = [int(pivots[k][-1] * scale) if k in pivots else 0 for k in range(len(features))]
-    return terms.div(tidy(terms.dot(weights, features)), scale)
+        scale = math.lcm(*(row[-1].denominator for row in pivots.values()))
+        weights = [int(pivots[k][-1] * scale) if k in pivots else 0 for k in range(len(features))]
+        guess = terms.div(tidy(terms.dot(weights, features)), scale)
+    return guess
 
 
 def _less(row: list[Fraction], factor: Fraction, other: list[Fraction]) -> list[Fraction]:

@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from ordain.algebra.rules import RuleSet
+from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
+from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.actors.facts import ActorFacts
 from ordain.analyses.actors.proof import Proof
-from ordain.analyses.actors.search import Runs, Sizes, spelled
+from ordain.analyses.actors.search import MAX_RUNS, Runs, Sizes, spelled
 from ordain.analyses.judge import judge
 from ordain.analyses.linearising import with_bounded_quotients
 from ordain.model import progress, terms
@@ -38,8 +39,9 @@ def judge_actors(
     certify: bool = False,
     smt2: PathLike | None = None,
     decided: Callable[[Verdict], None] = progress.publish,
+    most_runs: int = MAX_RUNS,
 ) -> Verdict:
-    inquiry = Inquiry(program, rules)
+    inquiry = Inquiry(program, rules, most_runs)
     with progress.watching(on_partial=None):
         verdict = inquiry.verdict()
     if verdict.status == "unknown" or not (certify or smt2):
@@ -49,8 +51,18 @@ def judge_actors(
         return inquiry.certified(verdict, smt2)
 
 
+def matched_facts(program: Program) -> ActorFacts:
+    """The base relations of a program whose only faults are races or indices. Raises UndecidedError."""
+    options = RuleOptions(allow=("race", "out_of_bounds"))
+    rules = load_rules(["actors.rules"], STEPS.naming(ProgramFacts(program)).with_phases(), options)
+    inquiry = Inquiry(program, rules)
+    if not (verdict := inquiry.verdict()):
+        raise UndecidedError(verdict.reason or f"{verdict.findings[0].rule}: {verdict.findings[0].message}")
+    return inquiry.facts()
+
+
 class Inquiry:
-    def __init__(self, program: Program, rules: RuleSet) -> None:
+    def __init__(self, program: Program, rules: RuleSet, most_runs: int = MAX_RUNS) -> None:
         self._program, self._rules = program, rules
         self._on = {rule.name for rule in rules.rules if rule.builtin}
         self._runs = Runs(
@@ -76,11 +88,10 @@ class Inquiry:
 
     def facts(self) -> ActorFacts:
         """The base relations with the proved matching. Raises UndecidedError."""
-        if not self._proof or self._cleared or not self._proof.has_the_same_sizes:
-            raise UndecidedError(
-                "which signal each wait meets is not known as a formula of this program's own loops"
-            )
-        return self._proof.facts
+        proof = Proof(self._runs.guesser.guessed(), races=False)
+        if proof.has_the_same_sizes and any(proof.doubt(hops) is False for hops in _HOPS):
+            return proof.facts
+        raise UndecidedError("no formula in the program's own loops says which signal each wait meets")
 
     def certified(self, verdict: Verdict, smt2: PathLike | None) -> Verdict:
         if self._witness is not None:
@@ -175,11 +186,6 @@ class Inquiry:
         if not (own := tuple(rule for rule in self._rules.rules if not rule.builtin)):
             return Verdict("proved", certified=certify)
         try:
-            if not self._proof:
-                self._proof = Proof(self._runs.guesser.guessed(), False)
-                self._cleared = (
-                    [] if any(self._proof.doubt(hops) is False for hops in _HOPS) else self._cleared
-                )
             return judge(self.facts(), replace(self._rules, rules=own), certify=certify, smt2=smt2)
         except UndecidedError as error:
             return Verdict("unknown", reason=f"{own[0].name} is undecided, as {error.message}")

@@ -21,7 +21,7 @@ from ordain.model.terms import Formula, Var
 from ordain.model.verdict import Verdict
 
 _BASES = (
-    *(base(name, "instance", "instance") for name in ("same_link", "rendezvous", "ranked_before")),
+    *(base(name, "instance", "instance") for name in ("paired", "same_link", "rendezvous", "ranked_before")),
     *(base(name, "instance", "cell") for name in ("peers", "issuer")),
     base("may_block", None, "instance"),
     base("miscounted", None, "cell"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
 
 import islpy as isl
 
@@ -26,15 +25,17 @@ from ordain.model.verdict import Finding, Verdict
 
 Sizes = tuple[int, ...]
 
-_MAX_RUNS = 400
-_MAX_STEPS = 200_000
-_LARGEST_SAMPLE = 70
+MAX_RUNS = 400
+_STEPS_A_RUN = 250
+"""A longer run counts as several."""
+_LARGEST_SAMPLE, _ENOUGH = 70, 2500
 
 
 class Runs:
     """Raises UndecidedError once its budget of runs and steps is spent."""
 
-    def __init__(self, program: Program, allow: tuple[str, ...]) -> None:
+    def __init__(self, program: Program, allow: tuple[str, ...], most_runs: int = MAX_RUNS) -> None:
+        self._budget = most_runs * _STEPS_A_RUN
         self._program, self._options = program, RuleOptions(allow=allow)
         self._unroller, self.guesser = Unroller(program), Guesser(program)
         self._lowering = Lowering(isl_limits.context(), program.params, isl_names(program.params))
@@ -55,7 +56,7 @@ class Runs:
             if terms.substitute(context, self.named(sizes)) is True:
                 yield sizes
             else:
-                self._spend(_MAX_STEPS // _MAX_RUNS // 4)
+                self._spend(_STEPS_A_RUN // 4)
             beyond = self._lowering.points(terms.negate(terms.all_equal(params, sizes)), ())[1]
             left = left.intersect(beyond).coalesce()
 
@@ -73,8 +74,12 @@ class Runs:
                 terms.le(2 + turn if Var(name) in divisors else reach + (k + turn) % 2, Var(name))
                 for k, name in enumerate(program.params)
             ]
-            bounds = reduce(lambda held, part: self._also(held, part), wanted, True)
-            yield from [next(self.rising(bounds))]
+            bounds: Formula = True
+            for part in wanted:
+                bounds = self._also(bounds, part)
+            yield next(self.rising(bounds))
+            if self._steps > _ENOUGH:
+                return
 
     def _also(self, held: Formula, more: Formula) -> Formula:
         both = terms.conj(held, more)
@@ -85,8 +90,9 @@ class Runs:
     def verdict(self, sizes: Sizes) -> Verdict:
         """`proved` says only that this run is clean, and `unknown` that it shows nothing."""
         if sizes not in self._verdicts:
+            self._spend(0)
             trace = run_of(self._unroller.trace(self.named(sizes)))
-            self._spend(max(len(trace), _MAX_STEPS // _MAX_RUNS))
+            self._steps += max(len(trace), _STEPS_A_RUN)
             verdict = self._verdicts[sizes] = self._judged(trace, sizes, certify=False)
             if not verdict.findings and trace.run:
                 self.surprised |= not self.guesser.learn(self.named(sizes), trace)
@@ -97,7 +103,7 @@ class Runs:
 
     def _spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > _MAX_STEPS:
+        if self._steps > self._budget:
             raise UndecidedError(f"{len(self._verdicts)} sizes were run, and are clean")
 
     def _judged(self, trace: TraceData, sizes: Sizes, certify: bool) -> Verdict:

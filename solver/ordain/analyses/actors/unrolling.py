@@ -84,7 +84,7 @@ class Unroller:
             return
         action, target, given, in_group = step.sync
         values: Any = [value if isinstance(value, str) else _number(value) for value in given]
-        group, name = in_group and _name(in_group), target and _name(target)
+        group, name = _name(in_group) if in_group else None, target and _name(target)
         if group and in_group and group not in builder.groups:
             builder.group(group, program.array(in_group.array).role == "ordered")
         if action in ("arrive", "signal", "parity", "phase") and name not in builder.barriers:
