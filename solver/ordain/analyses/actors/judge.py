@@ -66,7 +66,7 @@ class Inquiry:
         self._program, self._rules = program, rules
         self._on = {rule.name for rule in rules.rules if rule.builtin}
         self._runs = Runs(
-            program, tuple({"race", "out_of_bounds", "overrun", "deadlock", "mismatch"} - self._on)
+            program, tuple({"race", "out_of_bounds", "overrun", "deadlock", "mismatch"} - self._on), most_runs
         )
         self._proof: Proof | None = None
         self._witness: Sizes | None = None

@@ -116,7 +116,7 @@ def _before(program: Program, statement: Statement, sync: Sync[Place], code: str
 
 
 def _barrier_waits(program: Program) -> Iterator[_Change]:
-    """At the top of a loop, for a barrier that its actor never waits on, indexed as another actor signals it."""
+    """At the top of a loop, for a barrier that its actor never waits on, indexed as another signals it."""
     heads = {(s.actor, s.loops): s for s in reversed(program.statements) if s.loops}
     for source, sync in _having(program, *CONTRIBUTIONS):
         waiters = [

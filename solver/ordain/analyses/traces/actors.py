@@ -23,6 +23,8 @@ def of_all_runs(trace: TraceData, run: Run, rules: RuleSet, verdict: Verdict) ->
         findings = [
             f for f in findings if f.rule in _WHATEVER_THE_PHASES and not (hidden and f.rule == "overrun")
         ]
+        firsts = {f.kind: f for f in reversed(findings) if f.rule == "overrun"}  # the rest follow from these
+        findings = [f for f in findings if f.rule != "overrun" or f is firsts[f.kind]]
     if any(finding.rule == "deadlock" for finding in findings):
         findings = [_deadlock(trace, run), *(finding for finding in findings if finding.rule != "deadlock")]
     if verdict.findings and not findings:
