@@ -33,8 +33,13 @@ def main() -> None:
             if not verdict or verdict.certified != certify:
                 raise AssertionError(verdict)
             del verdict
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-            print(f"{'certified' if certify else 'uncertified'}: {times[certify]:.1f} s, peak {peak:.0f} MB", flush=True)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+                20 if sys.platform == "darwin" else 10
+            )
+            print(
+                f"{'certified' if certify else 'uncertified'}: {times[certify]:.1f} s, peak {peak:.0f} MB",
+                flush=True,
+            )
 
     from torch.distributed.pipelining.schedules import _Action, _add_send_recv
 
@@ -42,7 +47,9 @@ def main() -> None:
     actions = {rank: list(map(_Action.from_str, each)) for rank, each in enumerate(table)}
     _add_send_recv(actions, lambda stage: stage, RANKS)
     theirs = time.process_time() - start
-    print(f"PyTorch adds its sends and receives in {theirs:.1f} s; the certified check takes {times[True] / theirs:.1f} times as long")
+    print(
+        f"PyTorch adds its sends and receives in {theirs:.1f} s; the certified check takes {times[True] / theirs:.1f} times as long"
+    )
 
 
 if __name__ == "__main__":

@@ -91,12 +91,14 @@ class Writer:
         sending = (
             f'send("a", x[r, {slot}], to=rank[{right}], tag={self.mostly(tag, "0", "N - 1 - i")}{group})'
         )
-        receiving = f'recv("{self.mostly("a", "b")}", y[r, {self.mostly(slot, ":")}], source=rank[{left}], tag={tag}{self.some("", "", ", group=h")})'
+        name, cells, later = self.mostly("a", "b"), self.mostly(slot, ":"), self.some("", "", ", group=h")
+        receiving = f'recv("{name}", y[r, {cells}], source=rank[{left}], tag={tag}{later})'
         if not around:
             sending = block(f"if r < P - {self.mostly(1, 2)}:", sending)
             receiving = block("if r > 0:", receiving)
         team = self.mostly("rank", "rank[: r + 1]", "rank[r:]")
-        reduce = f'collective("sum", among={team}, writes=[z[r]], tag={self.mostly("i", "r")}{self.some("", group)})'
+        keys = f"tag={self.mostly('i', 'r')}{self.some('', group)}"
+        reduce = f'collective("sum", among={team}, writes=[z[r]], {keys})'
         steps = [f'op("make", writes=[x[r, {slot}]])', *self.some([sending, receiving], [receiving, sending])]
         steps += [
             self.some("wait(h)", "wait(h)", ""),
@@ -139,7 +141,8 @@ class Writer:
             block(f"with {name}:", self.some(steps("1"), block("for i in range(N):", steps("i"))))
             for name in self.some("p", "pq", "pq", "pqp")
         ]
-        start = f"x, b, g = buffer(N + 1), barrier(2, count={self.some(1, 1, 2)}), group(ordered={self.some(True, False)})"
+        count, ordered = self.some(1, 1, 2), self.some(True, False)
+        start = f"x, b, g = buffer(N + 1), barrier(2, count={count}), group(ordered={ordered})"
         return {"N": 4}, [start, "p, q = actor(), actor()", *parts]
 
 

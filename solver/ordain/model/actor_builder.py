@@ -14,7 +14,7 @@ from ordain.model.trace_builder import TraceBuilder
 
 
 class ActorBuilder(TraceBuilder):
-    """`name` is what findings call a step. For a call that is `label`, or else the name that is compared."""
+    """`name` is what findings call a step."""
 
     def barrier(self, name: str, count: int = 1, meta: Any = None) -> None:
         if count < 1:
@@ -99,13 +99,12 @@ class ActorBuilder(TraceBuilder):
         places: Sequence[Place],
         tag: int | str = 0,
         group: str | None = None,
-        label: str = "",
         **rest: Any,
     ) -> None:
         """A "send" or a "recv"."""
         self._check_call(stream, group)
         reads, writes = (places, ()) if action == "send" else ((), places)
-        self.op(label or name, stream, reads, writes, **rest)
+        self.op(name, stream, reads, writes, **rest)
         self.syncs[self.count - 1] = Sync(action, peer, (name, tag, self._cells(places)), group)
 
     def collective(
@@ -117,13 +116,12 @@ class ActorBuilder(TraceBuilder):
         writes: Sequence[Place] = (),
         tag: int | str = 0,
         group: str | None = None,
-        label: str = "",
         **rest: Any,
     ) -> None:
         self._check_call(stream, group)
         if self.actor not in (team := tuple(sorted(set(among)))):
             self._fail(f"{self.actor!r} calls {name!r}, and is not in its team")
-        self.op(label or name, stream, reads, writes, **rest)
+        self.op(name, stream, reads, writes, **rest)
         values = (name, tag, self._cells(reads), self._cells(writes))
         self.syncs[self.count - 1] = Sync("collective", team, values, group)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import signal
 import threading
@@ -65,6 +66,18 @@ def tidy_on_interrupt() -> Iterator[None]:
     finally:
         if sudden:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes millions of small objects and no cycles, which the collector would scan in vain."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

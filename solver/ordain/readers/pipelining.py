@@ -10,9 +10,11 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from ordain.model import progress
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, read_text
+from ordain.model.sync import Sync
 from ordain.model.trace import HOST, TraceData
 
 TRANSPORTS = ("none", "pair", "rank")
@@ -35,10 +37,14 @@ class Action(NamedTuple):
     kind: str
     microbatch: int | None = None
 
+    def of(self, kind: str) -> Action:
+        return Action(self.stage, kind, self.microbatch)
+
     def __str__(self) -> str:
         return f"{self.stage}{self.kind}{'' if self.microbatch is None else self.microbatch}"
 
 
+@progress.without_collection()
 def read_table(path: PathLike, transport: str = "pair") -> TraceData:
     file = os.fspath(path)
     rows = csv.reader(io.StringIO(read_text(path).rstrip()))
@@ -94,7 +100,7 @@ class _Table:
         counts = Counter(action for row in self._rows for action in row if action.microbatch is not None)
         for action, count in counts.items():
             rank, peer = self._home[action.stage], action.stage + _TOWARDS.get(action.kind, 0)
-            if count > 1 or (action.kind in "IW" and action._replace(kind="B") in counts):
+            if count > 1 or (action.kind in "IW" and action.of("B") in counts):
                 self._fail(rank, f"{action} is done twice")
             if peer not in self._home:
                 self._fail(rank, f"{action} needs stage {peer}, which no rank has; is the table cut off?")
@@ -132,7 +138,7 @@ class _Table:
             return None
         if self._home[neighbour] == self._home[action.stage]:
             return Action(neighbour, "F" if forward else "B", action.microbatch)
-        return action._replace(kind="RECV_F" if forward else "RECV_B")
+        return action.of("RECV_F" if forward else "RECV_B")
 
     def _message_of(self, action: Action) -> tuple[Action, Action] | None:
         """The send and the receive that take an action's result to another rank."""
@@ -140,7 +146,7 @@ class _Table:
         stage = action.stage + _TOWARDS[f"SEND_{way}"]
         if action.kind not in ("F", "B", "I") or self._home.get(stage) in (None, self._home[action.stage]):
             return None
-        return action._replace(kind=f"SEND_{way}"), Action(stage, f"RECV_{way}", action.microbatch)
+        return action.of(f"SEND_{way}"), Action(stage, f"RECV_{way}", action.microbatch)
 
     def _with_messages(self) -> list[list[Action]]:
         """As PyTorch adds them. Where that gets stuck, each receive stands just before its use."""
@@ -192,9 +198,10 @@ class _Rank:
                 self._whole_stage(action)
             else:
                 self._compute(action)
-            self._done.add(action._replace(kind="B") if action.kind == "I" else action)
+            if action.kind not in _TOWARDS:
+                self._done.add(action.of("B") if action.kind == "I" else action)
             if action.kind == "B":
-                self._done.add(action._replace(kind="W"))
+                self._done.add(action.of("W"))
         for group in dict.fromkeys(group for group, _ in self._running.values()):
             self._at().wait_for_group(group, name="the end")
 
@@ -218,14 +225,17 @@ class _Rank:
         return group
 
     def _message(self, action: Action) -> None:
-        stage, (verb, way) = action.stage + _TOWARDS[action.kind], action.kind.split("_")
-        peer, sends = f"rank {self._table._home[stage]}", verb == "SEND"
-        alone = "sends" if sends else str(action)
-        group = {"none": alone, "pair": f"link to {peer}", "rank": "link"}[self._transport]
-        sent = f"{action.stage if sends else stage}{way}{action.microbatch}"
+        stage, label, sends = action.stage + _TOWARDS[action.kind], str(action), action.kind[0] == "S"
+        peer = f"rank {self._table._home[stage]}"
+        if self._transport == "none":
+            group = "sends" if sends else label
+        else:
+            group = "link" if self._transport == "rank" else f"link to {peer}"
+        sent = f"{action.stage if sends else stage}{action.kind[-1]}{action.microbatch}"
         self._joining(action, group, self._transport != "none")
-        place = f"the result of {sent}" if sends else f"the buffer of {action}"
-        self._at().message(verb.lower(), "result", HOST, peer, [place], sent, group, label=str(action))
+        builder = self._at()
+        builder.op(label, HOST, [f"the result of {sent}"] * sends, [f"the buffer of {label}"] * (not sends))
+        builder.syncs[builder.count - 1] = Sync("send" if sends else "recv", peer, ("", sent), group)
 
     def _whole_stage(self, action: Action) -> None:
         stage, weights = action.stage, [f"the weights of stage {action.stage}"]
@@ -255,8 +265,13 @@ class _Rank:
             self._need(action, Action(stage, "UNSHARD"))
             reads.append(f"the weights of stage {stage}")
         if kind != "F":
-            self._need(action, action._replace(kind="B" if kind == "W" else "F"))
-        if source := self._table.source_of(action):
-            self._need(action, source)
+            self._need(action, action.of("B" if kind == "W" else "F"))
+        source = self._table.source_of(action)
+        receive = self._running.pop(source, None) if source else None
+        if source:
+            if not receive:
+                self._need(action, source)
             reads.append(f"the {'buffer' if source.kind in _TOWARDS else 'result'} of {source}")
         self._at().op(str(action), HOST, reads, [f"the result of {stage}{'B' if kind == 'I' else kind}{m}"])
+        if receive:  # the step is its own wait
+            self._builder.syncs[self._builder.count - 1] = Sync("members", None, (receive[1],), receive[0])

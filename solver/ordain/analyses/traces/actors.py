@@ -44,6 +44,10 @@ def _deadlock(trace: TraceData, run: Run) -> Finding:
 def _compared(trace: TraceData, finding: Finding) -> Finding:
     first, second = (trace.syncs[instance.number].values for instance in finding.instances)
     words = ("names", "tags", "numbers of cells", "numbers of cells")
-    differing = (f"the {what} are {a} and {b}" for what, a, b in zip(words, first, second) if a != b)
+    differing = (
+        f"the {what} are {a} and {b}"
+        for what, a, b in zip(words, first, second)
+        if a != b and None not in (a, b)
+    )
     parties = " meets ".join(f"{instance} on {instance.stream}" for instance in finding.instances)
     return replace(finding, message=f"{parties}, but {next(differing)}")

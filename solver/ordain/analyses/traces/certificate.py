@@ -10,6 +10,7 @@ from ordain.algebra.rules import Rule, RuleSet
 from ordain.analyses.traces.sources import instances
 from ordain.engines.replay.checker import RULES, Replay
 from ordain.engines.replay.edges import edges
+from ordain.model import progress
 from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
@@ -20,6 +21,7 @@ _WHOLE_PREFIX = 500
 _INTERLEAVED_STEPS = 20_000
 
 
+@progress.without_collection()
 def certified(trace: TraceData, rules: RuleSet, verdict: Verdict, broken: Sequence[Rule] = ()) -> Verdict:
     """`broken` has the rule of each finding."""
     known = {rule.name for rule in rules.rules if rule.builtin and rule.name in RULES}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 
 from ordain.engines.machine.barriers import Barrier
 from ordain.engines.machine.graph import Graph
@@ -24,12 +24,9 @@ class Execution:
         """The phase of each contribution and each wait on a barrier."""
         self.blocked: dict[int, None] = {}
         """The steps that have begun and not ended."""
-        self._begun: Counter[int] = Counter()
+        self._begun: dict[int, int] = defaultdict(int)
         self._lacking = [len(needs) for needs in graph.needs]
-        self._followers: list[list[int]] = [[] for _ in graph.needs]
-        for node, needs in enumerate(graph.needs):
-            for need in needs:
-                self._followers[need].append(node)
+        self._followers = graph.followers
         self._ready = deque(node for node, count in enumerate(self._lacking) if not count)
         while self._ready:
             self._begin(self._ready.popleft())

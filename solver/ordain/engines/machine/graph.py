@@ -53,6 +53,10 @@ class Graph:
                 self.unrecorded.add(len(self.steps) - 1)
             tails.append(self._last[stream])
         self._pair_calls()
+        self.followers: list[list[int]] = [[] for _ in self.needs]
+        for node, needs in enumerate(self.needs):
+            for need in needs:
+                self.followers[need].append(node)
 
     def actor(self, node: int) -> str:
         return self.trace.streams[self.trace.hosts[self.trace.stream_ids[self.steps[node]]]]

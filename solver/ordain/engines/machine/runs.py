@@ -10,12 +10,14 @@ from typing import Any
 
 from ordain.engines.machine.execution import Execution
 from ordain.engines.machine.graph import Graph
+from ordain.model import progress
 from ordain.model import trace as t
 from ordain.model.trace import Run, TraceData
 
 _DESCRIBED = 16
 
 
+@progress.without_collection()
 def run_of(trace: TraceData) -> TraceData:
     """Its steps stand in the order in which they ended, and then those that began and never ended.
 
@@ -113,9 +115,9 @@ def _relations(graph: Graph, run: Execution) -> Iterator[tuple[str, int, int]]:
     for barrier in run.barriers.values():
         yield from barrier.orders(graph.syncs)
     for node, meeting in graph.partners.items():
-        first = next((call for call in meeting if run.has_begun(call)), None)
+        first = meeting[0] if run.has_begun(meeting[0]) else next(filter(run.has_begun, meeting), None)
         if first is not None and first != node and run.has_begun(node):
             yield "meets", first, node
-            pairs = zip(graph.syncs[first].values, graph.syncs[node].values)
-            if all(a == b or None in (a, b) for a, b in pairs):
+            mine, theirs = graph.syncs[node].values, graph.syncs[first].values
+            if mine == theirs or all(a == b or None in (a, b) for a, b in zip(mine, theirs)):
                 yield "alike", first, node

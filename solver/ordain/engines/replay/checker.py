@@ -6,6 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from ordain.engines.replay import rendezvous
 from ordain.engines.replay.edges import edges
 from ordain.engines.replay.places import Strided, covering_shape, overlaps, strided
@@ -18,6 +20,8 @@ RULES = ("race", "unrecorded_wait", "use_after_free", "out_of_bounds", "overrun"
 # The work is linear: past so much for each step and access, it gives up.
 _WORK_EACH, _WORK_ANYWAY = 100, 5_000_000
 
+_WHOLE = Strided(0, ())
+
 _Uses = dict[tuple[int, int], int]
 """For a mode and a stream, the last step."""
 
@@ -29,13 +33,16 @@ class Replay:
         self._trace = trace
         self._left = _WORK_ANYWAY + _WORK_EACH * (len(trace) + len(trace.access_steps))
         self._parts: dict[int, Strided] = {}
-        self._clocks: list[tuple[int, ...]] = []
+        self._clocks: list[np.ndarray] = []
         pairs = []
         by_buffer = defaultdict(list)
         for number, place in enumerate(trace.places):
             by_buffer[t.buffer_of(place)].append(number)
         for buffer, numbers in by_buffer.items():
             places = [trace.places[k] for k in numbers]
+            if places == [buffer] and buffer not in trace.shapes:
+                self._parts[numbers[0]] = _WHOLE
+                continue
             shape = (
                 trace.shapes[buffer]
                 if buffer in trace.shapes
@@ -47,7 +54,7 @@ class Replay:
             pairs += [(kept[a], kept[b]) for a, b in overlaps(list(parts.values()), self._spend)]
         # Of two places that overlap, the one with fewer neighbours does the work for both.
         degree = Counter(place for pair in pairs for place in pair)
-        self._busier: dict[int, list[int]] = defaultdict(list)
+        self._busier: dict[int, list[int]] = {place: [] for place in degree}
         for a, b in (sorted(pair, key=degree.__getitem__) for pair in pairs):
             self._busier[a].append(b)
 
@@ -59,7 +66,7 @@ class Replay:
 
     def _before(self, a: int, b: int) -> bool:
         streams = self._trace.stream_ids
-        return a < b if streams[a] == streams[b] else self._clocks[b][streams[a]] >= a
+        return a < b if streams[a] == streams[b] else self._clocks[b].item(streams[a]) >= a
 
     def _spend(self, work: int) -> None:
         self._left -= work
@@ -69,41 +76,44 @@ class Replay:
     def _unordered(self) -> set[str]:
         """A clock holds the last step of each stream from which a path of edges leads here."""
         trace, streams, found = self._trace, self._trace.stream_ids, set()
-        latest: list[tuple[int, ...]] = [(-1,) * len(trace.streams)] * len(trace.streams)
+        latest = [np.full(len(trace.streams), -1, np.int32)] * len(trace.streams)
         clocks = self._clocks
         own: dict[int, _Uses] = defaultdict(dict)
         nearby: dict[int, _Uses] = defaultdict(dict)
         accesses = zip(trace.access_steps, trace.access_modes, trace.access_places)
         at, mode, place = next(accesses, (-1, 0, 0))
         for step, (stream, sources) in enumerate(zip(streams, edges(trace))):
+            self._spend(0)
             if not step % 2**16:
                 progress.advance("certifying", step, len(trace))
             clock = latest[stream]
             for source in sources:
                 if source < 0:
                     found.add("unrecorded_wait")
-                elif clock[other := streams[source]] < source and other != stream:
-                    self._spend(len(clock))
-                    joined = list(map(max, clock, clocks[source]))
-                    joined[other] = source
-                    latest[stream] = clock = tuple(joined)
+                elif (other := streams[source]) != stream and clock.item(other) < source:
+                    self._spend(len(clock) // 4)
+                    latest[stream] = clock = np.maximum(clock, clocks[source])
+                    clock[other] = source
             clocks.append(clock)
             while at == step:
                 earlier: list[_Uses] = [{(t.WRITE, streams[~place]): ~place}] if place < 0 else []
-                if place in self._parts:
-                    busier = self._busier.get(place, ())
+                later: list[_Uses] = []
+                if place in self._busier:
+                    busier = self._busier[place]
                     earlier = [own[place], nearby[place], *(own[other] for other in busier)]
+                    later = [earlier[0], *(nearby[other] for other in busier)]
+                elif place in self._parts:
+                    earlier = later = [own[place]]
                 for uses in earlier:
-                    self._spend(2 + len(uses))
+                    self._left -= 2 + len(uses)
                     for (how, other), last in uses.items():
-                        if other != stream and clock[other] < last and (how != mode or mode == t.WRITE):
+                        if other != stream and clock.item(other) < last and (how != mode or mode == t.WRITE):
                             found.add("race")
-                if place in self._parts:
-                    if mode == t.WRITE:  # what follows this write follows all that it follows
-                        own[place].clear()
-                        nearby[place].clear()
-                    for uses in (own[place], *(nearby[other] for other in busier)):
-                        uses[mode, stream] = step
+                if later and mode == t.WRITE:  # what follows this write follows all that it follows
+                    for uses in earlier[:2]:
+                        uses.clear()
+                for uses in later:
+                    uses[mode, stream] = step
                 at, mode, place = next(accesses, (-1, 0, 0))
         progress.advance("certifying", len(trace), len(trace))
         return found

@@ -19,17 +19,21 @@ def edges(trace: TraceData) -> Iterator[list[int]]:
     for stream in numbers:
         for role in {"any", roles[stream]}:
             streams_of[hosts[stream], role].append(stream)
-    implied = [[hosts[s], *streams_of[hosts[s], _ORDERED_WITH.get(roles[s] or "", "")]] for s in numbers]
+    implied = [
+        [hosts[s]] * (hosts[s] != s) + streams_of[hosts[s], _ORDERED_WITH.get(roles[s] or "", "")]
+        for s in numbers
+    ]
     matched = defaultdict(list)
     for first, second in trace.matching:
         matched[second].append(first)
     last = [-1] * len(trace.streams)
     records: dict[tuple[int, int], int] = {}
     for step, (kind, stream, event) in enumerate(zip(trace.kinds, trace.stream_ids, trace.event_ids)):
-        awaited = streams_of[hosts[stream], "any"] if kind == t.BARRIER else implied[stream]
-        # What ended before this stream's last step was issued, that step has waited for already.
-        since = -1 if kind == t.BARRIER else last[stream]
-        sources = [last[other] for other in awaited if last[other] > since] + matched.pop(step, [])
+        sources = matched.pop(step, [])
+        if awaited := streams_of[hosts[stream], "any"] if kind == t.BARRIER else implied[stream]:
+            # What ended before this stream's last step was issued, that step has waited for already.
+            since = -1 if kind == t.BARRIER else last[stream]
+            sources += [last[other] for other in awaited if last[other] > since]
         if kind == t.RECORD:
             records[hosts[stream], event] = step
         elif kind == t.WAIT:

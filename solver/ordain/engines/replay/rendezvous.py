@@ -85,8 +85,8 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
         names = link[0] if len(link) == 1 else ("send", "recv")
         for meeting in zip_longest(*(made[name] for name in names)):
             begun = [step for step in meeting if step is not None]
-            known = (set(values) - {None} for values in zip(*(trace.syncs[step].values for step in begun)))
-            if any(len(values) > 1 for values in known):
+            said = {trace.syncs[step].values for step in begun}
+            if len(said) > 1 and any(len(set(values) - {None}) > 1 for values in zip(*said)):
                 yield "mismatch"
             if len(begun) < len(meeting):
                 yield "deadlock"

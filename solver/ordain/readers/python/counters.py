@@ -35,13 +35,14 @@ def closed_forms(
         v for v, term in steps.items() if terms.variables(term) & carried - {s.name for s in steps}
     ]:
         steps = {name: term for name, term in steps.items() if name not in lost}
-    runs = [run for seed in range(_TRIALS) if (run := _run(starts, steps, random.Random(seed)))]
     forms = {}
-    for name in steps:
-        for guess in _guesses(name, starts, steps) if runs else ():
-            if all(terms.substitute(guess, state) == state[name.name] for run in runs for state in run):
-                forms[name] = simplified(guess)
-                break
+    for greatest in (1, 0):
+        runs = [run for seed in range(_TRIALS) if (run := _run(starts, steps, random.Random(seed), greatest))]
+        for name in (name for name in steps if name not in forms and runs):
+            for guess in _guesses(name, starts, steps):
+                if all(terms.substitute(guess, state) == state[name.name] for run in runs for state in run):
+                    forms[name] = simplified(guess)
+                    break
     before = {v.name: terms.substitute(form, {TURNS.name: terms.sub(TURNS, 1)}) for v, form in forms.items()}
     for name, step in steps.items():  # one that only remembers, as in `previous = slot`
         if name not in forms and not terms.variables(step) & carried - before.keys():
@@ -50,11 +51,13 @@ def closed_forms(
     return forms
 
 
-def _run(starts: Mapping[Var, Term], steps: Mapping[Var, Term], rng: random.Random) -> list[dict[str, Term]]:
-    """The states of a loop at some values of all else. An enclosing loop's counters are taken as 0 or 1."""
+def _run(
+    starts: Mapping[Var, Term], steps: Mapping[Var, Term], rng: random.Random, greatest: int
+) -> list[dict[str, Term]]:
+    """A loop's states at some values of all else. An enclosing loop's counters are at most `greatest`."""
     free = set().union(*map(terms.variables, (*starts.values(), *steps.values())))
     state: dict[str, Term] = {
-        name: rng.randint(0, 1) if "." in name else rng.randint(2, 7) for name in sorted(free)
+        name: rng.randint(0, greatest) if "." in name else rng.randint(2, 7) for name in sorted(free)
     }
     state |= {name.name: terms.substitute(start, state) for name, start in starts.items()}
     states = []
@@ -70,7 +73,7 @@ def _guesses(name: Var, starts: Mapping[Var, Term], steps: Mapping[Var, Term]) -
     """A counter, or the number of times that one has wrapped; perhaps wrapping itself."""
     varying = {TURNS.name, *(other.name for other in starts)}
     strides: dict[Term, None] = {1: None, -1: None}
-    moduli: dict[Term, None] = {2: None}
+    moduli: dict[Term, None] = {2: None, 1: None}
     for part in (part for step in steps.values() for part in terms.subterms(step) if isinstance(part, Op)):
         if part.op in ("+", "-"):
             strides[total({p: w for p, w in summands(part).items() if not terms.variables(p) & varying})] = (
