@@ -26,7 +26,7 @@ def main() -> None:
         path = Path(folder, "table.csv")
         with path.open("w", newline="") as file:
             csv.writer(file).writerows(table)
-        for certify in (False, True):
+        for certify in (True, False):
             start = time.process_time()
             verdict = ordain.check(path, certify=certify)
             times[certify] = time.process_time() - start
@@ -47,9 +47,7 @@ def main() -> None:
     actions = {rank: list(map(_Action.from_str, each)) for rank, each in enumerate(table)}
     _add_send_recv(actions, lambda stage: stage, RANKS)
     theirs = time.process_time() - start
-    print(
-        f"PyTorch adds its sends and receives in {theirs:.1f} s; the certified check takes {times[True] / theirs:.1f} times as long"
-    )
+    print(f"PyTorch adds sends and receives in {theirs:.1f} s, or 1/{times[True] / theirs:.0f} of the check")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from ordain.model.verdict import MAX_FINDINGS, AddEvent, Finding, Instance, Verd
 _PREVIEW = 20
 
 
+@progress.without_collection()
 def judge_trace(
     trace: TraceData, ruleset: RuleSet, *, certify: bool, decided: Callable[[Verdict], None]
 ) -> Verdict:

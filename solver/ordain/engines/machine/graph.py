@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import repeat, zip_longest
 
 from ordain.engines.replay.edges import edges
 from ordain.model import trace as t
@@ -39,16 +40,17 @@ class Graph:
         self.lanes: list[Hashable] = []
         self.starts: set[int] = set()
         self.unrecorded: set[int] = set()
-        self.partners: dict[int, list[int | None]] = {}
+        self.partners: dict[int, tuple[int | None, ...]] = {}
         """For each call, those that it meets, itself too. None stands for one that is never made."""
         self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)
         self._free: dict[int, list[Hashable]] = defaultdict(list)
         self._last = [-1] * len(trace.streams)
         tails: list[int] = []
-        for step, sources in enumerate(edges(trace)):
+        plain = not any(trace.kinds) and all(host == k for k, host in enumerate(trace.hosts))
+        for step, sources in enumerate(repeat([], len(trace)) if plain else edges(trace)):
             stream = trace.stream_ids[step]
-            needs = [tails[source] for source in sources if source >= 0]
-            self._add(step, stream, trace.syncs.get(step, PLAIN), [need for need in needs if need >= 0])
+            needs = [tails[source] for source in sources if source >= 0 <= tails[source]] if sources else []
+            self._add(step, stream, trace.syncs.get(step, PLAIN), needs)
             if -1 in sources:
                 self.unrecorded.add(len(self.steps) - 1)
             tails.append(self._last[stream])
@@ -113,14 +115,14 @@ class Graph:
                 sides[sync.target,][self.actor(node)].append(node)
             elif sync.action in CALLS:
                 ends = (self.actor(node), sync.target)
-                link = sides.setdefault(
-                    ends if sync.action == "send" else ends[::-1], {"send": [], "recv": []}
-                )
-                link[sync.action].append(node)
+                if (link := ends if sync.action == "send" else ends[::-1]) not in sides:
+                    sides[link] = {"send": [], "recv": []}
+                sides[link][sync.action].append(node)
         for calls in sides.values():
-            for k in range(max(map(len, calls.values()))):
-                meeting = [side[k] if k < len(side) else None for side in calls.values()]
-                self.partners.update((node, meeting) for node in meeting if node is not None)
+            for meeting in zip_longest(*calls.values()):
+                for node in meeting:
+                    if node is not None:
+                        self.partners[node] = meeting
 
     def kind(self, node: int) -> int:
         """In a run, the edges say all that a step orders, so most steps are plain ops."""

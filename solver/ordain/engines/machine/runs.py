@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ordain.engines.machine.execution import Execution
 from ordain.engines.machine.graph import Graph
 from ordain.model import progress
@@ -26,9 +28,9 @@ def run_of(trace: TraceData) -> TraceData:
     if trace.run or not (trace.hosts or trace.syncs):
         return trace
     graph = Graph(replace(trace, hosts=trace.hosts or [0] * len(trace.streams)))
-    run = Execution(graph, buffered=True)
-    strict = Execution(graph, buffered=False) if graph.partners else run
-    strict = strict if strict.blocked else run
+    run = strict = Execution(graph, buffered=False)
+    if strict.blocked and graph.partners:  # with buffers it may go further, and show more
+        run = Execution(graph, buffered=True)
     nodes = [*run.order, *run.blocked]
     nodes += sorted(strict.blocked.keys() - set(nodes))
     place = dict(zip(nodes, range(len(nodes))))
@@ -39,13 +41,9 @@ def run_of(trace: TraceData) -> TraceData:
         relations[name].append((place[a], place[b]))
     surplus = (barrier.surplus(graph.syncs) for barrier in run.barriers.values())
     stuck = sorted(strict.blocked, key=graph.steps.__getitem__)
-    ended = {graph.steps[node]: k for k, node in enumerate(run.order) if node not in graph.starts}
-    accesses = sorted(
-        (ended[step], mode, where if where >= 0 else ~ended[~where])
-        for step, mode, where in zip(trace.access_steps, trace.access_modes, trace.access_places)
-        if step in ended and (where >= 0 or ~where in ended)
+    columns = _accesses(
+        trace, {graph.steps[node]: k for k, node in enumerate(run.order) if node not in graph.starts}
     )
-    columns = [array("i", column) for column in zip(*accesses)] or [array("i")] * 3
     copied: dict[str, Any] = {
         name: array("i", map(getattr(trace, name).__getitem__, steps)) for name in _COPIED
     }
@@ -81,6 +79,18 @@ def run_of(trace: TraceData) -> TraceData:
 
 
 _COPIED = ("name_ids", "event_ids", "lines", "site_ids")
+
+
+def _accesses(trace: TraceData, ended: dict[int, int]) -> list[array[int]]:
+    """The three columns of the accesses of the steps that have ended, with their new numbers."""
+    moved = np.full(len(trace), -1, np.int32)
+    moved[list(ended)] = list(ended.values())
+    steps, places = moved[np.asarray(trace.access_steps)], np.array(trace.access_places, np.int32)
+    results = places < 0
+    places[results] = ~moved[~places[results]]
+    kept = np.flatnonzero((steps >= 0) & ~(results & (places >= 0)))
+    kept = kept[np.argsort(steps[kept], kind="stable")]
+    return [array("i", column[kept].tolist()) for column in (steps, np.asarray(trace.access_modes), places)]
 
 
 def _lanes(graph: Graph, run: Execution, nodes: list[int]) -> tuple[list[int], list[str]]:

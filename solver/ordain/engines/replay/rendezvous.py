@@ -80,7 +80,7 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
         *(pair for lane in classes(trace.stream_ids).values() for pair in pairwise(lane)),
     ):
         needs[b].append(a)
-    rendezvous, size = [], len(trace)
+    meetings = []
     for link, made in sides.items():
         names = link[0] if len(link) == 1 else ("send", "recv")
         for meeting in zip_longest(*(made[name] for name in names)):
@@ -92,10 +92,12 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
                 yield "deadlock"
             elif names == ("send", "recv") and not before(*begun):
                 yield "the run"
-            # One more node is the moment at which all have begun.
-            rendezvous += [(need, size) for step in begun for need in needs[step] if need not in begun]
-            rendezvous += [(size, step) for step in begun]
-            size += 1
-    edges = [(a, b) for b, each in needs.items() for a in each] + rendezvous
-    if len(topological(adjacency(size, edges))) < size:
-        yield "deadlock"
+            meetings.append(begun)
+    # Each meeting is one more node, between what its calls need and their ends.
+    awaited = [[need for step in begun for need in needs[step] if need not in begun] for begun in meetings]
+    if any(max(each, default=-1) > min(begun) for each, begun in zip(awaited, meetings)):
+        edges = [(a, b) for b, each in needs.items() for a in each]
+        for node, (each, begun) in enumerate(zip(awaited, meetings), len(trace)):
+            edges += [*((need, node) for need in each), *((node, step) for step in begun)]
+        if len(topological(adjacency(size := len(trace) + len(meetings), edges))) < size:
+            yield "deadlock"

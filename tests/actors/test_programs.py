@@ -1,0 +1,157 @@
+"""Programs with actors, for all sizes."""
+
+import json
+import random
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ordain
+from oracles.random_actors import HEAD, compare
+from ordain.analyses.actors import counting, guessing, proof
+from ordain.model import terms
+
+CASES = Path(__file__).parents[1] / "cases" / "actors"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+RING = (CASES / "ring.py").read_text()
+
+
+@pytest.fixture
+def check(tmp_path):
+    def verdict(text, params="N: size", **options):
+        if "@program" not in text:
+            text = f"{HEAD}@program\ndef f({params}):\n{textwrap.indent(textwrap.dedent(text), '    ')}"
+        (tmp_path / "f.py").write_text(text)
+        return ordain.check(tmp_path / "f.py", **options)
+
+    return verdict
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_cases(name):
+    verdict, expected = ordain.check(CASES / name), EXPECTED[name]
+    assert (verdict.status, verdict.certified, verdict.reason) == (expected["verdict"], True, None)
+    for finding in verdict.findings:
+        assert finding.rule in expected["rules"] and finding.params == expected["smallest"]
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**9))
+def test_verdicts_agree_with_every_interleaving(tmp_path_factory, seed):
+    verdict = compare(random.Random(seed), tmp_path_factory.mktemp("actors") / "f.py", certify=seed % 4 == 0)
+    assert verdict.status != "unknown" or verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("ring_consumer_parity", "the other parity"),
+        ("ring_no_empty_wait", "add `wait(empty[i % 3], parity=(i // 3 + 1) % 2)`"),
+        ("ring_short_expect", "expect=96"),
+        ("two_consumers_count_high", "count=2"),
+        ("cp_async_off_by_one", "pending=2"),
+        ("one_f_one_b_blocking", "group="),
+    ],
+)
+def test_suggestions(name, words):
+    assert words in ordain.check(CASES / f"{name}.py").findings[0].suggestion
+
+
+def test_a_deadlock_shows_who_waits_for_whom():
+    verdict = ordain.check(CASES / "one_f_one_b_blocking.py")
+    (finding,) = verdict.findings
+    assert "rank[0] waits at act (r=0, t=1) for rank[1] to receive" in finding.message
+    assert [(i.stream, i.line, i.index) for i in finding.instances] == [
+        ("rank[0]", 21, (0, 1)),
+        ("rank[1]", 28, (1, 0)),
+    ]
+    assert "<svg" in (page := verdict.to_html()) and ">rank[1]<" in page
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule", "size"),
+    [
+        ("arrive(empty[slot])", "arrive(empty[slot], count=0 if i == 700 else 1)", "deadlock", 704),
+        ("expect=96", "expect=96 + (i == 250)", "deadlock", 251),
+        ("reads=[a[slot], b[slot]]", "reads=[a[0 if i == 500 else slot]]", "race", 501),
+        ("writes=[acc]", "writes=[acc], reads=[a[i // 900 * 5]] if i >= 900 else []", "out_of_bounds", 901),
+    ],
+)
+def test_a_fault_far_beyond_any_sample(check, old, new, rule, size):
+    text = RING.replace(old, new).replace("reads=[a[slot], b[slot]], writes=[acc], ", "writes=[acc], ")
+    verdict = check(text, certify=False)
+    assert (verdict.findings[0].rule, verdict.findings[0].params, verdict.reason) == (rule, {"N": size}, None)
+
+
+def test_a_barrier_of_all_the_ranks(check):
+    text = """
+        x, rank, done = buffer(P), actor(P), barrier(count=P)
+        for r in range(P):
+            with rank[r]:
+                op("write", writes=[x[r]])
+                arrive(done)
+                wait(done, phase=0)
+                op("read", reads=[x])
+    """
+    assert check(text, "P: size").certified and check(text, "P: size")
+    assert check(text.replace("count=P", "count=min(P, 40)"), "P: size").findings[0].params == {"P": 41}
+
+
+def test_a_wrong_guess_proves_nothing(monkeypatch):
+    real = guessing._solved
+    monkeypatch.setattr(guessing, "_solved", lambda *given: terms.add(real(*given), 2))
+    assert ordain.check(CASES / "ring.py", timeout=20).status == "unknown"
+
+
+def test_z3_checks_the_ranking_and_the_counts(monkeypatch):
+    monkeypatch.setattr(
+        proof.Proof, "doubt", lambda self, hops, real=proof.Proof.doubt: real(self, hops) and False
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(proof, "ranks_for", lambda *_: {})
+        assert "DISAGREE" in ordain.check(CASES / "one_f_one_b.py").reason
+    monkeypatch.setattr(counting.Tally, "_divided", lambda *_: iter(()))
+    assert "DISAGREE" in ordain.check(CASES / "ring.py").reason
+
+
+def test_fixed_sizes_rules_queries_and_the_cache(tmp_path):
+    path = CASES / "ring_no_empty_wait.py"
+    assert ordain.check(path, defines={"N": 3}).certified and not ordain.check(path, defines={"N": 4})
+    assert ordain.check(path, allow=["overrun", "deadlock"], timeout=20).status == "unknown"
+    (tmp_path / "my.rules").write_text('forbid late = product(stage("load_a"), stage("mma")) & hb')
+    assert ordain.check(CASES / "ring.py", rules=tmp_path / "my.rules").findings[0].rule == "late"
+    assert ordain.query(CASES / "ring.py", "conflict \\ (hb | hb^-1)").isl.is_empty()
+    for name in ("ring.py", "overrun.py") * 2:
+        assert ordain.check(CASES / name, cache=tmp_path / "plans") == ordain.check(CASES / name)
+    for refusing in (ordain.fix, ordain.deps):
+        with pytest.raises(ordain.InputError, match="actors"):
+            refusing(path)
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("c = barrier(count=0)", "at least 1"),
+        ("op('k')", "under `with an_actor:`"),
+        ("with a:\n    with a:\n        pass", "do not nest"),
+        ("with a:\n    wait(b)", "parity= or phase="),
+        ("with a:\n    wait(b, parity=2)", "0 or 1"),
+        ("with a:\n    wait(b, parity=N)", "0 or 1.*N=2"),
+        ("with a:\n    if x[0]:\n        arrive(b)", "depends on data"),
+        ("with a:\n    op('k', signals=b, group=g)", "not both"),
+        ("with a:\n    wait(g, pending=N)", "a constant"),
+        ("with a:\n    send('m', x, to=b)", "not a declared actor"),
+    ],
+)
+def test_misuse(check, lines, words):
+    with pytest.raises(ordain.InputError, match=words):
+        check(f"a, b, g, x = actor(), barrier(), group(), buffer(N)\n{lines}")
+
+
+def test_the_new_words_are_free_without_actors(check):
+    text = "from ordain.lang import *\n@program\ndef f(N: size):\n    c, group = buffer(N), buffer(N)\n"
+    assert check(text + "    for i in range(N):\n        c[i] = barrier(group[i]) + actor(i)\n")
+    assert check(RING.replace(RING[RING.index("from ordain") :].split("\n")[0], "from ordain.lang import *"))

@@ -1,0 +1,130 @@
+"""Carried counters, helpers, lists and names, against Python's own running of the same lines."""
+
+import textwrap
+
+import pytest
+
+import ordain
+from oracles.sources import parsed
+from ordain.engines.smt.concrete import solutions
+from ordain.model import terms
+
+HEAD = "from ordain.lang import *\n"
+
+
+def source(body, top=""):
+    return (
+        f"{HEAD}{top}\n@program\ndef f(N: size, D: size):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+    )
+
+
+def touched_by_python(text, **sizes):
+    seen = []
+
+    class Cells:
+        def __getitem__(self, index):
+            return index
+
+    words = {"program": lambda f: f, "size": int, "buffer": lambda *_: Cells()}
+    names = words | {"op": lambda name, reads: seen.append(reads[0])}
+    exec(text.removeprefix(HEAD), names)
+    names["f"](**sizes)
+    return seen
+
+
+def touched_in_the_model(text, **sizes):
+    steps = []
+    for s in parsed(text).specialise(sizes).statements:
+        for index in solutions(s.domain, list(map(terms.Var, s.variables))):
+            step = s.substitute(dict(zip(s.variables, index)))
+            steps.append((step.time, step.accesses[0].index))
+    return [index for _, index in sorted(steps)]
+
+
+SEE = 'op("see", reads=[x[a, b]])'
+ADVANCE = "def advance(slot, phase, depth=3):\n    slot += 1\n    if slot == depth:\n        slot, phase = 0, phase ^ 1\n    return slot, phase"
+BODIES = [
+    f"for i in range(N):\n    {SEE}\n    a = (a + 1) % D\n    b ^= a == 0",
+    f"for i in range(N):\n    a = (a + 1) % 3\n    b = b ^ (a == 0)\n    {SEE}",
+    f"for i in range(2, N, 3):\n    {SEE}\n    a += 1\n    if a >= 4:\n        a = 0\n        b = 1 - b",
+    f"for i in reversed(range(N)):\n    {SEE}\n    a += D\n    b = not b",
+    f"for t in range(D):\n    for k in range(N):\n        {SEE}\n        a = (a + 1) % 3\n        b ^= a == 0",
+    f"for t in range(N):\n    for k in range(2):\n        a = (a + 1) % 3\n    {SEE}\n    b -= 2",
+    f"for i in range(N):\n    {SEE}\n    b = a\n    a = (a + 2) % 5",
+    f"for i in range(N):\n    a, b = advance(a, b)\nfor i in range(D):\n    {SEE}\n    a, b = advance(a, b)",
+    f"for a, b in enumerate(reversed(range(1, N, 2))):\n    {SEE}",
+    f"for a, b in enumerate([3, N, D]):\n    {SEE}",
+    "def see(k, scale=2):\n    for i in range(k):\n        op(f'see {i}', reads=[x[i * scale, a]])\nfor i in range(N):\n    see(i)\n    a += 1",
+]
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_the_cells_are_those_that_python_names(body):
+    text = source(f"x = buffer(*(99, 99))\na, b = 0, 1\n{body}\n{SEE if 'enum' not in body else ''}", ADVANCE)
+    for sizes in ({"N": n, "D": d} for n in (1, 2, 7, 12) for d in (1, 2, 5)):
+        assert touched_in_the_model(text, **sizes) == touched_by_python(text, **sizes)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "a = 2 * a + 1",
+        "a += i",
+        "a += 2 if i == 100 else 1",
+        "a = (a + 1) % 3 if i < 40 else 0",
+        "a += x[i, 0]",
+    ],
+)
+def test_a_counter_with_no_closed_form_is_refused(update):
+    with pytest.raises(ordain.InputError, match="changes from one iteration"):
+        parsed(source(f"x = buffer(N, N)\na, b = 0, 0\nfor i in range(N):\n    {SEE}\n    {update}"))
+
+
+PIPELINE = """
+    streams, done = [stream() for _ in range(2)], [event(), event()]
+    tiles = [buffer(N) for _ in range(2)]
+    for k, s in enumerate(streams):
+        run(s, tiles[k], NAME)
+        with s:
+            record(done[k])
+    with streams[0]:
+        wait(done[-1])
+    run(streams[0], tiles[-1], f"{NAME} again")
+"""
+RUN = 'NAME = "fill"\ndef run(on, cells, name):\n    with on:\n        op(name, writes=[cells])'
+
+
+def test_helpers_and_lists(tmp_path):
+    assert ordain.check(parsed(source(PIPELINE, RUN)))
+    (tmp_path / "f.py").write_text(source(PIPELINE.replace("done[-1]", "done[0]"), RUN))
+    verdict = ordain.check(tmp_path / "f.py")
+    assert [(i.stage, i.line, i.calls) for i in verdict.findings[0].instances] == [
+        ("fill", 5, (("run", 12),)),
+        ("fill again", 5, (("run", 17),)),
+    ]
+    assert verdict.to_json()["findings"][0]["instances"][0]["calls"] == [{"function": "run", "line": 12}]
+    repair = ordain.fix(tmp_path / "f.py")
+    assert repair or "helper" in repair.reason
+
+
+def test_a_function_that_calls_itself():
+    with pytest.raises(ordain.InputError, match="calls itself"):
+        parsed(source("go()", "def go():\n    op('k')\n    go()"))
+
+
+def test_the_package_under_another_name():
+    text = (
+        "import ordain as o\n@o.program\ndef f(N: o.size):\n    x = o.buffer(N)\n    o.op('k', reads=[x[N]])"
+    )
+    assert ordain.check(parsed(text)).findings[0].rule == "out_of_bounds"
+    assert ordain.buffer is ordain.lang.buffer
+
+
+def test_a_comment_allows_one_rule_on_one_line():
+    body = "x = buffer(N)\nfor i in parallel(N):\n    op('a', writes=[x[0]])  # ordain: allow race\nop('b', reads=[x[N]])"
+    verdict = ordain.check(parsed(source(body)))
+    assert [finding.rule for finding in verdict.findings] == ["out_of_bounds"] and verdict.certified
+    assert verdict.assumptions == ("line 7: a comment allows race",)
+    assert ordain.check(parsed(source(body + "  # ordain: allow out_of_bounds")))
+    with pytest.raises(ordain.InputError, match="no rule 'rase'"):
+        ordain.check(parsed(source(body.replace("race", "rase"))))
