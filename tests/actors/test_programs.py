@@ -76,14 +76,19 @@ def test_a_deadlock_shows_who_waits_for_whom():
     [
         ("arrive(empty[slot])", "arrive(empty[slot], count=0 if i == 700 else 1)", "deadlock", 704),
         ("expect=96", "expect=96 + (i == 250)", "deadlock", 251),
-        ("reads=[a[slot], b[slot]]", "reads=[a[0 if i == 500 else slot]]", "race", 501),
-        ("writes=[acc]", "writes=[acc], reads=[a[i // 900 * 5]] if i >= 900 else []", "out_of_bounds", 901),
+        ("reads=[a[slot], b[slot]]", "reads=[a[0 if i == 500 else slot]]", "race", 502),
+        ("reads=[a[slot], b[slot]]", "reads=[a[slot if i < 900 else 5]]", "out_of_bounds", 901),
     ],
 )
 def test_a_fault_far_beyond_any_sample(check, old, new, rule, size):
-    text = RING.replace(old, new).replace("reads=[a[slot], b[slot]], writes=[acc], ", "writes=[acc], ")
+    text = RING.replace(old, new)
     verdict = check(text, certify=False)
     assert (verdict.findings[0].rule, verdict.findings[0].params, verdict.reason) == (rule, {"N": size}, None)
+
+
+def test_an_index_that_no_run_can_reach(check):
+    verdict = check(RING.replace("reads=[a[slot], b[slot]]", "reads=[a[slot if i < 10**8 else 5]]"))
+    assert (verdict.findings[0].rule, verdict.findings[0].params) == ("out_of_bounds", {"N": 10**8 + 1})
 
 
 def test_a_barrier_of_all_the_ranks(check):
@@ -112,9 +117,9 @@ def test_z3_checks_the_ranking_and_the_counts(monkeypatch):
     )
     with monkeypatch.context() as patch:
         patch.setattr(proof, "ranks_for", lambda *_: {})
-        assert "DISAGREE" in ordain.check(CASES / "one_f_one_b.py").reason
+        assert "DISAGREE" in ordain.check(CASES / "one_f_one_b.py", certify=True).reason
     monkeypatch.setattr(counting.Tally, "_divided", lambda *_: iter(()))
-    assert "DISAGREE" in ordain.check(CASES / "ring.py").reason
+    assert "DISAGREE" in ordain.check(CASES / "ring.py", certify=True).reason
 
 
 def test_fixed_sizes_rules_queries_and_the_cache(tmp_path):

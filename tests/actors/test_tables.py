@@ -64,7 +64,7 @@ def test_no_swap_is_proved_that_pytorchs_simulator_cannot_finish(tmp_path):
         simulated = {r: [a for a in row if a.microbatch_index is not None] for r, row in swapped.items()}
         try:
             _simulate_comms_compute(simulated, schedule.stage_index_to_group_rank.get, 4)
-        except ValueError:
+        except (ValueError, IndexError):  # the second comes from printing a stuck table
             assert status == "violated", (rank, k)
         outcomes.add(status)
     assert outcomes == {"proved", "violated"}

@@ -1,5 +1,6 @@
 """Actors in traces."""
 
+import itertools
 import random
 
 import pytest
@@ -63,12 +64,14 @@ def test_streams_and_events_are_each_actors_own():
 
 
 def test_a_send_to_oneself_hangs_unless_it_is_in_a_group():
-    for group, expected in ((None, {"deadlock"}), ("g", set())):
+    for first, second in itertools.product((None, "g", "queue"), repeat=2):
         alone = ordain.Trace().actor("a")
         alone.group("g")
-        alone.send("x", "x", "a", group=group)
-        alone.recv("x", "y", "a")
-        assert rules_of(alone.check()) == expected
+        alone.group("queue", ordered=True)
+        alone.send("x", "x", "a", group=first)
+        alone.recv("x", "y", "a", group=second)
+        hangs = first is None or first == second == "queue"
+        assert rules_of(alone.check()) == ({"deadlock"} if hangs else set())
 
 
 def test_with_an_overrun_allowed_nothing_is_proved():

@@ -103,8 +103,24 @@ def test_helpers_and_lists(tmp_path):
         ("fill again", 5, (("run", 17),)),
     ]
     assert verdict.to_json()["findings"][0]["instances"][0]["calls"] == [{"function": "run", "line": 12}]
-    repair = ordain.fix(tmp_path / "f.py")
-    assert repair or "helper" in repair.reason
+    assert verdict.findings[0].suggestion
+    for prune in (False, True):
+        repair = ordain.fix(tmp_path / "f.py", prune=prune)
+        assert repair and repair.text.count("run(") == 3
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("both(x, s, t)", "the helper called at line"),
+        ("for on in [s, t]:\n    with on:\n        op('k', writes=[x])", "the loop over a list"),
+        ("e = event()\nearly(e)", "before any record"),
+    ],
+)
+def test_fix_does_not_edit_a_line_that_is_several_statements(tmp_path, body, words):
+    helpers = f"{RUN}\ndef both(x, s, t):\n    run(s, x, 'a')\n    run(t, x, 'b')\ndef early(e):\n    synchronize(e)"
+    (tmp_path / "f.py").write_text(source(f"x, s, t = buffer(N), stream(), stream()\n{body}", helpers))
+    assert words in ordain.fix(tmp_path / "f.py").reason
 
 
 def test_a_function_that_calls_itself():

@@ -214,7 +214,10 @@ class _Rank:
             group, count = self._running.pop(needed)
             self._at().wait_for_group(group, members=count, name=f"wait for {needed}")
         elif needed not in self._done:
-            self._at().barrier(barrier := f"an earlier {needed}")
+            self._at().barrier(
+                barrier
+                := f"an earlier {needed.of('I') if action.kind == 'W' and needed.kind == 'B' else needed}"
+            )
             self._at().wait_for_phase(HOST, barrier, phase=0, name=str(action))
 
     def _joining(self, action: Action, group: str, ordered: bool) -> str:

@@ -74,16 +74,19 @@ class Inquiry:
         self._cleared: list[Sizes] = []
         """The sizes that their own runs clear, and no proof does."""
         self._obstacle = ""
+        self._indices = Verdict("proved")
+        """What is known of the indices, which needs no run."""
 
     def verdict(self) -> Verdict:
         try:
-            if not self._settled():
+            if not self._settled() or (self._witness is None and self._indices.findings):
                 raise UndecidedError("")
         except UndecidedError as error:
             reason = "; ".join(filter(None, (self._obstacle, error.message)))
-            if self._witness is None:
+            found = self._indices if self._witness is None else self._runs.verdict(self._witness)
+            if not found.findings:
                 return Verdict("unknown", reason=reason)
-            return self._runs.verdict(self._witness).doubted([f"smaller sizes may fail too: {reason}"])
+            return found.doubted([f"smaller sizes may fail too: {reason}"])
         return self._own_rules(False) if self._witness is None else self._runs.verdict(self._witness)
 
     def facts(self) -> ActorFacts:
@@ -94,8 +97,8 @@ class Inquiry:
         raise UndecidedError("no formula in the program's own loops says which signal each wait meets")
 
     def certified(self, verdict: Verdict, smt2: PathLike | None) -> Verdict:
-        if self._witness is not None:
-            found = self._runs.certified(self._witness)
+        if self._witness is not None or self._indices.findings:
+            found = self._bounds(True) if self._witness is None else self._runs.certified(self._witness)
             return replace(found, reason=verdict.reason) if found.findings else found
         parts = [
             self._own_rules(True, smt2),
@@ -133,14 +136,18 @@ class Inquiry:
                 if runs.verdict(sizes).findings and self._witness is None:
                     self._witness = sizes
                     return self._exhausts(True)
+        self._indices = bounds = self._bounds(False)
+        outside = bool(bounds.reason or bounds.truncated) or terms.disj(
+            *(terms.all_equal(list(map(Var, f.params)), list(f.params.values())) for f in bounds.findings)
+        )
         doubt: Formula = True
         for _ in range(_GUESSES):
             try:
-                runs.surprised, bounds = False, self._bounds(False)
+                runs.surprised = False
                 self._proof = proof = Proof(runs.guesser.guessed(), "race" in self._on)
                 for hops in _HOPS:
                     found = proof.doubt(hops)
-                    doubt = found if bounds else True
+                    doubt = terms.disj(found, outside)
                     self._obstacle = proof.obstacle if found is not False else bounds.reason or ""
                     if self._exhausts(doubt, _RUNS_BETWEEN):
                         return True
@@ -148,10 +155,6 @@ class Inquiry:
                         break
             except UndecidedError as error:
                 self._proof, doubt, self._obstacle = None, True, error.message
-            if bounds.findings:
-                self._witness = tuple(
-                    min((f.params for f in bounds.findings), key=lambda p: sum(map(abs, p.values()))).values()
-                )
             if self._exhausts(doubt, until_surprised=True):
                 return True
             if not runs.surprised:

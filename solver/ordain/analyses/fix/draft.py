@@ -76,12 +76,25 @@ class ProgramDraft:
         return replace(self, rows=tuple(row for row in self.rows if row.fix != fix))
 
     def path_to(self, statement: Statement) -> list[ast.stmt]:
-        """The statements of the source that enclose one of the model's, outermost first, and itself."""
+        """The statements of the source that enclose one of the model's, outermost first, and itself.
+
+        For one in a helper, the path ends at the program's own call.
+        """
         place, path = (statement.line, statement.column - 1), []
+        if statement.calls:
+            name, line = statement.calls[0]
+            calls = [n for n in ast.walk(self.function) if isinstance(n, ast.Call) and n.lineno == line]
+            place = _start(min(calls, key=lambda call: ast.unparse(call.func) != name))
         inner: Any = self.function
         while inner := next((n for n in _children(inner) if _start(n) <= place < _end(n)), None):
             path.append(inner)
         return path
+
+    def copied_from(self, statement: Statement) -> ast.stmt | None:
+        """The loop over a list, or else the call of a helper, that may make a line several statements."""
+        path, loops = self.path_to(statement), {(loop.line, loop.column - 1) for loop in statement.loops}
+        unrolled = (node for node in path if isinstance(node, ast.For) and _start(node) not in loops)
+        return next(unrolled, path[-1] if statement.calls else None)
 
     def fresh_name(self, wanted: str) -> str:
         name = re.sub(r"\W", "_", wanted)
@@ -220,7 +233,7 @@ def _children(node: ast.stmt) -> list[ast.stmt]:
     return [child for block in _BLOCKS for child in getattr(node, block, ())]
 
 
-def _start(node: ast.stmt) -> tuple[int, int]:
+def _start(node: ast.stmt | ast.expr) -> tuple[int, int]:
     return node.lineno, node.col_offset
 
 

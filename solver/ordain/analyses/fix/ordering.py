@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from functools import reduce
 
 import islpy as isl
@@ -58,6 +59,8 @@ def add_barrier(draft: ProgramDraft, race: Race, options: RuleOptions) -> Progra
         if loop.parallel and loop in first.loops:
             where = f"the parallel loop over {loop.variable} (line {_line(draft, loop.line)})"
             raise UnfixableError(f"no synchronisation helps: {names} are in {where}; make it range(...)")
+    if (whole := draft.copied_from(second)) and whole is draft.copied_from(first):
+        raise UnfixableError(f"{names} are both in {_whole(draft, whole)}")
     raise UnfixableError(f"no synchronisation was found that is sure to order {names}")
 
 
@@ -74,6 +77,8 @@ def without_idle_waits(draft: ProgramDraft, options: RuleOptions) -> ProgramDraf
         )
         if everywhere is None or (bound and everywhere.is_subset(bound.upper.range())):
             continue
+        if whole := draft.copied_from(draft.program.statements[number]):
+            raise UnfixableError(f"a wait comes before any record, in {_whole(draft, whole)}")
         draft = draft.unfolded([draft.program.statements[number]])
         wait = draft.program.statements[number]
         if bound:
@@ -115,3 +120,8 @@ def _remaining(fixed: ProgramDraft, race: Race, options: RuleOptions) -> Race | 
 
 def _line(draft: ProgramDraft, line: int) -> int:
     return draft.rows[line - 1].number
+
+
+def _whole(draft: ProgramDraft, node: ast.stmt) -> str:
+    what = "the loop over a list" if isinstance(node, ast.For) else "the helper called"
+    return f"{what} at line {_line(draft, node.lineno)}, which `fix` does not edit"

@@ -121,6 +121,8 @@ def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
                 draft, statement, options
             ):
                 continue
+            if draft.copied_from(statement):
+                continue
             number = draft.program.statements.index(statement)
             apart = draft.unfolded([statement])
             fewer = apart.removing(apart.path_to(apart.program.statements[number]))

@@ -43,11 +43,13 @@ class Anchor:
         path = draft.path_to(statement)
         tests = [draft.path_to(draft.program.statements[k])[-1] for k in statement.tests]
         parallel = [(loop.line, loop.column) for loop in statement.loops if loop.parallel]
-        closed = (k for k, n in enumerate(path) if n in tests or (n.lineno, n.col_offset + 1) in parallel)
+        whole = [*tests, draft.copied_from(statement)]
+        closed = (k for k, n in enumerate(path) if n in whole or (n.lineno, n.col_offset + 1) in parallel)
         k = next(closed, len(path) - 1)
         while draft.is_elif(path[k]):
             k -= 1
-        return Anchor(path[k], statement, any(isinstance(node, ast.With) for node in path[k:]))
+        elsewhere = bool(statement.calls) or any(isinstance(node, ast.With) for node in path[k:])
+        return Anchor(path[k], statement, elsewhere)
 
     def insertion(self, after: bool, action: str, guard: str = "") -> Insertion:
         lines = [f"if {guard}:"] * bool(guard) + [f"with {spelled(self.statement.stream)}:"] * self.elsewhere

@@ -93,9 +93,19 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
             elif names == ("send", "recv") and not before(*begun):
                 yield "the run"
             meetings.append(begun)
-    # Each meeting is one more node, between what its calls need and their ends.
-    awaited = [[need for step in begun for need in needs[step] if need not in begun] for begun in meetings]
-    if any(max(each, default=-1) > min(begun) for each, begun in zip(awaited, meetings)):
+    # Each meeting is one more node, between what its calls need and their ends. A message is one edge
+    # between two lanes. Any other edge within a meeting says that an actor waits for itself.
+    lanes = trace.stream_ids
+    awaited = [
+        [
+            need
+            for step in begun
+            for need in needs[step]
+            if need not in begun or lanes[need] == lanes[step] or needs[step].count(need) > 1
+        ]
+        for begun in meetings
+    ]
+    if any(max(each, default=-1) >= min(begun) for each, begun in zip(awaited, meetings)):
         edges = [(a, b) for b, each in needs.items() for a in each]
         for node, (each, begun) in enumerate(zip(awaited, meetings), len(trace)):
             edges += [*((need, node) for need in each), *((node, step) for step in begun)]
