@@ -1,6 +1,7 @@
 """The action tables of torch.distributed.pipelining."""
 
 import csv
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -50,24 +51,25 @@ def test_deferred_receives_meet_the_wrong_sends(transport):
     assert verdict.certified and "mismatch" in [finding.rule for finding in verdict.findings]
 
 
-def test_no_swap_is_proved_that_pytorchs_simulator_cannot_finish(tmp_path):
-    from torch.distributed.pipelining.schedules import _simulate_comms_compute
+def test_proved_tables_give_the_right_gradients_on_gloo(tmp_path):
+    def saved(rows):
+        with (path := tmp_path / f"{len(list(tmp_path.iterdir()))}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([a for a in row if a.microbatch_index is not None] for row in rows)
+        return path
 
-    schedule, outcomes = built("ScheduleInterleaved1F1B", 2, 4), set()
-    rows = schedule.pipeline_order_with_comms
-    for rank, k in ((rank, k) for rank in rows for k in range(len(rows[rank]) - 1)):
-        swapped = {other: list(row) for other, row in rows.items()}
-        swapped[rank][k : k + 2] = swapped[rank][k + 1], swapped[rank][k]
-        with open(tmp_path / "table.csv", "w", newline="") as file:
-            csv.writer(file).writerows(swapped.values())
-        status = ordain.check(tmp_path / "table.csv", transport="none").status
-        simulated = {r: [a for a in row if a.microbatch_index is not None] for r, row in swapped.items()}
-        try:
-            _simulate_comms_compute(simulated, schedule.stage_index_to_group_rank.get, 4)
-        except (ValueError, IndexError):  # the second comes from printing a stuck table
-            assert status == "violated", (rank, k)
-        outcomes.add(status)
-    assert outcomes == {"proved", "violated"}
+    rng, tables = random.Random(0), []
+    for name in ("ScheduleInterleaved1F1B", "ScheduleZBVZeroBubble") * 60:
+        rows = list(built(name, 2, 4).pipeline_order_with_comms.values())
+        for row in rng.choices(rows, k=3):
+            k = rng.randrange(len(row) - 1)
+            row[k : k + 2] = row[k + 1], row[k]
+        tables.append(saved(rows))
+    proved = [table for table in tables if ordain.check(table, transport="none")]
+    deferred = built("ScheduleZBVZeroBubble", 2, 4, defer_pp_recv=True).pipeline_order_with_comms
+    from oracles.gloo_tables import gradient_errors
+
+    *errors, mismatched = gradient_errors([*proved, saved(deferred.values())], tmp_path)
+    assert 20 < len(proved) < 100 and max(errors) < 1e-4 and mismatched > 0.1
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,8 @@ def test_a_table_that_is_wrong(check, text, rule, words):
 
 
 def test_the_transport_decides_whether_crossed_messages_hang(check):
-    text = "0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0RECV_B1,0B1\n1RECV_F0,1F0,1B0,1SEND_B0,1RECV_F1,1F1,1B1,1SEND_B1"
+    text = "0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0RECV_B1,0B1\n"
+    text += "1RECV_F0,1F0,1B0,1SEND_B0,1RECV_F1,1F1,1B1,1SEND_B1"
     assert check(text, transport="none") and check(text).findings[0].rule == "deadlock"
 
 

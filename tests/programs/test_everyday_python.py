@@ -42,19 +42,25 @@ def touched_in_the_model(text, **sizes):
 
 
 SEE = 'op("see", reads=[x[a, b]])'
-ADVANCE = "def advance(slot, phase, depth=3):\n    slot += 1\n    if slot == depth:\n        slot, phase = 0, phase ^ 1\n    return slot, phase"
+ADVANCE = """def advance(slot, phase, depth=3):
+    slot += 1
+    if slot == depth:
+        slot, phase = 0, phase ^ 1
+    return slot, phase"""
 BODIES = [
     f"for i in range(N):\n    {SEE}\n    a = (a + 1) % D\n    b ^= a == 0",
     f"for i in range(N):\n    a = (a + 1) % 3\n    b = b ^ (a == 0)\n    {SEE}",
     f"for i in range(2, N, 3):\n    {SEE}\n    a += 1\n    if a >= 4:\n        a = 0\n        b = 1 - b",
     f"for i in reversed(range(N)):\n    {SEE}\n    a += D\n    b = not b",
-    f"for t in range(D):\n    for k in range(N):\n        {SEE}\n        a = (a + 1) % 3\n        b ^= a == 0",
+    f"for t in range(D):\n    for k in range(N):\n        {SEE}\n"
+    "        a = (a + 1) % 3\n        b ^= a == 0",
     f"for t in range(N):\n    for k in range(2):\n        a = (a + 1) % 3\n    {SEE}\n    b -= 2",
     f"for i in range(N):\n    {SEE}\n    b = a\n    a = (a + 2) % 5",
     f"for i in range(N):\n    a, b = advance(a, b)\nfor i in range(D):\n    {SEE}\n    a, b = advance(a, b)",
     f"for a, b in enumerate(reversed(range(1, N, 2))):\n    {SEE}",
     f"for a, b in enumerate([3, N, D]):\n    {SEE}",
-    "def see(k, scale=2):\n    for i in range(k):\n        op(f'see {i}', reads=[x[i * scale, a]])\nfor i in range(N):\n    see(i)\n    a += 1",
+    "def see(k, scale=2):\n    for i in range(k):\n        op(f'see {i}', reads=[x[i * scale, a]])\n"
+    "for i in range(N):\n    see(i)\n    a += 1",
 ]
 
 
@@ -109,16 +115,18 @@ def test_helpers_and_lists(tmp_path):
         assert repair and repair.text.count("run(") == 3
 
 
+BOTH = f"{RUN}\ndef both(x, s, t):\n    run(s, x, 'a')\n    run(t, x, 'b')"
+
+
 @pytest.mark.parametrize(
-    ("body", "words"),
+    ("body", "helpers", "words"),
     [
-        ("both(x, s, t)", "the helper called at line"),
-        ("for on in [s, t]:\n    with on:\n        op('k', writes=[x])", "the loop over a list"),
-        ("e = event()\nearly(e)", "before any record"),
+        ("both(x, s, t)", BOTH, "the helper called at line"),
+        ("for on in [s, t]:\n    with on:\n        op('k', writes=[x])", "", "the loop over a list"),
+        ("e = event()\nearly(e)", "def early(e):\n    synchronize(e)", "before any record"),
     ],
 )
-def test_fix_does_not_edit_a_line_that_is_several_statements(tmp_path, body, words):
-    helpers = f"{RUN}\ndef both(x, s, t):\n    run(s, x, 'a')\n    run(t, x, 'b')\ndef early(e):\n    synchronize(e)"
+def test_fix_does_not_edit_a_line_that_is_several_statements(tmp_path, body, helpers, words):
     (tmp_path / "f.py").write_text(source(f"x, s, t = buffer(N), stream(), stream()\n{body}", helpers))
     assert words in ordain.fix(tmp_path / "f.py").reason
 
@@ -137,7 +145,8 @@ def test_the_package_under_another_name():
 
 
 def test_a_comment_allows_one_rule_on_one_line():
-    body = "x = buffer(N)\nfor i in parallel(N):\n    op('a', writes=[x[0]])  # ordain: allow race\nop('b', reads=[x[N]])"
+    body = "x = buffer(N)\nfor i in parallel(N):\n    op('a', writes=[x[0]])  # ordain: allow race"
+    body += "\nop('b', reads=[x[N]])"
     verdict = ordain.check(parsed(source(body)))
     assert [finding.rule for finding in verdict.findings] == ["out_of_bounds"] and verdict.certified
     assert verdict.assumptions == ("line 7: a comment allows race",)

@@ -118,7 +118,9 @@ class Inquiry:
                 [] if self._proof else [Verdict("proved", uncertified="the proof needed runs of some sizes")]
             )
         parts += [self._proof.certified(smt2)] if self._proof else []
-        return next((part for part in parts if part.status == "unknown"), None) or replace(
+        if failed := [part for part in parts if part.status == "unknown"]:
+            return failed[0]
+        return replace(
             verdict if verdict else parts[0],
             certified=all(part.certified for part in parts),
             uncertified=next((part.uncertified for part in parts if part.uncertified), None),
