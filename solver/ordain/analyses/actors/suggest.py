@@ -9,7 +9,7 @@ from itertools import islice
 
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.actors.judge import judge_actors
-from ordain.analyses.actors.search import Runs
+from ordain.analyses.actors.search import Runs, Sizes
 from ordain.model import terms
 from ordain.model.errors import OrdainError
 from ordain.model.linear import tidy
@@ -31,16 +31,28 @@ def with_suggestion(program: Program, verdict: Verdict, rules: RuleSet) -> Verdi
         or len(verdict.subject) > _MOST_STEPS
     ):
         return verdict
-    first, proofs = verdict.findings[0], 0
+    first, *others = verdict.findings
+    aims: list[tuple[RuleSet, tuple[str, ...], str]] = [(rules, (), "")]
+    if first.rule in ("deadlock", "overrun", "mismatch"):  # these hide races, which may need a second change
+        ordering = replace(rules, rules=tuple(rule for rule in rules.rules if rule.name != "race"))
+        aims.append((ordering, ("race",), ", and check again for races"))
+    for aim, allowed, caveat in aims:
+        if text := _proved_change(program, tuple(first.params.values()), aim, allowed):
+            return replace(verdict, findings=(replace(first, suggestion=text + caveat), *others))
+    return verdict
+
+
+def _proved_change(program: Program, witness: Sizes, rules: RuleSet, allowed: tuple[str, ...]) -> str | None:
+    proofs = 0
     for text, changed in islice(_changes(program), _MAX_TRIED):
         with suppress(OrdainError):
-            if Runs(changed, ()).verdict(tuple(first.params.values())).findings:
+            if Runs(changed, allowed).verdict(witness).findings:
                 continue
             if judge_actors(changed, rules, most_runs=30):
-                return replace(verdict, findings=(replace(first, suggestion=text), *verdict.findings[1:]))
+                return text
             if (proofs := proofs + 1) == _MAX_PROOFS:
                 break
-    return verdict
+    return None
 
 
 def _changes(program: Program) -> Iterator[_Change]:
