@@ -160,3 +160,38 @@ def test_the_new_words_are_free_without_actors(check):
     text = "from ordain.lang import *\n@program\ndef f(N: size):\n    c, group = buffer(N), buffer(N)\n"
     assert check(text + "    for i in range(N):\n        c[i] = barrier(group[i]) + actor(i)\n")
     assert check(RING.replace(RING[RING.index("from ordain") :].split("\n")[0], "from ordain.lang import *"))
+
+
+TOKEN = """
+    x, rank, turn = buffer(), actor(P), barrier(P)
+    for r in range(P):
+        with rank[r]:
+            if r > 0:
+                wait(turn[r], phase=0)
+            op("add", writes=[x])
+            if r < P - 1:
+                arrive(turn[r + 1])
+"""
+
+
+def test_a_chain_as_long_as_the_number_of_ranks(check):
+    verdict = check(TOKEN, "P: size")
+    assert verdict and verdict.certified
+    broken = check(TOKEN.replace("if r > 0", "if r > 0 and r != 60"), "P: size")
+    assert (broken.findings[0].rule, broken.findings[0].params) == ("race", {"P": 61})
+
+
+def test_z3_checks_a_chain_by_induction(check, monkeypatch):
+    def too_many(*given, real=proof.relays):
+        return [(number, terms.lt(terms.xs(1)[0], terms.ys(1)[0])) for number, _ in real(*given)]
+
+    text = TOKEN.replace("if r < P - 1", "if r < P - 1 and r != 60").replace("r > 0:", "r > 0 and r != 61:")
+    monkeypatch.setattr(proof, "relays", too_many)
+    assert check(text, "P: size").findings[0].params == {"P": 62}
+    monkeypatch.setattr(proof.Proof, "doubt", lambda s, _, real=proof.Proof.doubt: real(s, 8) and False)
+    assert "DISAGREE on relaying" in check(text, "P: size", allow=["race"]).reason
+
+
+def test_a_deadlock_that_hides_a_race_has_a_suggestion():
+    (finding,) = ordain.check(Path(__file__).parents[2] / "examples" / "actors" / "gemm_hung.py").findings
+    assert finding.suggestion == "wait for the other parity at line 16, and check again for races"

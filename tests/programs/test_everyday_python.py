@@ -153,3 +153,92 @@ def test_a_comment_allows_one_rule_on_one_line():
     assert ordain.check(parsed(source(body + "  # ordain: allow out_of_bounds")))
     with pytest.raises(ordain.InputError, match="no rule 'rase'"):
         ordain.check(parsed(source(body.replace("race", "rase"))))
+
+
+USE = "def use(src):\n    op('use', reads=[src])"
+LATE = "x, s, t = buffer(2), stream(), stream()\nwith s:\n    {}\n"
+LATE += "with t:\n    wait(s)\n    x[0] = 0\nwith s:\n    {}"
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "helpers", "status"),
+    [
+        ("c = x[0]", "use(c)", USE, "violated"),
+        ("c = x[0]", "use(src=c)", USE, "violated"),
+        ("c, d = x[0], x[1]", "for e in (c, d): op('use', reads=[e])", "", "violated"),
+        ("c = x[0]; ins = [c]", "op('use', reads=ins + [x[1]])", "", "violated"),
+        ("c = x[0]; ins = [x[1]] + [c]", "op('use', reads=[ins[1]])", "", "violated"),
+        ("c = x[0]; d = c + 1", "op('use', reads=[d])", "", "proved"),
+        ("src = x[0]", "use(x[1]); x[1] = src", USE, "proved"),
+    ],
+)
+def test_a_cell_is_named_where_it_reaches_an_op_and_is_loaded_elsewhere(first, then, helpers, status):
+    assert ordain.check(parsed(source(LATE.format(first, then), helpers))).status == status
+
+
+@pytest.mark.parametrize(
+    ("body", "helpers", "status"),
+    [
+        ("for i in parallel(N):\n    x[i] = f(x[i + 1])", "def f(v):\n    return 0", "violated"),
+        ("def f(v):\n    return 0\nfor i in parallel(N):\n    x[i] = f(x[i + 1])", "", "violated"),
+        (
+            "f = g\nfor i in parallel(N):\n    x[f(x[i]) % 2] = 0",
+            "def f(v):\n    return 0\ng = int",
+            "unknown",
+        ),
+        (
+            "k = 0\ndef at():\n    return x[k]\nfor i in parallel(N):\n"
+            "    op('w', writes=[at() for k in [i]])",
+            "",
+            "violated",
+        ),
+        ("l = [buffer(), buffer()]\nop('r', reads=l[:N])", "", "proved"),
+        (
+            "l = [buffer(), buffer()]\nfor i in parallel(2):\n    op('w', writes=l[: i - 1 if i < 1 else 1])",
+            "",
+            "violated",
+        ),
+        (
+            "for i in range(N + 5):\n    put(x, i)",
+            "def put(x, i):\n    if i >= len(x):\n        return\n    x[i] = 0",
+            "proved",
+        ),
+        ("side(x)\nside(x)", "def side(x):\n    s = stream()\n    with s:\n        x[0] = 0", "violated"),
+    ],
+)
+def test_helpers_and_lists_mean_what_they_do_in_python(body, helpers, status):
+    assert ordain.check(parsed(source(f"x = buffer(N + 1)\n{body}", helpers))).status == status
+
+
+@pytest.mark.parametrize(
+    ("body", "helpers", "words"),
+    [
+        ("l = [buffer(N), buffer(N)]\nl[1] = l[0]", "", "a list cannot be changed"),
+        ("x[1] = bump(x)", "def bump(c):\n    c[0] += 1\n    return c[0]", "`bump` writes `x`"),
+        ("def f():\n    x[0] = 0\nfor i in range(N):\n    f()\n    def f():\n        x[1] = 0", "", "`f`"),
+    ],
+)
+def test_what_would_be_misread_is_refused(body, helpers, words):
+    with pytest.raises(ordain.InputError, match=words):
+        parsed(source(f"x = buffer(2)\n{body}", helpers))
+
+
+def test_a_helper_does_not_see_the_constants_of_another_scope(tmp_path):
+    program = textwrap.indent("@program\ndef p(N: size):\n    put(N)", "    ")
+    (tmp_path / "f.py").write_text(f"K = 0\ndef put(n):\n    op(f'{{K}}')\ndef make():\n    K = 1\n{program}")
+    with pytest.raises(ordain.InputError, match="`K` is also set"):
+        ordain.check(tmp_path / "f.py")
+
+
+def test_buffers_that_trade_places():
+    body = """
+        a, b, c, k = buffer(N), buffer(N), buffer(1), 0
+        p, q, r = a, b, c
+        for i in range(N):
+            op("step", writes=[p[0]], reads=[q[k if i == 7 else 0]])
+            p, q, r = q, r, p
+            k += 1
+        op("last", reads=[p[1 if N > 9 else 0]])
+    """
+    findings = ordain.check(parsed(source(body))).findings
+    assert [(f.element.buffer, f.params["N"]) for f in findings] == [("c", 8), ("c", 11)]

@@ -22,7 +22,8 @@ _Found = Iterator[tuple[str, Formula]]
 
 
 class ActorFacts(ProgramFacts):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, relays: Mapping[int, Formula] | None = None) -> None:
+        """`relays` has, by a wait's number, the pairs of its instances that are taken to be in order."""
         super().__init__(program)
         context = isl_limits.context()
         lowering = Lowering(context, program.params, isl_names(program.params))
@@ -48,6 +49,8 @@ class ActorFacts(ProgramFacts):
         with isl_limits.limited(context):
             for (source, target), meets in self._blocks["meets"].items():
                 self._add("paired", source, target, self._simplified(meets, source, target, lowering))
+        for (number, formula), name in product((relays or {}).items(), ("matched", "relayed")):
+            self._add(name, self._steps[number], self._steps[number], formula)
         for name, tally in self._tallies.items():
             self._add("miscounted", UNIT, self._cells[name], tally.miscounted())
 
@@ -186,10 +189,10 @@ class ActorFacts(ProgramFacts):
                 self._add("peers", space, peers, all_equal(ys(peers.rank), sync.target.index))
 
 
-_NEEDED = ("overrun", "deadlock", "mismatch", "counting", "pairing", "cycle")
+_NEEDED = ("overrun", "deadlock", "mismatch", "counting", "pairing", "cycle", "relaying")
 _NAMES = (
     *("matched", "next_phase", "opens", "closes", "announces", "meets", "alike", "stuck", "surplus"),
-    *("miscounted", "peers", "issuer", "paired", "same_link", "rendezvous", "may_block"),
+    *("miscounted", "peers", "issuer", "paired", "same_link", "rendezvous", "may_block", "relayed"),
 )
 
 

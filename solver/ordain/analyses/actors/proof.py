@@ -10,6 +10,7 @@ from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.actors.expansion import expanded
 from ordain.analyses.actors.facts import ActorFacts
 from ordain.analyses.actors.ranking import ranks_for
+from ordain.analyses.actors.relays import relays
 from ordain.analyses.linearising import generalised, with_bounded_quotients
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
@@ -21,11 +22,15 @@ from ordain.model.terms import Formula, Var
 from ordain.model.verdict import Verdict
 
 _BASES = (
-    *(base(name, "instance", "instance") for name in ("paired", "same_link", "rendezvous", "ranked_before")),
+    *(
+        base(name, "instance", "instance")
+        for name in ("paired", "same_link", "rendezvous", "ranked_before", "relayed")
+    ),
     *(base(name, "instance", "cell") for name in ("peers", "issuer")),
     base("may_block", None, "instance"),
     base("miscounted", None, "cell"),
 )
+_HOPS_WITHOUT_RELAYS = 5
 _OF_STREAMS = ("unrecorded_wait", "use_after_free", "out_of_bounds")
 _WORDS = {
     "cycle": "no ranking was found that rules out a deadlock between",
@@ -40,11 +45,16 @@ class Proof:
         plain = with_bounded_quotients(program)
         general = generalised(plain)
         self.has_the_same_sizes = general is plain
-        self.facts = ActorFacts(expanded(general))
+        self._races, self._relays_sought = races, False
+        self._pose(ActorFacts(expanded(general)))
+        self.facts.ranks = ranks_for(self._evaluator, self._rules.builtin["needs"])
+
+    def _pose(self, facts: ActorFacts) -> None:
+        self.facts = facts
         self._evaluator = Evaluator(self.facts)
         vocabulary = STEPS.naming(self.facts).with_phases().extended(*_BASES)
         self._rules: RuleSet = load_rules(
-            ["matching.rules"], vocabulary, RuleOptions(allow=(*_OF_STREAMS, *["race"] * (not races)))
+            ["matching.rules"], vocabulary, RuleOptions(allow=(*_OF_STREAMS, *["race"] * (not self._races)))
         )
         self._claims = [
             Claim(rule, *ends)
@@ -52,7 +62,6 @@ class Proof:
             for ends in self._evaluator.support.pairs(rule.forbidden())
             if not any(self.facts.allows(rule.name, end) for end in ends)
         ]
-        self.facts.ranks = ranks_for(self._evaluator, self._rules.builtin["needs"])
         self._open = list(self._claims)
 
     @property
@@ -71,6 +80,8 @@ class Proof:
 
     def doubt(self, hops: int) -> Formula:
         """The sizes at which some claim is not proved with paths of so many hops."""
+        if hops > _HOPS_WITHOUT_RELAYS and not self._relays_sought:
+            self._relay()
         evaluator, params = self._evaluator, list(map(Var, self.facts.params))
         evaluator.follow(hops)
         with evaluator.limited():
@@ -85,6 +96,12 @@ class Proof:
             return terms.disj(
                 *(formula_of(bounds.upper.params().coalesce(), (), params) for bounds in left.values())
             )
+
+    def _relay(self) -> None:
+        self._relays_sought, plain = True, self.facts
+        if found := dict(relays(plain, self._evaluator, self._rules.builtin["link"])):
+            self._pose(ActorFacts(plain.program, found))
+            self.facts.ranks = {self.facts.spaces[space.number]: rank for space, rank in plain.ranks.items()}
 
     def certified(self, smt2: PathLike | None) -> Verdict:
         """Once nothing is in doubt."""

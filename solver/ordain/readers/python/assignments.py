@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ordain.model import terms
 from ordain.model.program import Access, Array, Loop
 from ordain.model.terms import Formula, Var
 from ordain.readers.python.declarations import declare_all, is_declaration
-from ordain.readers.python.expressions import Expressions
+from ordain.readers.python.expressions import LIST_IS_FIXED, Expressions
 from ordain.readers.python.forms import outline
+from ordain.readers.python.handing import handed_targets
 from ordain.readers.python.values import (
     Choice,
     Data,
@@ -27,7 +28,6 @@ from ordain.readers.python.values import (
 )
 
 _MAX_KEPT = 50  # terms of a loaded value that its name remembers
-_GIVEN_CELLS = ("op", "alloc", "free", "send", "recv", "collective")
 _MAX_FORM = 100_000
 
 
@@ -39,13 +39,7 @@ class Assignments:
         self.arrays: dict[str, Array] = {}
         self.declared: dict[str, object] = {}
         self._params = params
-        self._handed = {
-            name
-            for root in (function, *(helper.function for helper in scope.helpers.values() if helper.issues))
-            for node in ast.walk(root)
-            if isinstance(node, ast.Call) and scope.word(node.func) in _GIVEN_CELLS
-            for name in _whole_names(node)
-        }
+        self._handed = handed_targets(scope, function)
 
     def assign(self, targets: Sequence[ast.expr], value: ast.expr, loops: Sequence[Loop]) -> list[Access]:
         scope = self.scope
@@ -66,8 +60,11 @@ class Assignments:
         writes: list[Access] = []
         for target, source in pairs:  # left to right, so a subscript sees the names set before it
             if isinstance(target, ast.Name):
-                writes += self._bind(target, found[source], loops)
+                writes += self._bind(target, found[source], loops, names_cells(scope.values.get(source)))
             else:
+                whole = scope.peek(target.value) if isinstance(target, ast.Subscript) else None
+                if any(isinstance(p, Part) and len(p.index) < p.listed for _, p in cases_of(whole)):
+                    scope.fail(target, LIST_IS_FIXED)
                 writes += self._written(target, scope.value(target))
         if scope.reads and not writes:
             scope.fail(targets[0], "a name cannot stand for cells chosen by data; subscript them at each use")
@@ -84,11 +81,12 @@ class Assignments:
     def rebound(self, loop: ast.For) -> set[str]:
         """The names that a loop sets. `row += 1` writes the cells and leaves the name."""
         updated = {n.target for n in ast.walk(loop) if isinstance(n, ast.AugAssign)}
-        return {
+        own = {n.target for n in ast.walk(loop) if isinstance(n, ast.comprehension)}
+        return {n.name for n in ast.walk(loop) if isinstance(n, ast.FunctionDef)} | {
             n.id
             for n in ast.walk(loop)
             if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id not in self.declared
-            if not (n in updated and names_cells(self.scope.names.get(n.id)))
+            if n not in own and not (n in updated and names_cells(self.scope.names.get(n.id)))
         }
 
     def _written(self, target: ast.expr, found: object) -> list[Access]:
@@ -101,7 +99,7 @@ class Assignments:
         if not isinstance(target, ast.Name):
             return False
         found = self.scope.peek(source)
-        if target.id in self._handed and names_cells(found):
+        if target in self._handed and names_cells(found):
             return True
 
         def is_named(value: object) -> bool:
@@ -130,10 +128,15 @@ class Assignments:
         return [pair for sides in zip(target.elts, value.elts) for pair in self._unpacked(*sides)]
 
     def _declare(self, target: ast.expr, source: ast.expr) -> object:
-        if not isinstance(target, ast.Name) or target.id in (*self.declared, *self.arrays, *self._params):
+        if not isinstance(target, ast.Name) or target.id in (*self.declared, *self._params):
             self.scope.fail(target, "a declaration needs a name of its own")
-        self.declared[target.id] = self._registered(declare_all(self.scope, target.id, source))
+        self.declared[target.id] = self._registered(declare_all(self.scope, self._fresh(target.id), source))
         return self.declared[target.id]
+
+    def _fresh(self, name: str) -> str:
+        while any(taken.partition("[")[0] == name for taken in self.arrays):
+            name += "'"
+        return name
 
     def _registered(self, made: Any) -> object:
         if isinstance(made, Items):
@@ -151,19 +154,19 @@ class Assignments:
             self.scope.fail(node, f"written out, this is over the limit of {_MAX_FORM} characters")
         return Data(False, form)
 
-    def _bind(self, target: ast.Name, value: object, loops: Sequence[Loop]) -> list[Access]:
+    def _bind(
+        self, target: ast.Name, value: object, loops: Sequence[Loop], copies: bool = False
+    ) -> list[Access]:
         """Sets a name. Loaded data is written to a cell of its own, so that its uses depend on it."""
         if isinstance(value, Part | Items | Choice) or not is_loaded(value):
             self.scope.names[target.id] = value
             return []
-        name = target.id
-        while name in self.arrays:
-            name += "'"
+        name = self._fresh(target.id)
         self.arrays[name] = Array(name, (None,) * len(loops), line=target.lineno)
         cell = Part(self.arrays[name], tuple(Var(loop.variable) for loop in loops))
         inner: Any = value.formula if isinstance(value, Truth) else value
         known = value if len(list(terms.subterms(inner))) <= _MAX_KEPT else Data(True)
-        self.scope.names[target.id] = self.scope.values[target] = Temporary(cell, known)
+        self.scope.names[target.id] = self.scope.values[target] = Temporary(cell, known, copies)
         return cell.accesses("write")
 
 
@@ -191,12 +194,3 @@ def _ends_in_unit(node: ast.expr) -> bool:
     if isinstance(node, ast.IfExp):
         return _ends_in_unit(node.body) or _ends_in_unit(node.orelse)
     return isinstance(node, ast.Subscript) and ast.unparse(node.slice) in ("()", "...")
-
-
-def _whole_names(node: ast.AST) -> Iterator[str]:
-    """The names in an expression that are outside every subscript and condition."""
-    if isinstance(node, ast.Name):
-        yield node.id
-    elif not isinstance(node, ast.Subscript):
-        for child in (node.body, node.orelse) if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node):
-            yield from _whole_names(child)

@@ -17,7 +17,7 @@ from ordain.model.terms import Formula, Op, Opaque, Term, Var
 from ordain.readers.python.calls import asks_to_write, taken_for_pure
 from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, negated, operate
 from ordain.readers.python.names import DECLARING, Words
-from ordain.readers.python.slices import bound
+from ordain.readers.python.slices import bound, from_end, list_bounds
 from ordain.readers.python.values import (
     Choice,
     Data,
@@ -34,6 +34,7 @@ from ordain.readers.python.values import (
     unfollowed,
 )
 
+LIST_IS_FIXED = "a list cannot be changed; to write to its item, add `[...]`"
 _MAX_CASES = 64
 _MAX_ITEMS = 5000
 
@@ -44,6 +45,7 @@ class Expressions:
     def __init__(self, file: str, names: Mapping[str, object], words: Words) -> None:
         self.file = file
         self.names = dict(names)
+        self.around_comprehension: dict[str, object] | None = None
         self.sizes: set[str] = set()
         self.reads: list[Access] = []
         self.caveats: list[Caveat] = []
@@ -82,13 +84,8 @@ class Expressions:
 
     def helper(self, node: ast.AST) -> Helper | None:
         found = self.names.get(node.id) if isinstance(node, ast.Name) else None
-        return (
-            found
-            if isinstance(found, Helper)
-            else self.helpers.get(getattr(node, "id", ""))
-            if found == Data(False)
-            else None
-        )
+        outer = self.helpers.get(getattr(node, "id", ""))
+        return found if isinstance(found, Helper) else outer if outer and outer.value is found else None
 
     @contextmanager
     def seeing(self, names: Mapping[str, object]) -> Iterator[None]:
@@ -209,6 +206,8 @@ class Expressions:
                         own = self.accesses(node, case, mode)
                     chosen += (replace(a, cells=terms.conj(when, a.cells), index=None) for a in own)
                 return chosen
+            case Temporary(copies=True):
+                self.fail(node, f"`{ast.unparse(node)}` was loaded from a cell; name the cell itself here")
             case Temporary(cell) if mode == "read":
                 return cell.accesses(mode)
         part = self.cells(node, found)
@@ -369,9 +368,13 @@ class Expressions:
                 f"a comprehension has one plain `for`, over a list or a constant range of up to {_MAX_ITEMS}",
             )
         values: list[object] = []
-        for item in over:
-            with self.seeing({**self.names, loop.target.id: item}):
-                values += self._list(node, [node.elt]).values
+        outer, self.around_comprehension = self.around_comprehension, self.around_comprehension or self.names
+        try:
+            for item in over:
+                with self.seeing({**self.names, loop.target.id: item}):
+                    values += self._list(node, [node.elt]).values
+        finally:
+            self.around_comprehension = outer
         return Items(tuple(values), 1 + any(isinstance(value, Items) for value in values), True)
 
     def _lookup(self, node: ast.expr, name: str) -> object:
@@ -403,7 +406,7 @@ class Expressions:
             return Choice.of(cases)
         if isinstance(whole, Items):
             if isinstance(node.ctx, ast.Store):
-                self.fail(node, "a list cannot be changed; to write to its item, add `[...]`")
+                self.fail(node, LIST_IS_FIXED)
             k = self.integer(node.slice) if not isinstance(node.slice, ast.Slice) else None
             match k:
                 case Op("%", (_, int(count))) if 0 < count <= len(whole.values):
@@ -425,13 +428,18 @@ class Expressions:
             self.fail(
                 node, f"too many subscripts: {whole.array.name} has {rank} ax{'i' if rank == 1 else 'e'}s"
             )
-        index = [*whole.index, *map(self._axis, given, extents)]
-        for axis in range(len(whole.index), min(len(index), whole.listed)):
-            if not isinstance(at := index[axis], Range) and not (isinstance(at, Op) and at.op == "%"):
-                index[axis] = terms.choose(
-                    terms.lt(at, 0), terms.add(at, extents[axis - len(whole.index)]), at
-                )
+        index = list(whole.index)
+        for pair in zip(given, extents):
+            index.append((self._list_axis if len(index) < whole.listed else self._axis)(*pair))
         return replace(whole, index=tuple(index))
+
+    def _list_axis(self, node: ast.expr, length: Term) -> Term | Range:
+        """As Python subscripts a list."""
+        if not isinstance(node, ast.Slice):
+            return from_end(self.integer(node), length)
+        step, rising = self.stepping(node.step)
+        start, stop = (self.integer(given) if given else None for given in (node.lower, node.upper))
+        return Range(*list_bounds(start, stop, length, rising), step, rising)
 
     def _axis(self, node: ast.expr, extent: Term) -> Term | Range:
         if not isinstance(node, ast.Slice):
@@ -521,7 +529,7 @@ class Expressions:
                 return Items(tuple(self.arithmetic(node, op, a, b) for op in (ast.FloorDiv(), ast.Mod())))
         given = (*node.args, *(keyword.value for keyword in node.keywords))
         found = list(map(self.operand, given))
-        if trust := taken_for_pure(node.func, self.builtin(node.func), [self.values[arg] for arg in given]):
+        if trust := taken_for_pure(node.func, self.builtin(node.func), {a: self.values[a] for a in given}):
             self.caveats.append(Caveat(self._guard, trust))
         if Data(False) not in found:
             args = [self._as_term(*pair) for pair in zip(node.args, found)]

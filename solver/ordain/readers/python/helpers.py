@@ -10,9 +10,10 @@ from typing import Any
 
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.names import Scope, bindings
-from ordain.readers.python.values import Helper, Items
+from ordain.readers.python.values import Helper, Items, Unusable
 
 MAX_DEPTH = 16
+_HIDDEN = Unusable("is also set in a function around the program; rename one of the two")
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Frame:
 
     @property
     def body(self) -> list[ast.stmt]:
-        """Without a last `return`."""
-        return self.function.body[: -1 if isinstance(self.function.body[-1], ast.Return) else None]
+        """Without a last `return`. Where it gives no value, what follows an early one is an `else`."""
+        return self.function.body[:-1] if self.result else _without_returns(self.function.body)
 
     @property
     def result(self) -> ast.expr | None:
@@ -34,18 +35,34 @@ class Frame:
         return last.value if isinstance(last, ast.Return) else None
 
 
-def helpers_around(around: Sequence[Scope], program: ast.FunctionDef) -> Iterator[ast.FunctionDef]:
+def _without_returns(block: list[ast.stmt]) -> list[ast.stmt]:
+    for k, node in enumerate(block):
+        if _leaves(node):
+            return block[:k]
+        if isinstance(node, ast.If) and any(map(_leaves, (*node.body, *node.orelse))):
+            sides = (_without_returns([*side, *block[k + 1 :]]) for side in (node.body, node.orelse))
+            return [*block[:k], ast.copy_location(ast.If(node.test, *sides), node)]
+    return block
+
+
+def _leaves(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Return) and node.value is None
+
+
+def helpers_around(around: Sequence[Scope], program: ast.FunctionDef) -> Iterator[Helper]:
     """The plain functions of the scopes around a program, whose names nothing else sets."""
     stores = Counter(binding.name for each in around for binding in bindings(each))
-    for node in (node for each in around for node in each.body):
-        plain = isinstance(node, ast.FunctionDef) and not node.decorator_list and stores[node.name] == 1
-        if plain and isinstance(node, ast.FunctionDef) and node not in (program, *around):
-            yield node
+    for depth, each in enumerate(around, 1):
+        hidden = frozenset(binding.name for inner in around[depth:] for binding in bindings(inner))
+        for node in (node for node in each.body if isinstance(node, ast.FunctionDef)):
+            if not node.decorator_list and stores[node.name] == 1 and node not in (program, *around):
+                yield Helper(node, False, hidden=hidden)
 
 
 def frame_of(scope: Expressions, call: ast.Call, helper: Helper, outside: Mapping[str, object]) -> Frame:
     """`outside` is what the function can see besides its own names."""
     function, args = helper.function, helper.function.args
+    outside = {**outside, **dict.fromkeys(helper.hidden, _HIDDEN)}
     if function.decorator_list or args.vararg or args.kwarg:
         scope.fail(call, f"`{function.name}` has a decorator, *args or **kwargs, so it is not read")
     positional = [arg.arg for arg in (*args.posonlyargs, *args.args)]

@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 
@@ -20,7 +21,7 @@ from ordain.readers.python.helpers import helpers_around, words_in
 from ordain.readers.python.marks import marked_functions, taken_on_trust
 from ordain.readers.python.names import Live, Scope, Words, bindings, has_actors, scopes_around, statements_of
 from ordain.readers.python.statements import Statements
-from ordain.readers.python.values import Data, Helper, Items, Truth, Unusable
+from ordain.readers.python.values import Data, Items, Truth, Unusable
 
 _MAX_DEPTH = 200
 _ONLY_READING = ("len", "max", "min", "print", "sorted", "sum", "tuple")
@@ -85,12 +86,13 @@ class Module:
             for name, value in constants.items()
             if (name not in words.paths or name in words.rebound)
         }
-        names |= {helper.name: Data(False) for helper in helpers_around(around, function)}
+        helpers = {helper.function.name: helper for helper in helpers_around(around, function)}
+        names |= {name: helper.value for name, helper in helpers.items()}
         scope = Expressions(self.file, {name: names[name] for name in names.keys() - local}, words)
-        for helper in helpers_around(around, function):
-            scope.helpers[helper.name] = Helper(helper, False)
-        for name, found in scope.helpers.items():
-            scope.helpers[name] = Helper(found.function, any(words_in(scope, found.function)))
+        scope.helpers = helpers
+        for name, found in helpers.items():
+            with scope.seeing(names):
+                helpers[name] = replace(found, issues=any(words_in(scope, found.function)))
         params = _parameters(function, scope, Expressions(self.file, {}, early))
         body = Statements(scope, params, function, names)
         try:

@@ -48,3 +48,20 @@ def bound(
         return terms.maximum(terms.add(extent, term), terms.choose(rising, 0, -1))
 
     return read(value, True), caveats
+
+
+def from_end(index: Term, length: Term) -> Term:
+    """A list's index, which counts from the end where it is negative."""
+    if isinstance(index, Op) and index.op == "%" and not (isinstance(n := index.args[1], int) and n < 0):
+        return index
+    return terms.choose(terms.lt(index, 0), terms.add(index, length), index)
+
+
+def list_bounds(start: Term | None, stop: Term | None, length: Term, rising: Formula) -> tuple[Term, Term]:
+    """As `slice.indices` gives them."""
+    low, high = terms.choose(rising, 0, -1), terms.choose(rising, length, terms.sub(length, 1))
+
+    def clamped(given: Term | None, default: Term) -> Term:
+        return default if given is None else terms.minimum(terms.maximum(from_end(given, length), low), high)
+
+    return clamped(start, terms.choose(rising, low, high)), clamped(stop, terms.choose(rising, high, low))

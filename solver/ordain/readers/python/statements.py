@@ -18,16 +18,29 @@ from ordain.model.terms import Formula, Term, Var
 from ordain.readers.python import counters
 from ordain.readers.python.actors import SyncReader
 from ordain.readers.python.assignments import Assignments, merged
+from ordain.readers.python.calls import is_array, parts_of
 from ordain.readers.python.declarations import arguments
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import form_of, reduction_of, text_of
 from ordain.readers.python.helpers import MAX_DEPTH, frame_of, words_in
 from ordain.readers.python.iterations import iteration
 from ordain.readers.python.names import DECLARING, WORDS
-from ordain.readers.python.values import Helper, Items, Part, Range, Truth, Unusable, is_term
+from ordain.readers.python.values import (
+    Choice,
+    Helper,
+    Items,
+    Part,
+    Range,
+    Temporary,
+    Truth,
+    Unusable,
+    is_term,
+    names_cells,
+)
 
 _MODES: Mapping[str, Mode] = {"reads": "read", "writes": "write", "atomics": "atomic"}
 _MAX_CARRYING = 6  # each loop that carries an integer is read three times
+_LONGEST_ROTATION = 4
 _CARRIED = Unusable(
     "changes from one iteration to the next; compute it from the loop variable, or use a buffer"
 )
@@ -207,7 +220,7 @@ class Statements:
                 call, f"`{helper.function.name}` calls itself, or calls nest more than {MAX_DEPTH} deep"
             )
         outer, declared = self._program_names, assignments.declared
-        program = scope.names if outer is None else outer
+        program = scope.around_comprehension or scope.names if outer is None else outer
         frame = frame_of(scope, call, helper, self._surroundings if helper.defined_with is None else program)
         if scope.reads:
             scope.fail(call, "the arguments of a function cannot be chosen by data; subscript them inside it")
@@ -238,21 +251,37 @@ class Statements:
     def _computed_by(self, call: ast.Call, helper: Helper) -> object:
         """The integers that a function gives for integers. Any other is taken for a pure function of data."""
         scope = self.scope
-        reads, caveats = scope.reads, scope.caveats
-        try:
-            with self._trial() as issued:
-                scope.reads, scope.caveats = [], []
+        reads, caveats, arrays = scope.reads, scope.caveats, set(self._assignments.arrays)
+        name, inner, result = helper.function.name, helper.defined_with is not None, None
+        with self._trial() as issued:
+            try:
+                scope.reads, scope.caveats, self._placed = [], [], True
                 result = self._inlined(call, helper)
-        except InputError:
-            if helper.defined_with is not None:
-                raise
+            except InputError:
+                if inner:
+                    raise
+            finally:
+                scope.reads, scope.caveats = reads, caveats
+        written = [a.array for s in issued for a in s.accesses if a.mode == "write" and a.array in arrays]
+        if written or (inner and issued):
+            does = f"writes `{written[0]}`" if written else "loads data"
+            scope.fail(call, f"`{name}` {does}, so it cannot be part of an expression")
+        if result is None:
             return None
-        finally:
-            scope.reads, scope.caveats = reads, caveats
+        given = {
+            arg: scope.peek(arg)
+            for arg in (*call.args, *(k.value for k in call.keywords))
+            if not isinstance(arg, ast.Starred)
+        }
         values = result.values if isinstance(result, Items) else [result]
-        if helper.defined_with is not None and not issued:
-            return result
-        return result if not issued and all(is_term(v) or isinstance(v, Truth) for v in values) else None
+        integers = all(is_term(v) or isinstance(v, Truth) for v in values)
+        data = [arg for arg, value in given.items() if isinstance(value, Temporary) or any(parts_of([value]))]
+        if not inner:
+            return result if integers and not issued and not data else None
+        for arg in data if integers else ():
+            if not any(map(is_array, parts_of([given[arg]]))):
+                scope.operand(arg)
+        return result
 
     @contextmanager
     def _trial(self) -> Iterator[list[Statement]]:
@@ -352,14 +381,44 @@ class Statements:
             for name in sorted(changed & used - set(over.names))
             if (term := _integer(scope.names.get(name))) is not None
         }
-        forms = {}
-        if starts and not over.parallel and not terms.is_opaque(terms.add(over.span.start, over.span.stop)):
-            forms = self._closed_forms(starts, over.span, variable, body)
-        body(_at_turn(forms, _turn(over.span, variable)))
-        last = _at_turn(forms, scope.length(over.span)) if forms else {}
+        parts = {
+            n: scope.names[n]
+            for n in sorted(changed & used - set(over.names))
+            if names_cells(scope.names.get(n))
+        }
+        forms, cycle, turn = dict[str, Term](), list[Mapping[str, object]](), _turn(over.span, variable)
+        if not over.parallel and not terms.is_opaque(terms.add(over.span.start, over.span.stop)):
+            cycle = self._rotation(parts, starts, body) if parts else []
+            before |= _in_rotation(cycle, turn)
+            forms = self._closed_forms(starts, over.span, variable, body) if starts else {}
+        body(_at_turn(forms, turn))
+        turns = scope.length(over.span) if forms or cycle else 0
+        last = _in_rotation(cycle, turns) | _at_turn(forms, turns)
         scope.names.update(
             dict.fromkeys(changed, Unusable("is set in a loop that has ended; set it again here")), **last
         )
+
+    def _rotation(
+        self,
+        parts: Mapping[str, object],
+        integers: Mapping[str, Term],
+        body: Callable[[Mapping[str, object]], None],
+    ) -> list[Mapping[str, object]]:
+        """The states of names that trade buffers, as in `a, b = b, a`, whatever the integers are; or none."""
+        scope, depth, states = self.scope, len(self._at.loops), [parts]
+        free = {name: counters.placeholder(name, depth) for name in integers}
+        while len(states) <= _LONGEST_ROTATION and depth < _MAX_CARRYING:
+            found = {}
+            with suppress(InputError), self._trial(), scope.seeing(scope.names):
+                body({**free, **states[-1]})
+                found = {name: scope.names[name] for name in parts}
+            traded = [name for name, value in found.items() if any(value is old for old in parts.values())]
+            if len(traded) < len(parts):
+                return self._rotation({n: parts[n] for n in traded}, integers, body) if traded else []
+            if all(found[name] is parts[name] for name in parts):
+                return states
+            states.append(found)
+        return []
 
     def _closed_forms(
         self,
@@ -451,3 +510,8 @@ def _at_turn(forms: Mapping[str, Term], turn: Term) -> dict[str, Term]:
     return {
         name: simplified(terms.substitute(form, {counters.TURNS.name: turn})) for name, form in forms.items()
     }
+
+
+def _in_rotation(states: Sequence[Mapping[str, object]], turn: Term) -> dict[str, object]:
+    whens = [terms.eq(terms.mod(turn, len(states)), k) for k in range(len(states))]
+    return {name: Choice.of(zip(whens, (s[name] for s in states))) for state in states[:1] for name in state}

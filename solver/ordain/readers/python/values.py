@@ -42,6 +42,10 @@ class Helper:
     """Whether it uses words of the language, itself or through others."""
     defined_with: Mapping[str, object] | None = field(default=None, compare=False)
     """For one inside the program: the names as they were at its definition."""
+    hidden: frozenset[str] = frozenset()
+    """The names that functions around the program set, and not around the helper."""
+    value: Data = field(default_factory=lambda: Data(False), compare=False)
+    """For one outside the program: the very object that its name stands for."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class Temporary:
     cell: Part
     value: object
     """As much as is known of it, so that an index stays within what it was clamped to."""
+    copies: bool = False
+    """Whether it was set to one cell, which its author may have meant to name."""
 
 
 @dataclass(frozen=True)
