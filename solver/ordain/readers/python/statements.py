@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ordain.model import terms
 from ordain.model.errors import InputError, nearest
 from ordain.model.files import MAX_RANK
-from ordain.model.linear import simplified
 from ordain.model.program import Access, Body, Call, Kind, Mode, Place, Statement
 from ordain.model.program_builder import Nesting, ProgramBuilder
 from ordain.model.sync import Sync
-from ordain.model.terms import Formula, Term, Var
-from ordain.readers.python import counters
+from ordain.model.terms import Formula, Var
 from ordain.readers.python.actors import SyncReader
 from ordain.readers.python.assignments import Assignments, merged
 from ordain.readers.python.calls import is_array, parts_of
+from ordain.readers.python.carrying import Carrier, Turns
 from ordain.readers.python.declarations import arguments
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import form_of, reduction_of, text_of
@@ -26,21 +25,16 @@ from ordain.readers.python.helpers import MAX_DEPTH, frame_of, words_in
 from ordain.readers.python.iterations import iteration
 from ordain.readers.python.names import DECLARING, WORDS
 from ordain.readers.python.values import (
-    Choice,
     Helper,
     Items,
     Part,
-    Range,
     Temporary,
     Truth,
     Unusable,
     is_term,
-    names_cells,
 )
 
 _MODES: Mapping[str, Mode] = {"reads": "read", "writes": "write", "atomics": "atomic"}
-_MAX_CARRYING = 6  # each loop that carries an integer is read three times
-_LONGEST_ROTATION = 4
 _CARRIED = Unusable(
     "changes from one iteration to the next; compute it from the loop variable, or use a buffer"
 )
@@ -77,7 +71,7 @@ class Statements:
         self._actors = "actor" in words
         self._placed = words.isdisjoint(("stream", "default_stream", "actor"))
         self._conditions = 0
-        self._guessing = False
+        self._carrier = Carrier(scope, self._trial)
 
     def read(self, block: Sequence[ast.stmt]) -> None:
         for node in block:
@@ -376,94 +370,16 @@ class Statements:
 
         used = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
         used |= {ast.unparse(n.target) for n in ast.walk(node) if isinstance(n, ast.AugAssign)}
-        starts = {
-            name: term
-            for name in sorted(changed & used - set(over.names))
-            if (term := _integer(scope.names.get(name))) is not None
-        }
-        parts = {
-            n: scope.names[n]
-            for n in sorted(changed & used - set(over.names))
-            if names_cells(scope.names.get(n))
-        }
-        forms, cycle, turn = dict[str, Term](), list[Mapping[str, object]](), _turn(over.span, variable)
-        if not over.parallel and not terms.is_opaque(terms.add(over.span.start, over.span.stop)):
-            cycle = self._rotation(parts, starts, body) if parts else []
-            before |= _in_rotation(cycle, turn)
-            forms = self._closed_forms(starts, over.span, variable, body) if starts else {}
-        body(_at_turn(forms, turn))
-        turns = scope.length(over.span) if forms or cycle else 0
-        last = _in_rotation(cycle, turns) | _at_turn(forms, turns)
+        sizes = (terms.le(1, Var(name)) for name in sorted(scope.sizes))
+        turns = Turns(over.span, variable, len(at.loops), terms.conj(*sizes, *self.assumed, at.domain), body)
+        carried = self._carrier.carried(
+            [] if over.parallel else sorted(changed & used - set(over.names)), turns
+        )
+        body(carried.after(turns.current))
+        last = carried.after(scope.length(over.span)) if carried.forms or carried.rotation else {}
         scope.names.update(
             dict.fromkeys(changed, Unusable("is set in a loop that has ended; set it again here")), **last
         )
-
-    def _rotation(
-        self,
-        parts: Mapping[str, object],
-        integers: Mapping[str, Term],
-        body: Callable[[Mapping[str, object]], None],
-    ) -> list[Mapping[str, object]]:
-        """The states of names that trade buffers, as in `a, b = b, a`, whatever the integers are; or none."""
-        scope, depth, states = self.scope, len(self._at.loops), [parts]
-        free = {name: counters.placeholder(name, depth) for name in integers}
-        while len(states) <= _LONGEST_ROTATION and depth < _MAX_CARRYING:
-            found = {}
-            with suppress(InputError), self._trial(), scope.seeing(scope.names):
-                body({**free, **states[-1]})
-                found = {name: scope.names[name] for name in parts}
-            traded = [name for name, value in found.items() if any(value is old for old in parts.values())]
-            if len(traded) < len(parts):
-                return self._rotation({n: parts[n] for n in traded}, integers, body) if traded else []
-            if all(found[name] is parts[name] for name in parts):
-                return states
-            states.append(found)
-        return []
-
-    def _closed_forms(
-        self,
-        starts: Mapping[str, Term],
-        span: Range,
-        variable: Var,
-        body: Callable[[Mapping[str, object]], None],
-    ) -> dict[str, Term]:
-        """One reading of the body guesses them, and another confirms them. Inside a guess, all is a guess."""
-        scope, guessing, depth = self.scope, self._guessing, len(self._at.loops)
-
-        def after(carried: Mapping[str, object], guess: bool) -> dict[str, Term | None]:
-            with suppress(InputError), self._trial(), scope.seeing(scope.names):
-                self._guessing = guess
-                body(carried)
-                return {name: _integer(scope.names[name]) for name in carried}
-            return {}
-
-        if depth >= _MAX_CARRYING:
-            return {}
-        holders = {name: counters.placeholder(name, depth) for name in starts}
-        nexts = {holders[name]: term for name, term in after(holders, True).items() if term is not None}
-        at_turn = terms.add(span.start, terms.mul(span.step, counters.TURNS))
-        guessed = counters.closed_forms(
-            {holders[name]: starts[name] for name in starts}, nexts, variable, at_turn
-        )
-        forms = {name: guessed[holder] for name, holder in holders.items() if holder in guessed}
-        known = terms.conj(
-            *(terms.le(1, Var(name)) for name in sorted(scope.sizes)), *self.assumed, self._at.domain
-        )
-        inside, turn = terms.conj(known, span.contains(variable)), _turn(span, variable)
-        while forms and not guessing:
-            found = after(_at_turn(forms, turn), False)
-            first, following = _at_turn(forms, 0), _at_turn(forms, terms.add(turn, 1))
-            confirmed = {
-                name: form
-                for name, form in forms.items()
-                if (value := found.get(name)) is not None
-                and counters.are_equal(known, first[name], starts[name])
-                and counters.are_equal(inside, following[name], value)
-            }
-            if confirmed == forms:
-                break
-            forms = confirmed
-        return forms
 
     def _branch(self, node: ast.If) -> None:
         scope = self.scope
@@ -490,28 +406,3 @@ class Statements:
         reduction = reduction_of(node, self.scope.values) if folds else ""
         self._issue(node, f"S{self._computed}", "op", writes, reduction=reduction)
         self._computed += 1
-
-
-def _integer(value: Any) -> Term | None:
-    value = terms.choose(value.formula, 1, 0) if isinstance(value, Truth) else value
-    return value if is_term(value) and not terms.is_opaque(value) else None
-
-
-def _turn(span: Range, variable: Var) -> Term:
-    """How many iterations come before this one."""
-    return (
-        terms.sub(span.start, variable)
-        if span.step == -1
-        else terms.div(terms.sub(variable, span.start), span.step)
-    )
-
-
-def _at_turn(forms: Mapping[str, Term], turn: Term) -> dict[str, Term]:
-    return {
-        name: simplified(terms.substitute(form, {counters.TURNS.name: turn})) for name, form in forms.items()
-    }
-
-
-def _in_rotation(states: Sequence[Mapping[str, object]], turn: Term) -> dict[str, object]:
-    whens = [terms.eq(terms.mod(turn, len(states)), k) for k in range(len(states))]
-    return {name: Choice.of(zip(whens, (s[name] for s in states))) for state in states[:1] for name in state}
