@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from oracles.random_actors import compare
+from oracles.random_actors import compare, compare_proof
 
 
 def main(seeds):
@@ -18,6 +18,8 @@ def main(seeds):
         for seed in seeds:
             try:
                 verdict = compare(random.Random(seed), Path(folder, "f.py"), certify=seed % 4 == 0)
+                if seed % 20 == 1:
+                    tally["proofs alone"] += compare_proof(random.Random(seed), Path(folder, "f.py"))
             except Exception as error:
                 tally["FAILED"] += 1
                 print(f"seed {seed}: {error!r}", flush=True)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ordain
-from oracles.random_actors import HEAD, compare
+from oracles.random_actors import HEAD, compare, compare_proof
 from ordain.analyses.actors import counting, guessing, proof
 from ordain.model import terms
 
@@ -43,6 +43,37 @@ def test_the_cases(name):
 def test_verdicts_agree_with_every_interleaving(tmp_path_factory, seed):
     verdict = compare(random.Random(seed), tmp_path_factory.mktemp("actors") / "f.py", certify=seed % 4 == 0)
     assert verdict.status != "unknown" or verdict.reason
+
+
+def test_the_proof_alone_doubts_every_size_that_fails(tmp_path):
+    assert sum(compare_proof(random.Random(seed), tmp_path / "f.py") for seed in range(40)) > 30
+
+
+@pytest.mark.parametrize("pending", [1, 3])
+def test_each_commit_counts_once(check, pending):
+    text = f"""
+        x, one, g = buffer(), actor(), group()
+        with one:
+            op("load", writes=[x], group=g)
+            for i in range({pending} + (N != 20)):
+                commit(g)
+            wait(g, pending={pending})
+            op("use", reads=[x])
+    """
+    assert check(text).findings[0].params == {"N": 20}
+
+
+def test_an_index_out_of_bounds_makes_no_other_finding(check):
+    text = RING.replace("wait(empty[slot]", "wait(empty[slot + 3 * (i == 4)]")
+    assert [(f.rule, f.params) for f in check(text).findings] == [("out_of_bounds", {"N": 5})]
+    assert check(text, allow=["out_of_bounds"], timeout=5).status == "unknown"
+
+
+def test_a_step_that_is_never_reached_touches_nothing(check):
+    verdict = check(
+        "x, b, one = buffer(1), barrier(), actor()\nwith one:\n    wait(b, phase=0)\n    x[N] = 0"
+    )
+    assert [f.rule for f in verdict.findings] == ["deadlock"] and verdict.certified
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,16 @@
 """Random programs with actors, and the comparison of their verdicts with every interleaving."""
 
 import itertools
+from contextlib import suppress
 
 import ordain
 from oracles import actors as oracle
+from oracles.sources import parsed
+from ordain.analyses.actors.guessing import Guesser
+from ordain.analyses.actors.proof import Proof
+from ordain.analyses.actors.unrolling import Unroller
+from ordain.engines.machine.runs import run_of
+from ordain.model import terms
 
 HEAD = (
     "from ordain.lang import actor, arrive, assume, barrier, buffer, collective, commit, group, op, program\n"
@@ -114,6 +121,24 @@ class Writer:
             block("for r in range(P):", block("with rank[r]:", body)),
         ]
 
+    def batches(self):
+        ahead, g = self.some(1, 2, 3), self.some("g[0]", "g[0]", "g[i % 2]")
+        depth = ahead + self.some(1, 1, 0)
+
+        def fetch(i):
+            commit = self.some(f"commit({g})", f"commit({g})", block(f"if {i} < N:", f"commit({g})"))
+            return (
+                block(f"if {i} < N:", f'op("load", writes=[x[({i}) % {depth}]], group={g})') + f"\n{commit}"
+            )
+
+        use = f'wait({g}, pending={ahead + self.some(0, 0, -1, 1)})\nop("use", reads=[x[i % {depth}]])'
+        loops = (
+            block(f"for i in range({ahead}):", fetch("i")),
+            block("for i in range(N):", self.lines(fetch(f"i + {ahead}"), use)),
+        )
+        start = f"x, p, g = buffer({depth}), actor(), group(2, ordered={self.some(True, False)})"
+        return {"N": 6}, [start, block("with p:", "\n".join(loops))]
+
     def anything(self):
         def step(i):
             cell, which = self.some("0", "1", f"{i} % 2", i), self.some("0", "0", "1", f"{i} % 2")
@@ -153,7 +178,7 @@ def block(head, body):
 def random_program(rng):
     """Its text, and the greatest value of each parameter to try."""
     writer = Writer(rng)
-    box, lines = rng.choice([writer.ring, writer.ranks, writer.anything])()
+    box, lines = rng.choice([writer.ring, writer.ranks, writer.anything] * 2 + [writer.batches])()
     head = f"def f({', '.join(f'{name}: size' for name in box)}):"
     return HEAD + "@program\n" + block(head, "\n".join(lines)) + "\n", box
 
@@ -183,3 +208,24 @@ def compare(rng, path, certify=False):
         else:
             assert not broken or verdict.reason, (text, sizes, broken)
     return verdict
+
+
+def compare_proof(rng, path):
+    """Whether there was a guess to check. Runs find most faults first, so this asks the proof alone."""
+    text, box = random_program(rng)
+    path.write_text(text)
+    program, failing = parsed(text), []
+    guesser, unroller = Guesser(program), Unroller(program)
+    try:
+        for values in itertools.product(*(range(1, top + 1) for top in box.values())):
+            sizes = dict(zip(box, values))
+            with suppress(oracle.Excluded, OverflowError):
+                failing += [sizes] * bool(oracle.check(path, sizes).keys() - {"out_of_bounds"})
+                if (trace := run_of(unroller.trace(sizes))).run:
+                    guesser.learn(sizes, trace)
+        proof = Proof(guesser.guessed(), races=True)
+        doubt = terms.conj(proof.doubt(5), proof.doubt(8))
+    except ordain.UndecidedError:
+        return False
+    assert [sizes for sizes in failing if terms.substitute(doubt, sizes) is not True] == [], text
+    return True

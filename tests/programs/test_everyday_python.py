@@ -242,3 +242,8 @@ def test_buffers_that_trade_places():
     """
     findings = ordain.check(parsed(source(body))).findings
     assert [(f.element.buffer, f.params["N"]) for f in findings] == [("c", 8), ("c", 11)]
+
+
+def test_a_helper_that_nothing_calls_is_no_unmarked_program(tmp_path):
+    (tmp_path / "f.py").write_text(source("x = buffer(N)\nx[0] = 0", USE))
+    assert ordain.check(tmp_path / "f.py")

@@ -15,6 +15,7 @@ def expanded(program: Program) -> Program:
 
     A commit becomes one statement for each number of commits that a wait counts, with that as its value. A
     path from a member through n + 1 of them, with rising numbers, is what lets `wait(pending=n)` cover it.
+    They stand in falling order, so that no path goes through one commit twice.
     """
     statements: list[Statement] = []
     queues: list[Array] = []
@@ -28,7 +29,7 @@ def expanded(program: Program) -> Program:
         if not (sync := statement.sync):
             yield statement
         elif sync.action == "commit" and sync.group:
-            for level in range(_most_pending(program, sync.group.array) + 1):
+            for level in range(_most_pending(program, sync.group.array), -1, -1):
                 yield apart(replace(statement, sync=sync._replace(values=(level,))))
         else:
             ordered = (

@@ -118,7 +118,12 @@ class Runs:
             for f in verdict.findings
             if not self._is_allowed(trace, f)
         ]
+        if trace.gaps and (
+            "out_of_bounds" in self._options.allow or any(f.rule == "out_of_bounds" for f in verdict.findings)
+        ):
+            findings = [f for f in findings if f.rule == "out_of_bounds"]  # a step of the run is missing
         doubts = [
+            *trace.gaps[: not findings],
             *filter(None, [verdict.reason]),
             *["some accesses depend on data"] * (not findings and not self._unroller.exact),
         ]

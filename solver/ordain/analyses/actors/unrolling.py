@@ -21,6 +21,7 @@ from ordain.model.terms import Formula, Var
 from ordain.model.trace import HOST, Box, Site, TraceData
 from ordain.model.verdict import Instance
 
+STRAYS = "an index of a barrier, a group or an actor is out of bounds"
 MAX_STEPS = 100_000
 _MAX_CELLS = 10_000
 
@@ -79,7 +80,9 @@ class Unroller:
         ]
         outside = [box for a in strays for box in self._places(program, a) if not _is_inside(box, program)]
         reads, writes, atomics = places["read"] + outside, places["write"], places["atomic"]
-        if not step.sync or outside:  # an index out of bounds is all that this run has to show
+        if not step.sync or outside:
+            if step.sync:
+                builder.gap(STRAYS)
             builder.op(step.name, HOST, reads, writes, atomics, site=site)
             return
         action, target, given, in_group = step.sync

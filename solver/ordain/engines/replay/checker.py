@@ -36,8 +36,10 @@ class Replay:
         self._clocks: list[np.ndarray] = []
         pairs = []
         by_buffer = defaultdict(list)
+        used = set(trace.access_places) if trace.run else None  # a step that never ends touches nothing
         for number, place in enumerate(trace.places):
-            by_buffer[t.buffer_of(place)].append(number)
+            if used is None or number in used:
+                by_buffer[t.buffer_of(place)].append(number)
         for buffer, numbers in by_buffer.items():
             places = [trace.places[k] for k in numbers]
             if places == [buffer] and buffer not in trace.shapes:

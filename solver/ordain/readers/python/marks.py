@@ -10,6 +10,7 @@ from ordain.model.errors import InputError, Position
 from ordain.readers.python.names import FUNCTIONS, Scope, Words, bindings, scopes_around, statements_of
 
 _TELLING = ("program", "buffer", "op")
+_CELLS = ("reads", "writes", "atomics")
 _SCOPES = (*FUNCTIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ADVICE = "write a plain @program, above a plain `def`"
 
@@ -60,10 +61,20 @@ def marked_functions(tree: ast.Module, file: str, whole: bool) -> list[ast.Funct
                 continue
             if word == "program":
                 fail(call, f"a program that is marked by a call would not be checked; {_ADVICE}")
+            if word == "op" and marked and isinstance(scope, FUNCTIONS) and _takes_cells(scope):
+                continue
             if isinstance(scope, FUNCTIONS):
                 fail(scope, f"`{scope.name}` uses `{word}` but is not marked as a program; {_ADVICE}")
             fail(call, f"`{word}` has a meaning only inside a function marked @program")
     return marked
+
+
+def _takes_cells(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    """Whether its ops touch a parameter, as a helper's may and no program's can."""
+    names = {arg.arg for arg in ast.walk(function.args) if isinstance(arg, ast.arg)}
+    lists = (k.value for k in ast.walk(function) if isinstance(k, ast.keyword) and k.arg in _CELLS)
+    items = (getattr(item, "value", item) for each in lists for item in getattr(each, "elts", [each]))
+    return any(getattr(item, "id", "") in names for item in items)
 
 
 def taken_on_trust(around: Sequence[Scope], function: ast.FunctionDef, words: Words) -> Iterator[str]:
