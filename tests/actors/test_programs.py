@@ -226,3 +226,38 @@ def test_z3_checks_a_chain_by_induction(check, monkeypatch):
 def test_a_deadlock_that_hides_a_race_has_a_suggestion():
     (finding,) = ordain.check(Path(__file__).parents[2] / "examples" / "actors" / "gemm_hung.py").findings
     assert finding.suggestion == "wait for the other parity at line 16, and check again for races"
+
+
+def test_a_ring_of_any_depth_with_a_prologue(check):
+    text = """
+        x, full, empty, p, q = buffer(D), barrier(D), barrier(D), actor(), actor()
+        with p:
+            for i in range(N):
+                wait(empty[i % D], parity=i // D % 2)
+                op("load", writes=[x[i % D]])
+                arrive(full[i % D])
+        with q:
+            for i in range(D):
+                arrive(empty[i])
+            for i in range(N):
+                wait(full[i % D], parity=i // D % 2)
+                op("use", reads=[x[i % D]])
+                arrive(empty[i % D])
+    """
+    verdict = check(text, "N: size, D: size")
+    assert verdict and verdict.certified
+    short = check(text.replace("range(D)", "range(min(D, 9))"), "N: size, D: size")
+    assert short.findings[0].params == {"N": 10, "D": 10}
+
+
+def test_a_fault_of_one_rank_at_many_buckets(check):
+    extra = "if B >= 40 and r == 1: collective('all_reduce', among=rank, group=comm)\n            wait(comm)"
+    verdict = check((CASES / "buckets.py").read_text().replace("wait(comm)", extra))
+    assert verdict.findings[0].params == {"P": 2, "B": 40}
+
+
+def test_a_comment_cannot_allow_a_deadlock(check):
+    with pytest.raises(ordain.InputError, match="cannot allow deadlock"):
+        check(RING.replace("parity=phase)", "parity=phase)  # ordain: allow deadlock"))
+    verdict = check(RING.replace("with consumer:", "with consumer:  # ordain: allow race"))
+    assert "allows nothing" in verdict.assumptions[0]

@@ -83,7 +83,8 @@ def test_a_table_that_is_right(check, text):
     ("text", "rule", "words"),
     [
         ("0F0,0B0,0F1,0B1\n1F0,1F1,1B0,1B1", "deadlock", "rank 0 waits at 0RECV_B0 for rank 1 to send"),
-        (WHOLE.replace("0F0,0SEND_F0", "0SEND_F0,0F0"), "race", "0SEND_F0"),
+        (WHOLE.replace("0F0,0SEND_F0", "0SEND_F0,0F0"), "deadlock", "an earlier 0F0"),
+        (WHOLE.replace("1RECV_F0,1F0,1I0,1SEND_B0", "1SEND_B0,1RECV_F0,1F0,1I0"), "deadlock", "1SEND_B0"),
         (WHOLE.replace("0I0,0W0", "0W0,0I0"), "deadlock", "an earlier 0I0"),
         (WHOLE.replace("1SEND_B0,", ""), "deadlock", "which it never does"),
         ("0UNSHARD,0F0,0RESHARD,0B0", "deadlock", "an earlier 0UNSHARD"),

@@ -48,6 +48,10 @@ ADVANCE = """def advance(slot, phase, depth=3):
         slot, phase = 0, phase ^ 1
     return slot, phase"""
 BODIES = [
+    f"for i in range(9 * N):\n    {SEE}\n    a = (a + 1) % 32\n    b ^= a == 0",
+    f"for i in range(N):\n    {SEE}\n    if i % 3 == 1:\n        a += 1",
+    f"for i in range(N):\n    {SEE}\n    if i >= D - 3:\n        a += 1\n    if i < D:\n        b += 2",
+    f"for a, b in zip([N, 2], (D, 4, 5)):\n    {SEE}",
     f"for i in range(N):\n    {SEE}\n    a = (a + 1) % D\n    b ^= a == 0",
     f"for i in range(N):\n    a = (a + 1) % 3\n    b = b ^ (a == 0)\n    {SEE}",
     f"for i in range(2, N, 3):\n    {SEE}\n    a += 1\n    if a >= 4:\n        a = 0\n        b = 1 - b",
@@ -77,6 +81,7 @@ def test_the_cells_are_those_that_python_names(body):
         "a = 2 * a + 1",
         "a += i",
         "a += 2 if i == 100 else 1",
+        "a += 2 if i == 10000 else 1",
         "a = (a + 1) % 3 if i < 40 else 0",
         "a += x[i, 0]",
     ],
@@ -203,6 +208,7 @@ def test_a_cell_is_named_where_it_reaches_an_op_and_is_loaded_elsewhere(first, t
             "def put(x, i):\n    if i >= len(x):\n        return\n    x[i] = 0",
             "proved",
         ),
+        ("l = [buffer(), buffer()]\nop('r', reads=l + [x], writes=[b[()] for b in l])", "", "proved"),
         ("side(x)\nside(x)", "def side(x):\n    s = stream()\n    with s:\n        x[0] = 0", "violated"),
     ],
 )

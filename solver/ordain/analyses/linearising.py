@@ -33,11 +33,11 @@ def _by_cases(term: Term, known: Formula, prover: Prover) -> Term:
     if not isinstance(term, Op) or not any(terms.non_affine(term)):
         return term
     args = [_by_cases(arg, known, prover) for arg in term.args]
+    facts = conj(*(part for part in conjuncts(known) if not any(terms.non_affine(part))))
+    if term.op == "*" and any(isinstance(a, Var) and prover.implies(facts, terms.eq(a, 0)) for a in args):
+        return 0
     if term.op in ("//", "%") and not isinstance(args[1], int):
-        (a, divisor), facts = (
-            args,
-            conj(*(part for part in conjuncts(known) if not any(terms.non_affine(part)))),
-        )
+        a, divisor = args
         multiples = range(-_WIDEST, _WIDEST + 1)
         low = next((k for k in multiples[::-1] if prover.implies(facts, le(terms.mul(k, divisor), a))), None)
         high = next((k for k in multiples if prover.implies(facts, lt(a, terms.mul(k, divisor)))), None)
@@ -59,8 +59,11 @@ def generalised(program: Program) -> Program:
     What is proved of its order and its conflicts holds of this one. It knows nothing of bounds.
     """
     for rewrite in (_flattened, _split):
-        if (other := rewrite(program)) is not None:
-            program = with_bounded_quotients(other)
+        touching = (
+            replace(s, accesses=tuple(a for a in s.accesses if a.mode != "index")) for s in program.statements
+        )
+        if (other := rewrite(replace(program, statements=tuple(touching)))) is not None:
+            program = with_bounded_quotients(with_bounded_quotients(other))  # the first makes domains affine
     return program
 
 

@@ -235,6 +235,8 @@ class _Rank:
         else:
             group = "link" if self._transport == "rank" else f"link to {peer}"
         sent = f"{action.stage if sends else stage}{action.kind[-1]}{action.microbatch}"
+        if sends:
+            self._need(action, action.of(action.kind[-1]))
         self._joining(action, group, self._transport != "none")
         builder = self._at()
         builder.op(label, HOST, [f"the result of {sent}"] * sends, [f"the buffer of {label}"] * (not sends))

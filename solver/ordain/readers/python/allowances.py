@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import io
 import re
 import tokenize
@@ -13,7 +14,7 @@ from ordain.model.program import Program
 _COMMENT = re.compile(r"#\s*ordain:\s*allow\b[\s:=(\[]*([\w-]+(?:\s*,\s*[\w-]+)*)?")
 
 
-def with_allowances(program: Program) -> Program:
+def with_allowances(program: Program, function: ast.FunctionDef) -> Program:
     """A comment counts for the statements of its logical line, and of any helper that is called there."""
     if "ordain:" not in program.source:
         return program
@@ -36,4 +37,14 @@ def with_allowances(program: Program) -> Program:
         ]
         statements.append(replace(statement, allows=tuple(rule for line in lines for rule in allowed[line])))
         notes |= {line: f"line {line}: a comment allows {', '.join(allowed[line])}" for line in lines}
+    for line, rules in allowed.items():
+        if line not in notes and function.lineno <= line <= (function.end_lineno or 0):
+            notes[line] = f"line {line}: a comment allows nothing, as no statement starts there"
+        elif (
+            line in notes
+            and program.synchronises
+            and (needed := {"deadlock", "overrun", "mismatch"}.intersection(rules))
+        ):
+            message = f"a comment cannot allow {min(needed)}, on which the order of all steps rests"
+            raise InputError(message, Position(program.file, line))
     return replace(program, statements=tuple(statements), assumptions=(*program.assumptions, *notes.values()))

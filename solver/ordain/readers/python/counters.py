@@ -17,7 +17,8 @@ from ordain.readers.execution.prover import Prover
 
 TURNS = Var("turns.")
 """How many iterations have ended."""
-_TRIALS, _TURNS_TRIED = 6, 26
+_TRIALS, _FEWEST_TURNS, _MOST_TURNS = 6, 26, 1100
+_LONGEST_PERIOD = 8
 
 
 def placeholder(name: str, depth: int) -> Var:
@@ -60,8 +61,9 @@ def _run(
         name: rng.randint(0, greatest) if "." in name else rng.randint(2, 7) for name in sorted(free)
     }
     state |= {name.name: terms.substitute(start, state) for name, start in starts.items()}
+    numbers = (abs(n) for step in steps.values() for n in terms.subterms(step) if isinstance(n, int))
     states = []
-    for turn in range(_TURNS_TRIED):
+    for turn in range(min(_FEWEST_TURNS + 2 * max(numbers, default=0), _MOST_TURNS)):
         states.append(state := state | {TURNS.name: turn})
         state = state | {name.name: terms.substitute(step, state) for name, step in steps.items()}
         if not all(isinstance(value, int) and abs(value) < 2**256 for value in state.values()):
@@ -82,11 +84,29 @@ def _guesses(name: Var, starts: Mapping[Var, Term], steps: Mapping[Var, Term]) -
         if part.op in ("%", "==", "<="):
             fixed = [arg for arg in part.args if not terms.variables(arg) & varying and arg not in (0, 1)]
             moduli |= dict.fromkeys([*fixed, *(simplified(terms.add(arg, 1)) for arg in fixed)])
-    counts = [terms.mul(TURNS, stride) for stride in strides]
-    wraps = (terms.div(terms.add(start, n), m) for start, n, m in product(starts.values(), counts, moduli))
+    counts = [terms.mul(n, stride) for n in _turns_counted(steps) for stride in strides]
+    wraps = (terms.div(terms.add(start, n), m) for n, start, m in product(counts, starts.values(), moduli))
     for growth in (*counts, *wraps):
         yield (value := terms.add(starts[name], growth))
         yield from (terms.mod(value, modulus) for modulus in moduli)
+
+
+def _turns_counted(steps: Mapping[Var, Term]) -> Iterator[Term]:
+    """All of them; or under a condition, those before or after some turn, or every m-th."""
+    yield TURNS
+    for part in dict.fromkeys(
+        p for step in steps.values() for p in terms.subterms(step) if isinstance(p, Op)
+    ):
+        sums = summands(terms.sub(*part.args)) if part.op == "<=" else {}
+        if abs(weight := sums.pop(TURNS, 0)) == 1:
+            pivot = terms.maximum(0, simplified(terms.add(terms.mul(-weight, total(sums)), int(weight > 0))))
+            yield from (terms.minimum(TURNS, pivot), terms.maximum(0, terms.sub(TURNS, pivot)))
+        if (
+            part.op == "%"
+            and TURNS.name in terms.variables(part)
+            and part.args[1] in range(2, _LONGEST_PERIOD + 1)
+        ):
+            yield from (terms.div(terms.add(TURNS, k), part.args[1]) for k in range(_LONGEST_PERIOD))
 
 
 def are_equal(known: Formula, a: Term, b: Term) -> bool:

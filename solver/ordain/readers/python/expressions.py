@@ -19,6 +19,7 @@ from ordain.readers.python.integers import COMPARISONS, excess, is_nonzero, nega
 from ordain.readers.python.names import DECLARING, Words
 from ordain.readers.python.slices import bound, from_end, list_bounds
 from ordain.readers.python.values import (
+    MAX_ITEMS,
     Choice,
     Data,
     Helper,
@@ -28,6 +29,7 @@ from ordain.readers.python.values import (
     Temporary,
     Truth,
     Unusable,
+    as_list,
     cases_of,
     is_loaded,
     is_term,
@@ -36,7 +38,6 @@ from ordain.readers.python.values import (
 
 LIST_IS_FIXED = "a list cannot be changed; to write to its item, add `[...]`"
 _MAX_CASES = 64
-_MAX_ITEMS = 5000
 
 
 class Expressions:
@@ -317,7 +318,7 @@ class Expressions:
         self.fail(node, f"`{ast.unparse(node)[:60]}` is outside the program language; {advice}")
 
     def arithmetic(self, node: Any, op: ast.operator, left: ast.expr, right: ast.expr) -> object:
-        sides = [self.value(left), self.value(right)]
+        sides = [as_list(self.value(left)), as_list(self.value(right))]
         if any(isinstance(case, Items) for side in sides for _, case in cases_of(side)):
             return self._concatenated(node, op, *sides)
         found = list(map(self._loaded, (left, right), sides))
@@ -337,8 +338,8 @@ class Expressions:
             self.fail(node, "a list cannot be changed in place; write `both = first + second`")
         if not (isinstance(op, ast.Add) and isinstance(left, Items) and isinstance(right, Items)):
             self.fail(node, "the one operator on lists is `+`, between two of them")
-        if len(values := left.values + right.values) > _MAX_ITEMS:
-            self.fail(node, f"this list has over the limit of {_MAX_ITEMS} items")
+        if len(values := left.values + right.values) > MAX_ITEMS:
+            self.fail(node, f"this list has over the limit of {MAX_ITEMS} items")
         return Items(values, max(left.depth, right.depth), left.mutable)
 
     def _list(self, node: ast.expr, items: list[ast.expr]) -> Items:
@@ -353,19 +354,13 @@ class Expressions:
         over: Any = loop.iter
         if isinstance(over, ast.Call) and self.builtin(over.func) == "range":
             limits: Any = self.span(over)[:3]
-            over = range(*limits)[: _MAX_ITEMS + 1] if all(isinstance(n, int) for n in limits) else None
+            over = range(*limits)[: MAX_ITEMS + 1] if all(isinstance(n, int) for n in limits) else None
         else:
-            over = getattr(self.value(over), "values", None)
-        if (
-            over is None
-            or more
-            or loop.ifs
-            or not isinstance(loop.target, ast.Name)
-            or len(over) > _MAX_ITEMS
-        ):
+            over = getattr(as_list(self.value(over)), "values", None)
+        if over is None or more or loop.ifs or not isinstance(loop.target, ast.Name) or len(over) > MAX_ITEMS:
             self.fail(
                 node,
-                f"a comprehension has one plain `for`, over a list or a constant range of up to {_MAX_ITEMS}",
+                f"a comprehension has one plain `for`, over a list or a constant range of up to {MAX_ITEMS}",
             )
         values: list[object] = []
         outer, self.around_comprehension = self.around_comprehension, self.around_comprehension or self.names

@@ -10,7 +10,7 @@ from typing import Any
 
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.names import Scope, bindings
-from ordain.readers.python.values import Helper, Items, Unusable
+from ordain.readers.python.values import Helper, Items, Unusable, as_list
 
 MAX_DEPTH = 16
 _HIDDEN = Unusable("is also set in a function around the program; rename one of the two")
@@ -90,7 +90,7 @@ def _values(scope: Expressions, args: list[ast.expr]) -> Iterator[object]:
     for arg in args:
         if not isinstance(arg, ast.Starred):
             yield scope.value(arg)
-        elif isinstance(items := scope.value(arg.value), Items):
+        elif isinstance(items := as_list(scope.value(arg.value)), Items):
             yield from items.values
         else:
             scope.fail(arg, "`*` takes a list or a tuple")

@@ -10,7 +10,7 @@ from ordain.model import terms
 from ordain.model.linear import tidy
 from ordain.model.terms import Var
 from ordain.readers.python.expressions import Expressions
-from ordain.readers.python.values import Items, Part, Range
+from ordain.readers.python.values import Items, Part, Range, as_list
 
 _ADVICE = "a loop runs over range(...), parallel(...) or a list, perhaps in reversed(...) or enumerate(...)"
 
@@ -41,6 +41,8 @@ class Iteration(NamedTuple):
 def iteration(scope: Expressions, node: ast.For) -> Iteration | list[dict[str, object]]:
     """A list that is not an array is unrolled: this gives the names of each turn."""
     over: Any = node.iter
+    if isinstance(over, ast.Call) and scope.builtin(over.func) == "zip":
+        return _zipped(scope, node, over)
     counts, over = _unwrapped(scope, over, "enumerate")
     backwards, over = _unwrapped(scope, over, "reversed")
     targets = node.target.elts if counts and isinstance(node.target, ast.Tuple) else [node.target]
@@ -72,6 +74,16 @@ def iteration(scope: Expressions, node: ast.For) -> Iteration | list[dict[str, o
             last, terms.sub(span.start, span.step), terms.sub(0, span.step), terms.negate(span.rising)
         )
     return Iteration(span, item, parallel, array, "".join(counter))
+
+
+def _zipped(scope: Expressions, node: ast.For, call: ast.Call) -> list[dict[str, object]]:
+    names = [target.id for target in getattr(node.target, "elts", ()) if isinstance(target, ast.Name)]
+    lists = [found.values for arg in call.args if isinstance(found := as_list(scope.value(arg)), Items)]
+    if call.keywords or not len(names) == len(lists) == len(call.args) == len(
+        getattr(node.target, "elts", ())
+    ):
+        scope.fail(call, "zip takes lists of constant length, and a name for each")
+    return [dict(zip(names, items)) for items in zip(*lists)]
 
 
 def _is_iterable(part: Part) -> bool:

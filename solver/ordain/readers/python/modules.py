@@ -112,7 +112,7 @@ class Module:
             raise InputError(
                 "a program with actors has no streams or events", Position(self.file, other.line, 1)
             )
-        return with_allowances(program)
+        return with_allowances(program, function)
 
     def _constants(self, root: Scope, outer: Mapping[str, object]) -> dict[str, object]:
         """What a module or an enclosing function sets. A constant is set once, by a plain assignment."""

@@ -87,16 +87,19 @@ class Words:
 
 
 def has_actors(function: ast.FunctionDef) -> bool:
-    """Whether a `with` enters something that a call of `actor` made."""
-    made, entered = set[str](), set[str]()
-    for node in statements_of(function):
-        if isinstance(node, ast.With):
-            entered |= _names(node.items[0].context_expr)
-        elif isinstance(node, ast.For):
-            entered |= _names(node.iter) if any(isinstance(part, ast.With) for part in node.body) else set()
-        elif isinstance(node, ast.Assign) and re.search(r"\bactor\(", ast.unparse(node.value)):
-            made |= _names(node.targets[0]) if not isinstance(node.targets[0], ast.Subscript) else set()
-    return not made.isdisjoint(entered)
+    """Whether it calls `actor`, and either calls a helper or has a `with` that is for no stream."""
+    nodes = list(statements_of(function))
+    values = "\n".join(ast.unparse(node.value) for node in nodes if isinstance(node, ast.Assign))
+    if not re.search(r"\bactor\(", values):
+        return False
+    sets = (n for n in nodes if isinstance(n, ast.Assign) and not isinstance(n.targets[0], ast.Subscript))
+    made = (_names(n.targets[0]) for n in sets if "actor" in _names(n.value))
+    entered = {name for n in nodes if isinstance(n, ast.With) for name in _names(n.items[0].context_expr)}
+    on_host = all(ast.unparse(n.items[0]).endswith("host") for n in nodes if isinstance(n, ast.With))
+    called = (getattr(getattr(n.value, "func", None), "id", "op") for n in nodes if isinstance(n, ast.Expr))
+    if "stream" in values or not re.search(r"\bactor\([^\[]*\)", values):
+        return any(entered & names for names in made)
+    return not on_host or not WORDS.issuperset(called)
 
 
 def _names(root: ast.AST) -> set[str]:

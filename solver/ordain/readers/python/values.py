@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ordain.model import terms
 from ordain.model.program import Access, Array, Caveat, Mode
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
+
+MAX_ITEMS = 5000
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,15 @@ class Choice:
 
 def cases_of(value: object) -> tuple[tuple[Formula, Any], ...]:
     return value.cases if isinstance(value, Choice) else ((True, value),)
+
+
+def as_list(value: object) -> object:
+    """A declared list of constant length, item by item. Any other value stays as it is."""
+    if isinstance(value, Part) and len(value.index) < value.listed and all(map(is_term, value.index)):
+        length = value.array.shape[len(value.index)]
+        if isinstance(length, int) and length <= MAX_ITEMS:
+            return Items(tuple(replace(value, index=(*value.index, k)) for k in range(length)), 1, True)
+    return value
 
 
 def names_cells(value: object) -> bool:
