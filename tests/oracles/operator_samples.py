@@ -163,7 +163,7 @@ def compare(case):
 
 def _compare(case, after, expected):
     before, places, session = _contents(case), _places(case), Session()
-    device = session._device
+    device = session.device
     device.timeline.sites = _SITES
     with session.running():
         memory = {key: content.cuda() for key, content in before.items()}

@@ -57,6 +57,12 @@ def check_script(
         return replace(limited_verdict(work, timeout), file=file)
 
 
+def captured(path: PathLike, args: Sequence[str] = ()) -> Trace:
+    """The trace of one run of a script."""
+    file = os.fspath(path)
+    return _run(_compiled(file), file, args)
+
+
 def _compiled(file: str) -> types.CodeType:
     with opened(file) as source:
         text = source.read()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from itertools import accumulate
 from typing import Any
 
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.trace import Place, Site, Window
-from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.capture.advice import Advice, Buffer
+from ordain.readers.capture.meetings import add_meeting
 from ordain.readers.capture.steps import DEFAULT, HOST, Block, Reuse, Span, Step
 
 
@@ -29,8 +31,11 @@ class _Names(dict[Any, str]):
         return name
 
 
-def export(steps: list[Step], builder: TraceBuilder) -> Advice:
-    """Adds the steps to the builder, and returns what words suggestions for findings on them."""
+def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Advice:
+    """Adds the steps as the builder's actor's, and returns what words suggestions for findings on them."""
+    kept = [0, *accumulate(step not in left_out for step in steps)]
+    steps = [step for step in steps if step not in left_out]
+    prefix = builder.actor and f"{builder.actor}."
     units: dict[Block, int] = {}
     for step in steps:
         for span in step.reads + step.writes:
@@ -42,17 +47,28 @@ def export(steps: list[Step], builder: TraceBuilder) -> Advice:
     streams, names, buffers = _Names(), _Names(), {}
     host, _ = streams[HOST], streams[DEFAULT]
 
+    def life(block: Block) -> dict[str, Any]:
+        return {
+            "memory": block.kind,
+            "stream": streams[block.home],
+            "allocated": kept[block.since],
+            "freed": None if block.until is None else kept[min(block.until, len(kept) - 1)],
+            "recorded": sorted(streams[queue] for queue in block.recorded),
+        }
+
     def place(part: Span | Reuse) -> Place:
         thing = part if isinstance(part, Reuse) else part.block
-        name = names[thing]
+        name = prefix + names[thing]
         if name not in buffers:
             if isinstance(thing, Reuse):
                 buffers[name] = Buffer("reused", thing.old.name, thing.new.name, streams[thing.old.home])
-                builder.buffer(name, ())
+                builder.buffer(name, (), {"memory": "reused"})
             else:
                 buffers[name] = Buffer(thing.kind, thing.name)
                 cells = thing.size // units[thing]
-                builder.buffer(name, thing.shape if math.prod(thing.shape) == cells else (cells,))
+                builder.buffer(
+                    name, thing.shape if math.prod(thing.shape) == cells else (cells,), life(thing)
+                )
         return name if isinstance(part, Reuse) else _window(name, part, units[part.block])
 
     for step in steps:
@@ -61,7 +77,10 @@ def export(steps: list[Step], builder: TraceBuilder) -> Advice:
         event = names[step.event] if step.event else None
         if step.kind == "op":
             reads, writes = list(map(place, step.reads)), list(map(place, step.writes))
-            builder.op(step.name, stream or host, reads, writes, site=site)
+            if step.meeting:
+                add_meeting(builder, step.meeting, step.name, stream or host, reads, writes, site)
+            else:
+                builder.op(step.name, stream or host, reads, writes, site=site)
         elif step.kind == "record" and stream and event:
             builder.record(stream, event, site)
         elif step.kind == "wait" and stream:

@@ -11,10 +11,10 @@ import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
 from ordain.readers.capture.device import CUDA, Call, Device
+from ordain.readers.capture.dispatch import is_watching
 from ordain.readers.capture.effects import check_namespace
 from ordain.readers.capture.faults import forward, guarded, refuse
 from ordain.readers.capture.memory import tensors, without_functions
-from ordain.readers.capture.operators import is_watching
 from ordain.readers.capture.pointers import POINTERS
 from ordain.readers.capture.steps import Span
 

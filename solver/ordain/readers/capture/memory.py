@@ -87,7 +87,7 @@ class Memory:
         self._release(key)
         timeline.collect()
         name = timeline.sites.here().name or "tensor"
-        block = Block(name, kind, home=home, born=timeline.allocator.freed)
+        block = Block(name, kind, home=home, born=timeline.allocator.freed, since=len(timeline.steps))
         block.follows = timeline.clock(home).get(home, 0)
         if owner is None or not owner._is_zerotensor():  # autograd's zeros have a device, but no memory
             block.address, block.size = address_of(storage), storage.nbytes()

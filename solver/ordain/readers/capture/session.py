@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError
-from ordain.model.trace_builder import TraceBuilder
 from ordain.readers.capture.advice import Advice
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.export import export
@@ -24,13 +24,13 @@ _running = threading.Lock()
 
 class Session:
     def __init__(self) -> None:
-        self._device = Device()
+        self.device = Device()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         if not _running.acquire(blocking=False):
             raise InputError("a capture is already running, and there can be only one at a time")
-        device, threads = self._device, set(threading.enumerate())
+        device, threads = self.device, set(threading.enumerate())
         with ExitStack() as undo:
             undo.callback(_running.release)
             undo.callback(self._raise_fault)
@@ -48,28 +48,29 @@ class Session:
                 device.timeline.doubt("a thread was still running when the capture ended")
 
     def _raise_fault(self) -> None:
-        if error := self._device.faults.internal:
+        if error := self.device.faults.internal:
             raise CaptureError(f"the capture failed with {summary(error)}") from error
 
-    def fill(self, builder: TraceBuilder) -> Advice:
+    def fill(self, builder: ActorBuilder) -> Advice:
         """Adds all that was captured so far."""
-        timeline = self._device.timeline
-        self._device.arrays.compare()
+        timeline = self.device.timeline
+        self.device.arrays.compare()
         for text in (_ONE_RUN, *timeline.assumptions):
             builder.assumption(text)
         for text in timeline.doubts.values():
             builder.gap(text)
-        if error := self._device.faults.internal:
+        if error := self.device.faults.internal:
             builder.gap(f"the capture failed with {summary(error)}")
         elif not timeline.doubts and all(step.kind != "op" or step.queue is HOST for step in timeline.steps):
             builder.gap("the code issued no CUDA work, so there was nothing to check")
         if timeline.end is not None:
             builder.gap("as that may order streams, the work after it was not checked")
-        return export(_without_first_turns(timeline.steps[: timeline.end]), builder)
+        steps = timeline.steps[: timeline.end]
+        return export(steps, _first_turns(steps), builder)
 
 
-def _without_first_turns(steps: list[Step]) -> list[Step]:
-    """Leaves out the waits with which a loop starts, on events that only its later turns have recorded.
+def _first_turns(steps: list[Step]) -> set[Step]:
+    """The waits with which a loop starts, on events that only its later turns have recorded.
 
     PyTorch skips them, and code relies on that. They order nothing, so no race comes or goes with them.
     """
@@ -81,7 +82,7 @@ def _without_first_turns(steps: list[Step]) -> list[Step]:
             useful.add(step.site)
         elif step.event:
             early.add(step)
-    return [step for step in steps if not (step in early and step.site in useful and step.event in recorded)]
+    return {step for step in early if step.site in useful and step.event in recorded}
 
 
 def _stopped(error: BaseException) -> str:

@@ -16,6 +16,7 @@ class Queue:
     """A CUDA stream, or the host."""
 
     name: str
+    device: int = 0
 
 
 @dataclass(eq=False)
@@ -51,6 +52,9 @@ class Block:
     follows: int = 0
     """How many steps its stream had been given when it was allocated."""
     freed: bool = False
+    since: int = 0
+    until: int | None = None
+    """How many steps there were when it was allocated, and when it was freed."""
 
 
 class Span(NamedTuple):
@@ -79,12 +83,23 @@ class Reuse:
         return f"the freed memory of {self.old.name}"
 
 
+class Meeting(NamedTuple):
+    """What makes an op a call on other ranks."""
+
+    action: Literal["send", "recv", "collective"]
+    ranks: tuple[int, ...]
+    """The peer, or the team."""
+    communicator: str
+    signature: str
+    """All that the calls which meet must agree on."""
+
+
 @dataclass(eq=False, slots=True)
 class Step:
     kind: Literal["op", "record", "wait", "synchronize"]
     site: Site
     queue: Queue | None = None
-    """Where it runs; for `synchronize`, the stream that the host waits for."""
+    """Where it runs; for `synchronize`, the stream that the host waits for, or None for every device."""
     name: str = ""
     reads: tuple[Span | Reuse, ...] = ()
     writes: tuple[Span | Reuse, ...] = ()
@@ -92,6 +107,7 @@ class Step:
     on: Queue | None = None
     tick: int = 0
     """An op's position among the ops of its queue, from 1."""
+    meeting: Meeting | None = None
 
 
 def join(clock: Clock, other: Clock) -> None:

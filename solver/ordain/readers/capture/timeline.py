@@ -27,6 +27,7 @@ class Timeline:
         self.released: deque[Block] = deque()
         """Blocks whose storage has died. The garbage collector may add one at any moment."""
         self.before_host_waits: Callable[[], None] | None = None
+        self.after_host_waits: Callable[[Clock], None] | None = None
         self._thread = threading.get_ident()
         self._clocks: dict[Queue, Clock] = defaultdict(dict)
         self._records: dict[Marker, Clock] = {}
@@ -70,6 +71,7 @@ class Timeline:
         """Frees the released blocks. No step was added since, so the clocks are those of that moment."""
         while self.released and self.is_own_thread():
             block = self.released.popleft()
+            block.until = len(self.steps)
             ended = dict(self._clocks[HOST])
             for queue in block.recorded - {block.home}:
                 join(ended, self._clocks[queue])
@@ -112,8 +114,14 @@ class Timeline:
         elif until is not queue and self._add(Step("wait", site, queue, on=until)):
             join(self._clocks[queue], self._clocks[until])
 
+    def synchronize_device(self, index: int) -> None:
+        queues = [queue for queue in self._clocks if queue is not HOST]
+        own = [queue for queue in queues if queue.device == index]
+        for until in own if len(own) < len(queues) else [None]:
+            self.synchronize(until)
+
     def synchronize(self, until: Marker | Queue | None = None) -> None:
-        """The host waits for an event, a stream or the whole device."""
+        """The host waits for an event, a stream or all devices."""
         if not self.may_issue():
             return
         if self.before_host_waits:
@@ -127,6 +135,8 @@ class Timeline:
         self._add(step)
         for clock in ended:
             join(self._clocks[HOST], clock)
+        if self.after_host_waits:
+            self.after_host_waits(self._clocks[HOST])
 
     def _add(self, step: Step) -> bool:
         if not self.may_issue():

@@ -13,9 +13,9 @@ import torch
 
 from ordain.readers.capture import sums
 from ordain.readers.capture.device import Device
+from ordain.readers.capture.dispatch import Operators
 from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.functions import Functions
-from ordain.readers.capture.operators import Operators
 from ordain.readers.capture.patches.cuda import Cuda
 from ordain.readers.capture.patches.library import Library
 from ordain.readers.capture.patches.storages import Storages

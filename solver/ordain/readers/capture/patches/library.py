@@ -9,9 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ordain.readers.capture.device import CUDA
+from ordain.readers.capture.dispatch import Operators
 from ordain.readers.capture.faults import forward
 from ordain.readers.capture.functions import as_users, intercepting
-from ordain.readers.capture.operators import Operators
 from ordain.readers.capture.patches.base import Patches
 
 

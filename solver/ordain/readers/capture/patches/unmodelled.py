@@ -20,9 +20,9 @@ import torch
 import torch._dynamo  # PyTorch imports it on demand, and its tables must not take in the replacements
 
 from ordain.readers.capture.device import Device
+from ordain.readers.capture.dispatch import Operators, is_on_stack
 from ordain.readers.capture.faults import forward
 from ordain.readers.capture.functions import Functions, intercepting, is_intercepting
-from ordain.readers.capture.operators import Operators, is_on_stack
 from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.sites import is_machinery
