@@ -28,6 +28,8 @@ class Timeline:
         """Blocks whose storage has died. The garbage collector may add one at any moment."""
         self.before_host_waits: Callable[[], None] | None = None
         self.after_host_waits: Callable[[Clock], None] | None = None
+        self.capturing = False
+        """Whether a CUDA graph is being captured."""
         self._thread = threading.get_ident()
         self._clocks: dict[Queue, Clock] = defaultdict(dict)
         self._records: dict[Marker, Clock] = {}
