@@ -161,9 +161,6 @@ def test_names_imported_before_the_capture_work():
     ("lines", "named"),
     [
         ("g = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): x + 1\ng.replay()", "CUDA graph"),
-        ("x.to('cuda:1')", "cuda:1"),
-        ("torch.cuda.Stream(device=1)", "cuda:1"),
-        ("torch.cuda.set_device(1)", "cuda:1"),
         ("x.data_ptr()", "raw pointer"),
         ("side.cuda_stream", "raw stream"),
         ("torch.cuda.ExternalStream(7)", "ExternalStream"),

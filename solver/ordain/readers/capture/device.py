@@ -1,4 +1,4 @@
-"""The state of the one GPU that a capture pretends to have, and copies to and from it."""
+"""The state of the GPUs that a capture pretends to have, and copies to, from and between them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ import torch
 
 from ordain.readers.capture.arrays import Arrays
 from ordain.readers.capture.backward import Backward
+from ordain.readers.capture.current import Current, cuda, default_on
 from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of
 from ordain.readers.capture.pointers import Pointers
-from ordain.readers.capture.steps import DEFAULT, HOST, Queue, Span
+from ordain.readers.capture.steps import HOST, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 
-CUDA = torch.device("cuda", 0)
+CUDA = cuda(0)
+_MORE = "each GPU that the code names exists, although device_count() did not count it at first"
 
 
 class Call(NamedTuple):
@@ -30,11 +32,13 @@ class Call(NamedTuple):
     """Whether it was given a device tensor, whose device its temporaries then share."""
     arguments: frozenset[int] = frozenset()
     """The `id` of each tensor that it was given."""
+    gpu: int | None = None
+    """The device that `place` or `on_device` means, if not the current one."""
 
 
 class _PerThread(threading.local):
     call: Call | None = None
-    queue: Queue = DEFAULT
+    current = Current()
 
 
 class Device:
@@ -47,6 +51,8 @@ class Device:
         self._local = _PerThread()
         self.backward = Backward(self.timeline, self.memory, self._local)
         self.closed = False
+        self.count = 1
+        """How many GPUs the code is told of."""
 
     def close(self) -> None:
         self.closed = True
@@ -54,15 +60,47 @@ class Device:
         self.memory.close()
 
     @property
-    def queue(self) -> Queue:
-        """The current stream."""
+    def current(self) -> Current:
         self.backward.catch_up()
-        return self._local.queue
+        return self._local.current
+
+    @current.setter
+    def current(self, current: Current) -> None:
+        self.backward.catch_up()
+        self.backward.switch(current)
+
+    @property
+    def index(self) -> int:
+        """The current device."""
+        return self.current.device
+
+    @index.setter
+    def index(self, index: int) -> None:
+        self.current = Current(self.named(index), self.current.chosen)
+
+    @property
+    def queue(self) -> Queue:
+        """The current stream of the current device. Setting it sets both."""
+        return self.queue_on(None)
 
     @queue.setter
     def queue(self, queue: Queue) -> None:
-        self.backward.catch_up()
-        self.backward.switch(queue)
+        self.current = self.current.using(queue)
+
+    def queue_on(self, index: int | None) -> Queue:
+        """The current stream of a device."""
+        current = self.current
+        return current.on(current.device if index is None else index)
+
+    @contextmanager
+    def using(self, queue: Queue) -> Iterator[None]:
+        """Makes a stream and its device current, as `CUDAStreamGuard` does."""
+        index, outer = self.index, self.queue_on(queue.device)
+        self.queue = queue
+        try:
+            yield
+        finally:
+            self.current = Current(index, self.current.using(outer).chosen)
 
     @property
     def call(self) -> Call:
@@ -81,17 +119,21 @@ class Device:
         finally:
             self._local.call = outer
 
-    def select(self, index: int | None) -> None:
-        """Notes a choice of GPU."""
-        if index is not None and index > 0:
-            self.timeline.lose_track(f"a second GPU (cuda:{index}) is not modelled")
+    def named(self, index: int | None) -> int:
+        """The device that the code means by an index. One beyond the count is taken to exist."""
+        if index is None or index < 0:
+            return self.index
+        if index >= self.count:
+            self.timeline.assumptions[_MORE] = None
+            self.count = index + 1
+        return index
 
-    def allocate(self, tensor: torch.Tensor, kind: str) -> None:
+    def allocate(self, tensor: torch.Tensor, kind: str, index: int | None = None) -> None:
         storage = storage_of(tensor)
         if storage is None:
             self.timeline.doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
         else:
-            self.memory.adopt(storage, kind, self.queue, tensor)
+            self.memory.adopt(storage, kind, self.queue_on(index), tensor)
 
     def resized(self, storage: torch.UntypedStorage) -> None:
         """Follows a storage that may have moved. On the device, the current stream copies what it held."""
@@ -100,10 +142,11 @@ class Device:
             return
         if self.memory.is_borrowed(storage) and 0 <= address_of(storage) - old.address < old.size:
             return
-        kept, queue = min(old.size, storage.nbytes()), self.queue if old.kind == "device" else HOST
+        home = self.queue_on(old.home.device)
+        kept, queue = min(old.size, storage.nbytes()), home if old.kind == "device" else HOST
         if kept:
             self.timeline.op("resize_", queue, reads=[Span(old, 0, (kept,), (1,))])
-        new = self.memory.adopt(storage, old.kind, self.queue)
+        new = self.memory.adopt(storage, old.kind, home)
         new.name = old.name
         if kept:
             self.timeline.op("resize_", queue, writes=[Span(new, 0, (kept,), (1,))])
@@ -112,9 +155,20 @@ class Device:
         """The host takes the values of tensors: from the device by a blocking copy on the current stream."""
         spans = self.memory.spans(given)
         self.timeline.host_op(name, reads=[span for span in spans if span.block.kind != "device"])
-        if remote := [span for span in spans if span.block.kind == "device"]:
-            self.timeline.op(name, self.queue, reads=remote)
-            self.timeline.synchronize(self.queue)
+        remote = [span for span in spans if span.block.kind == "device"]
+        for index in dict.fromkeys(span.block.home.device for span in remote):
+            queue = self.queue_on(index)
+            self.timeline.op(name, queue, reads=[s for s in remote if s.block.home.device == index])
+            self.timeline.synchronize(queue)
+
+    def peer_copy(self, name: str, target: torch.Tensor, source: torch.Tensor) -> None:
+        """`copy_device_to_device`: on the source's stream, between two barriers with the target's."""
+        if target.numel():
+            timeline, memory = self.timeline, self.memory
+            sender, receiver = (self.queue_on(memory.gpu_of(tensor)) for tensor in (source, target))
+            timeline.wait(sender, receiver)
+            timeline.op(name, sender, memory.spans([source]), memory.spans([target]))
+            timeline.wait(receiver, sender)
 
     def transfer(self, name: str, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
         """A copy between the host and the device, as `copy_kernel_cuda` issues it."""
@@ -122,20 +176,21 @@ class Device:
             return
         timeline, memory = self.timeline, self.memory
         upload = memory.on_device(target)
+        queue = self.queue_on(memory.gpu_of(target if upload else source))
         if non_blocking and not upload and not memory.block(target):
-            memory.adopt(storage_of(target), "pageable", DEFAULT)
+            memory.adopt(storage_of(target), "pageable", default_on(queue.device))
         reads, writes = memory.spans([source]), memory.spans([target])
         if upload and not (memory.is_pinned(source) and _goes_directly(target, source, non_blocking)):
             timeline.host_op(name, reads=reads)
             reads = []
-        step = timeline.op(name, self.queue, reads, writes)
+        step = timeline.op(name, queue, reads, writes)
         self.arrays.written(writes)
         if not non_blocking:
             # `x[0] = 1` may be a copy or a fill, and a copy within another function may be CPU code's own.
             if self.call.name in ("copy_", "to", "_foreach_copy_") or (
                 self.call.name == "__setitem__" and (source.dim() or not upload)
             ):
-                timeline.synchronize(self.queue)
+                timeline.synchronize(queue)
             elif reads and upload:
                 step.reads = ()
                 timeline.host_op(name, reads=reads)

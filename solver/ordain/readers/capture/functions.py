@@ -10,7 +10,8 @@ import torch
 import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
-from ordain.readers.capture.device import CUDA, Call, Device
+from ordain.readers.capture.current import cuda
+from ordain.readers.capture.device import Call, Device
 from ordain.readers.capture.dispatch import is_watching
 from ordain.readers.capture.effects import check_namespace
 from ordain.readers.capture.faults import forward, guarded, refuse
@@ -18,12 +19,11 @@ from ordain.readers.capture.memory import tensors, without_functions
 from ordain.readers.capture.pointers import POINTERS
 from ordain.readers.capture.steps import Span
 
-_DEVICE_ANSWERS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+_DEVICE_ANSWERS = {"device", "is_cuda", "is_cpu"}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _PASSED_ON = {"device", "_parse_to", "__set__", "__delete__", "untyped_storage", "_set_grad_enabled"}
 _METADATA = {"size", "dim", "stride", "numel", "storage_offset", "element_size", "is_contiguous", "__len__"}
 _CALLING_BACK = {"apply_", "map_", "map2_", "triplet_margin_with_distance_loss"}
-_NAMES = {"device": "cuda", "host": "cpu"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
 # `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
 _SCALARS = {"item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
@@ -68,14 +68,14 @@ class Functions(TorchFunctionMode):
             return forward(func, *args, **kwargs)
         if name == "__get__":
             name = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
-            if name in _DEVICE_ANSWERS and self._memory.on_device(args[0]):
-                return _DEVICE_ANSWERS[name]
+            if name in _DEVICE_ANSWERS and (index := self._memory.gpu_of(args[0])) is not None:
+                return cuda(index) if name == "device" else name == "is_cuda"
             if name not in POINTERS:
                 return forward(func, *args)
         if name == "device" and args and isinstance(args[0], int):
             return forward(func, "cuda", args[0])
-        if name == "_parse_to" and any(map(self._memory.on_device, tensors(args))):
-            return forward(func, CUDA, args[0].dtype, *args[1:], **kwargs)
+        if name == "_parse_to" and (gpus := self._memory.gpus_of(tensors(args))):
+            return forward(func, cuda(gpus[0]), args[0].dtype, *args[1:], **kwargs)
         if name in _PASSED_ON:
             return forward(func, *args, **kwargs)
         if args and isinstance(args[0], torch.Tensor):
@@ -86,14 +86,15 @@ class Functions(TorchFunctionMode):
 
     def _method(self, func: Any, name: str, tensor: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
         """The methods that move a tensor, ask where it is, or reach its values without the dispatcher."""
-        device, on_device = self._device, self._memory.on_device(tensor)
+        device, index = self._device, self._memory.gpu_of(tensor)
+        on_device = index is not None
         match name:
             case "to":
                 return self._to(tensor, args, kwargs)
             case "cuda":
                 options = dict(zip(("device", "non_blocking"), args)) | kwargs
-                self._place(options.pop("device", None))
-                return self._move(tensor, "device", **options)
+                _, target = self._place(options.pop("device", None))
+                return self._move(tensor, "device", device.named(target), **options)
             case "cpu":
                 return self._move(tensor, "host", **kwargs)
             case "type_as":
@@ -110,11 +111,13 @@ class Functions(TorchFunctionMode):
             case "share_memory_" if on_device:
                 return tensor
             case "get_device" if on_device:
-                return 0
+                return index
             case "numpy" | "__array__" if on_device:
                 if not kwargs.get("force"):
                     refuse(
-                        TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
+                        TypeError(
+                            f"can't convert cuda:{index} device type tensor to numpy. Use Tensor.cpu() first."
+                        )
                     )
                 return self._move(tensor.detach(), "host").numpy(force=True)
             case "numpy" | "__array__":
@@ -123,14 +126,12 @@ class Functions(TorchFunctionMode):
                 if not shares:
                     device.fetch(name, [tensor])
                 return device.arrays.expose(tensor, array) if shares else array
-            case "copy_" if torch.is_grad_enabled():
+            case "copy_" | "__setitem__" if torch.is_grad_enabled():
                 if any(
-                    t.requires_grad and self._memory.on_device(t) != on_device
-                    for t in tensors([args, kwargs])
+                    t.requires_grad and self._memory.gpu_of(t) != index
+                    for t in tensors([args[1:] if name == "__setitem__" else args, kwargs])
                 ):
-                    device.timeline.doubt(
-                        "a gradient through copy_ between the CPU and the GPU is not modelled"
-                    )
+                    device.timeline.doubt("a gradient through copy_ between devices is not modelled")
             case "apply_" | "map_" | "map2_":
                 if on_device:
                     refuse(TypeError(f"{name} is only implemented on CPU tensors"))
@@ -147,13 +148,16 @@ class Functions(TorchFunctionMode):
 
     def _function(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         device, given = self._device, tensors([args, kwargs])
-        on_device = any(map(self._memory.on_device, given))
+        gpus = self._memory.gpus_of(given)
+        on_device = bool(gpus)
         asked = kwargs.get("device")
         if asked is None and func in torch.utils._device._device_constructors():
             # These do not follow a tensor that they are given, as in `torch.full((2,), x[0])`.
             follows = name in _FROM_DATA or "out" in kwargs
             asked = torch.utils._device.CURRENT_DEVICE or (None if follows else "cpu")
-        place = self._place(asked)
+        place, index = self._place(asked)
+        if index is None and gpus:
+            index = gpus[0]
         if place:
             kwargs["device"] = "cpu"
         if kwargs.get("pin_memory") and place != "device" and (place or not on_device):
@@ -164,14 +168,14 @@ class Functions(TorchFunctionMode):
             operator = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
             check_namespace(device, operator, on_device)
         if name in _FROM_DATA and not _gives_sizes(name, args):
-            return self._from_data(func, name, args, kwargs, place)
+            return self._from_data(func, name, args, kwargs, place, index)
         device.fetch(name, _read_by_the_host(name, args, kwargs))
         if name in _CALLING_BACK:
             args = [self._watched(value) for value in args]
             kwargs = {key: self._watched(value) for key, value in kwargs.items()}
         outs, start = tensors(kwargs.get("out")), len(device.timeline.steps)
         with (
-            device.calling(Call(name, place, on_device, frozenset(map(id, given)))),
+            device.calling(Call(name, place, on_device, frozenset(map(id, given)), index)),
             _autocast(device, on_device),
         ):
             result = forward(func, *args, **kwargs)
@@ -181,7 +185,7 @@ class Functions(TorchFunctionMode):
             with device.calling(Call(name, "host")):
                 result = (result[0], result[1].to(result[1].dtype, copy=True))
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
-            device.backward.note(tensor.grad_fn for tensor in tensors(result))
+            device.backward.note_results(tensors(result))
         return result
 
     def _watched(self, argument: Any) -> Any:
@@ -204,7 +208,9 @@ class Functions(TorchFunctionMode):
         if blocks and not blocks & written and not name.startswith("empty"):
             timeline.doubt(f"the argument `out` of {name} is not modelled")
 
-    def _from_data(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], place: str | None) -> Any:
+    def _from_data(
+        self, func: Any, name: str, args: Any, kwargs: dict[str, Any], place: str | None, index: int | None
+    ) -> Any:
         """`torch.tensor` and its kin build on the host, and then make a blocking copy."""
         method = name.startswith("new")
         data = args[method] if len(args) > method else kwargs.get("data", kwargs.get("obj"))
@@ -219,35 +225,33 @@ class Functions(TorchFunctionMode):
         if place == "pinned":
             made = self._method(None, "pin_memory", made, (), {})
         else:
-            made = self._move(made, place)
+            made = self._move(made, place, index)
         return made.requires_grad_() if needs_grad else made
 
-    def _place(self, asked: Any) -> str | None:
-        """The side that a `device` argument names; None for no device, or one such as "meta"."""
+    def _place(self, asked: Any) -> tuple[str | None, int | None]:
+        """The side that a `device` argument names, and the GPU; None for no device, or one such as "meta"."""
         if not isinstance(asked, int | str | torch.device):
-            return None
+            return None, None
         device = torch.device("cuda", asked) if isinstance(asked, int) else torch.device(asked)
         if device.type == "cuda":
-            self._device.select(device.index)
-        return {"cuda": "device", "cpu": "host"}.get(device.type)
+            return "device", self._device.named(device.index)
+        return "host" if device.type == "cpu" else None, None
 
     def _to(self, tensor: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
         options = dict(kwargs)
         first = args[0] if args else options.pop("other", options.pop("tensor", None))
         if isinstance(first, torch.Tensor):
-            options |= {
-                "device": CUDA if self._memory.on_device(first) else first.device,
-                "dtype": first.dtype,
-            }
+            index = self._memory.gpu_of(first)
+            options |= {"device": first.device if index is None else index, "dtype": first.dtype}
             options |= dict(zip(("non_blocking", "copy"), args[1:]))
         else:
             names = ("device", "dtype", "non_blocking", "copy")
             options |= dict(zip(names[isinstance(first, torch.dtype) :], args))
         asked = options.pop("device", None)
-        place = self._place(asked)
+        place, index = self._place(asked)
         if asked is not None and place is None:
             return forward(tensor.to, *args, **kwargs)
-        return self._move(tensor, place, **options)
+        return self._move(tensor, place, index, **options)
 
     def _type(self, tensor: torch.Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         if dtype is None:
@@ -259,26 +263,29 @@ class Functions(TorchFunctionMode):
         text = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
         kind = getattr(torch, text.rpartition(".")[2])
         kind = kind.dtype if isinstance(kind.dtype, torch.dtype) else torch.get_default_dtype()
-        return self._move(
-            tensor, "device" if ".cuda." in text else "host", dtype=kind, non_blocking=non_blocking
-        )
+        place = "device" if ".cuda." in text else "host"
+        index = self._device.named(self._memory.gpu_of(tensor))
+        return self._move(tensor, place, index, dtype=kind, non_blocking=non_blocking)
 
-    def _move(self, tensor: torch.Tensor, place: str | None, **options: Any) -> Any:
-        origin = "device" if self._memory.on_device(tensor) else "host"
+    def _move(self, tensor: torch.Tensor, place: str | None, index: int | None = None, **options: Any) -> Any:
+        home = self._memory.gpu_of(tensor)
+        origin, index = "host" if home is None else "device", index if place == "device" else None
         if "device" in (place, origin):
             self._check_watched("to")
-        if place in (None, origin):
-            with self._device.calling(Call("to", None, origin == "device")):
+        if place is None or index == home:
+            with self._device.calling(Call("to", None, origin == "device", gpu=home)):
                 moved = forward(tensor.to, **({"device": "cpu"} if place else {}), **options)
         else:
 
             def there(source: torch.Tensor) -> Any:
-                with self._device.calling(Call("to", place)), without_functions():
+                with self._device.calling(Call("to", place, gpu=index)), without_functions():
                     return forward(source.to, "cpu", **options | {"copy": True})
 
             dtype = tensor.dtype
             if tensor.requires_grad and torch.is_grad_enabled():
-                moved = _Transfer.apply(tensor, there, lambda grad: grad.to(_NAMES[origin], dtype))
+                moved = _Transfer.apply(
+                    tensor, there, lambda grad: grad.to("cpu" if home is None else home, dtype)
+                )
             else:
                 moved = there(tensor)
         self._device.backward.note([moved.grad_fn])

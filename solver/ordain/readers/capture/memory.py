@@ -123,8 +123,18 @@ class Memory:
     def block(self, tensor: torch.Tensor) -> Block | None:
         return self.block_of(storage_of(tensor))
 
+    def gpu_of(self, tensor: torch.Tensor) -> int | None:
+        """The index of the device that holds it, and None for any other tensor."""
+        for block in map(self.block, contents(tensor)):
+            if block and block.kind == "device":
+                return block.home.device
+        return None
+
+    def gpus_of(self, given: Iterable[torch.Tensor]) -> list[int]:
+        return [index for index in dict.fromkeys(map(self.gpu_of, given)) if index is not None]
+
     def on_device(self, tensor: torch.Tensor) -> bool:
-        return any(block and block.kind == "device" for block in map(self.block, contents(tensor)))
+        return self.gpu_of(tensor) is not None
 
     def is_pinned(self, tensor: torch.Tensor) -> bool:
         block = self.block(tensor)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict, deque
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import torch
 
-from ordain.readers.capture.device import CUDA, Device
-from ordain.readers.capture.faults import guarded_methods
-from ordain.readers.capture.steps import DEFAULT, Clock, Marker, Queue
+from ordain.readers.capture.current import cuda, default_on
+from ordain.readers.capture.device import Device
+from ordain.readers.capture.faults import guarded_methods, refuse
+from ordain.readers.capture.steps import Clock, Marker, Queue
 
 _POLLED = "query() says False until a loop keeps asking; other answers were not tried"
 _MOST_POLLS = 256
@@ -26,22 +28,23 @@ class Streams:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.default = Stream(DEFAULT, 0)
-        self._known = {DEFAULT: self.default}
-        self._numbered = {0: self.default}
-        self._pools: dict[int, deque[Stream]] = defaultdict(deque)
+        self._known: dict[Queue, Stream] = {}
+        self._numbered: dict[int, Stream] = {}
+        self._pools: dict[tuple[int, int], deque[Stream]] = defaultdict(deque)
         self._polls: Counter[Any] = Counter()
 
     def stream(self, device: Any = None, priority: int = 0, **named: Any) -> Stream:
         """What `torch.cuda.Stream(...)` returns: the next of its pool, or the one that has the given id."""
         if "stream_id" in named:
-            return self._numbered[named["stream_id"]]
-        if device is not None:
-            self.device.select(device if isinstance(device, int) else torch.device(device).index)
+            number = named["stream_id"]
+            return self._numbered[number] if number else self.default(named.get("device_index"))
+        if not isinstance(device, int | None):
+            device = torch.device(device).index
+        index = self.device.named(device)
         priority = min(max(priority, _HIGHEST), 0)
-        pool = self._pools[priority]
+        pool = self._pools[index, priority]
         if len(pool) < _POOL:
-            pool.append(Stream(Queue(self._name("Stream")), next(self._numbers), priority))
+            pool.append(Stream(Queue(self._name("Stream"), index), next(self._numbers), priority))
             self.queue_of(pool[-1])
         else:
             pool.rotate(-1)
@@ -50,8 +53,16 @@ class Streams:
     def event(self) -> Event:
         return Event(Marker(self._name("Event")))
 
-    def current(self) -> Stream:
-        return self._known[self.device.queue]
+    def default(self, index: int | None = None) -> Stream:
+        return self.stream_of(default_on(self.device.named(index)))
+
+    def current(self, index: int | None = None) -> Stream:
+        return self.stream_of(self.device.queue_on(self.device.named(index)))
+
+    def stream_of(self, queue: Queue) -> Stream:
+        if queue not in self._known:
+            self.queue_of(Stream(queue, 0 if queue is default_on(queue.device) else next(self._numbers)))
+        return self._known[queue]
 
     def queue_of(self, stream: Stream | None) -> Queue:
         if stream is None:
@@ -89,11 +100,12 @@ def _streams() -> Streams:
 
 @guarded_methods
 class Stream:
-    device, device_index, device_type = CUDA, 0, 1
+    device_type = 1
 
     def __init__(self, queue: Queue, number: int, priority: int = 0) -> None:
         self._queue, self.stream_id, self.priority = queue, number, priority
-        self._outer: list[Stream] = []
+        self.device, self.device_index = cuda(queue.device), queue.device
+        self._guards: list[AbstractContextManager[None]] = []
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -133,12 +145,13 @@ class Stream:
         return False
 
     def __enter__(self) -> Stream:
-        self._outer.append(_streams().current())
-        _streams().make_current(self)
+        streams = _streams()
+        self._guards.append(streams.device.using(streams.queue_of(self)))
+        self._guards[-1].__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        _streams().make_current(self._outer.pop())
+        self._guards.pop().__exit__(None, None, None)
 
     def __repr__(self) -> str:
         return f"<torch.cuda.Stream device={self.device} {self._queue.name}>"
@@ -146,7 +159,8 @@ class Stream:
 
 @guarded_methods
 class Event:
-    device = CUDA
+    device: torch.device | None = None
+    """That of the stream on which it was first recorded."""
 
     def __init__(self, marker: Marker) -> None:
         self._marker = marker
@@ -162,7 +176,15 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         streams = _streams()
-        streams.device.timeline.record(self._marker, streams.queue_of(stream))
+        queue = streams.queue_of(stream)
+        if self.device and self.device.index != queue.device:
+            refuse(
+                RuntimeError(
+                    f"Event device {self.device.index} does not match the stream's device {queue.device}."
+                )
+            )
+        self.device = cuda(queue.device)
+        streams.device.timeline.record(self._marker, queue)
 
     def wait(self, stream: Stream | None = None) -> None:
         streams = _streams()

@@ -1,14 +1,16 @@
-"""`torch.cuda` and `torch.accelerator`, answering for one GPU."""
+"""`torch.cuda` and `torch.accelerator`, answering for the capture's GPUs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from ordain.readers.capture.device import CUDA
+from ordain.readers.capture.current import cuda
+from ordain.readers.capture.device import Device
 from ordain.readers.capture.faults import guarded
 from ordain.readers.capture.memory import contents
 from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
@@ -23,14 +25,33 @@ _PROPERTIES = {"name": "Ordain capture", "major": 8, "minor": 0, "multi_processo
 class _Generator(torch.Generator):
     """A CUDA generator keeps its state on the host, so only its `device` differs."""
 
+    index = 0
+
     @property
     def device(self) -> torch.device:
-        return CUDA if Streams.active else torch.device("cpu")
+        return cuda(self.index) if Streams.active else torch.device("cpu")
 
 
 def _generator(device: Any = "cpu") -> Any:
-    on_device = isinstance(device, int) or torch.device(device).type == "cuda"
-    return _Generator() if on_device else torch._C.Generator()
+    device = cuda(device) if isinstance(device, int) else torch.device(device)
+    if device.type != "cuda":
+        return torch._C.Generator()
+    made = _Generator()
+    made.index = device.index or 0
+    return made
+
+
+class _Generators(Sequence[Any]):
+    """`torch.cuda.default_generators`, for a count of devices that may grow."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._of = device, cache(_generator)
+
+    def __len__(self) -> int:
+        return self._device.count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._of(range(len(self))[index])
 
 
 class Cuda(Patches):
@@ -42,22 +63,28 @@ class Cuda(Patches):
         self._tensor_types()
 
     def _runtime(self) -> None:
+        device = self._device
+
         def exchange(index: int) -> int:
-            self._device.select(index)
-            return 0
+            if index < 0:
+                return -1
+            outer, device.index = device.index, index
+            return outer
 
         properties = SimpleNamespace(total_memory=MEMORY, **_PROPERTIES)
         self._set(
             torch.cuda,
             _is_compiled=lambda: True,
             _lazy_init=nothing,
-            _cached_device_count=1,
+            _cached_device_count=None,
+            _device_count_nvml=lambda: device.count,
+            _device_count_amdsmi=lambda: device.count,
             _exchange_device=exchange,
             _maybe_exchange_device=exchange,
             _get_device_properties=lambda _: properties,
             _queued_calls=[],
             _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
-            default_generators=(_Generator(),),
+            default_generators=_Generators(device),
         )
         self._set(torch.cuda, memory_summary=lambda *_, **__: "no memory figures are kept")
         for module in (torch.cuda.random, torch.cuda.memory):
@@ -66,8 +93,9 @@ class Cuda(Patches):
         self._set(torch.cuda.nvtx, _nvtx=Inert())
         self._set(
             torch._C,
-            _cuda_getDeviceCount=lambda: 1,
-            _cuda_getDevice=lambda: 0,
+            _cuda_getDeviceCount=lambda: device.count,
+            _cuda_getDevice=lambda: device.index,
+            _cuda_canDeviceAccessPeer=lambda one, other: one != other,
             _cuda_setDevice=exchange,
             _cuda_resetPeakMemoryStats=nothing,
             _cuda_resetAccumulatedMemoryStats=nothing,
@@ -79,7 +107,7 @@ class Cuda(Patches):
             _host_emptyCache=nothing,
             _get_accelerator=lambda *_: torch.device("cuda"),
             _accelerator_getAccelerator=lambda: torch.device("cuda"),
-            _accelerator_getDeviceIndex=lambda: 0,
+            _accelerator_getDeviceIndex=lambda: device.index,
             _accelerator_setDeviceIndex=exchange,
             _accelerator_exchangeDevice=exchange,
             _accelerator_maybeExchangeDevice=exchange,
@@ -129,6 +157,9 @@ class Cuda(Patches):
                 if block and device.timeline.may_issue():
                     block.recorded.add(streams.queue_of(stream))
 
+        def numbers(stream: Stream) -> tuple[int, int, int]:
+            return stream.stream_id, stream.device_index, stream.device_type
+
         construct(torch.cuda.Stream, streams.stream)
         construct(torch.cuda.Event, lambda *_, **__: streams.event())
         self._set(torch.cuda.Stream, priority_range=staticmethod(Stream.priority_range))
@@ -142,13 +173,15 @@ class Cuda(Patches):
         )
         self._set(
             torch._C,
-            _cuda_getCurrentStream=lambda _: (streams.current().stream_id, 0, 1),
-            _cuda_getDefaultStream=lambda _: (0, 0, 1),
+            _cuda_getCurrentStream=lambda index: numbers(streams.current(index)),
+            _cuda_getDefaultStream=lambda index: numbers(streams.default(index)),
             _cuda_setStream=lambda **named: streams.make_current(streams.stream(**named)),
-            _cuda_synchronize=lambda: device.timeline.synchronize(),
-            _accelerator_getStream=lambda _: streams.current(),
+            _cuda_synchronize=lambda: device.timeline.synchronize_device(device.index),
+            _accelerator_getStream=streams.current,
             _accelerator_setStream=streams.make_current,
-            _accelerator_synchronizeDevice=lambda _: device.timeline.synchronize(),
+            _accelerator_synchronizeDevice=lambda index: device.timeline.synchronize_device(
+                device.named(index)
+            ),
         )
 
     def _tensor_types(self) -> None:
@@ -158,7 +191,7 @@ class Cuda(Patches):
             host = getattr(torch, name)
             return class_for(
                 getattr(torch.cuda, name),
-                lambda *args, **_: host(*args).to(CUDA, non_blocking=True),
+                lambda *args, device="cuda": host(*args).to(device, non_blocking=True),
                 lambda value: isinstance(value, host) and self._device.memory.on_device(value),
             )
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from ordain.readers.capture.device import CUDA, Call
+from ordain.readers.capture.current import cuda
+from ordain.readers.capture.device import Call
 from ordain.readers.capture.functions import intercepting
 from ordain.readers.capture.memory import without_functions
 from ordain.readers.capture.patches.base import Patches
+from ordain.readers.capture.patches.peers import Peers
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.sites import is_machinery
 
@@ -29,10 +31,11 @@ class Storages(Patches):
         self._copies()
         self._place()
         self._pointers()
+        Peers(self._streams, self._undo).apply()
 
-    def _on_device(self, storage: Any) -> bool:
+    def _gpu(self, storage: Any) -> torch.device | None:
         block = self._device.memory.block_of(_untyped(storage))
-        return block is not None and block.kind == "device"
+        return cuda(block.home.device) if block and block.kind == "device" else None
 
     def _whole(self, storage: Any) -> torch.Tensor:
         with without_functions(), self._device.calling(Call()):
@@ -45,7 +48,7 @@ class Storages(Patches):
         def saved_from(original: Any, storage: Any) -> str:
             if not torch.serialization._serialization_tls.skip_data:
                 device.fetch("torch.save", [whole(storage)])
-            return str(CUDA) if self._on_device(storage) else original(storage)
+            return str(self._gpu(storage) or original(storage))
 
         def to(storage: Any, *, device: Any, non_blocking: bool = False) -> Any:
             with intercepting(self._device):
@@ -68,7 +71,7 @@ class Storages(Patches):
             return storage
 
         def clone(original: Any, storage: Any) -> Any:
-            return whole(storage).clone().untyped_storage() if self._on_device(storage) else original(storage)
+            return whole(storage).clone().untyped_storage() if self._gpu(storage) else original(storage)
 
         def seed(original: Any, new_state: torch.Tensor) -> None:
             device.fetch("torch.set_rng_state", [new_state])
@@ -84,7 +87,7 @@ class Storages(Patches):
             to=to,
             cpu=lambda storage: to(storage, device="cpu"),
             cuda=lambda storage, device=None, non_blocking=False: to(
-                storage, device=CUDA if device is None else device, non_blocking=non_blocking
+                storage, device="cuda" if device is None else device, non_blocking=non_blocking
             ),
         )
 
@@ -92,8 +95,8 @@ class Storages(Patches):
         """PyTorch's own code needs the true device, for the tensors with which it reaches a storage."""
 
         def device(storage: Any) -> torch.device:
-            pretend = not is_machinery(caller()) and self._on_device(storage)
-            return CUDA if pretend else _BASE.device.__get__(storage)
+            pretended = None if is_machinery(caller()) else self._gpu(storage)
+            return pretended or _BASE.device.__get__(storage)
 
         self._set(torch.UntypedStorage, device=property(device))
 
