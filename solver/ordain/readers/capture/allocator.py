@@ -36,8 +36,9 @@ class Allocator:
     def free(self, block: Block, ended: Clock) -> None:
         """Returns a block to its pool; `ended` is the work that is over before it can be handed out."""
         for queue, step in block.last.items():
-            if step.tick > ended.get(queue, 0):
+            if step.tick > ended.get(queue, 0) and not block.pool:
                 self._pools[block.home][queue].add(_Use(step, block, self.freed))
+        block.died = self.freed
         self.freed += 1
 
     def is_safe(self, home: Queue, before: Clock) -> bool:
@@ -54,9 +55,13 @@ class Allocator:
                 continue
             use = next((use for use in choices if use.block.size == block.size), choices[0])
             uses.remove(use)
-            shared = Reuse(use.block, block)
-            step.writes += (shared,)
-            if any(isinstance(span, Span) and span.block is use.block for span in use.step.writes):
-                use.step.writes += (shared,)
-            else:
-                use.step.reads += (shared,)
+            share(Reuse(use.block, block), use.step, step)
+
+
+def share(memory: Reuse, *steps: Step) -> None:
+    """Has each step use the memory as it uses the old block or the new one."""
+    for step in steps:
+        if any(isinstance(span, Span) and span.block in (memory.old, memory.new) for span in step.writes):
+            step.writes += (memory,)
+        else:
+            step.reads += (memory,)

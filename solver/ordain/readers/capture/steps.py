@@ -31,6 +31,14 @@ DEFAULT = Queue("default")
 
 
 @dataclass(eq=False)
+class Pool:
+    """The memory that one CUDA graph, or several, keep to themselves."""
+
+    graphs: int = 0
+    """How many of them are alive."""
+
+
+@dataclass(eq=False)
 class Block:
     """One allocation, on the device or in host memory that the device copies to or from."""
 
@@ -55,6 +63,9 @@ class Block:
     since: int = 0
     until: int | None = None
     """How many steps there were when it was allocated, and when it was freed."""
+    died: int | None = None
+    """How many blocks had been freed before it was."""
+    pool: Pool | None = None
 
 
 class Span(NamedTuple):
@@ -83,6 +94,14 @@ class Reuse:
         return f"the freed memory of {self.old.name}"
 
 
+class Lost(Reuse):
+    """Memory that a CUDA graph takes for `old`'s, although it was freed, or has passed to another block."""
+
+    @property
+    def name(self) -> str:
+        return f"the memory of {self.old.name}"
+
+
 class Meeting(NamedTuple):
     """What makes an op a call on other ranks."""
 
@@ -96,7 +115,7 @@ class Meeting(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Step:
-    kind: Literal["op", "record", "wait", "synchronize"]
+    kind: Literal["op", "record", "wait", "synchronize", "free"]
     site: Site
     queue: Queue | None = None
     """Where it runs; for `synchronize`, the stream that the host waits for, or None for every device."""

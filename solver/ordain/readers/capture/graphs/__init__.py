@@ -1,0 +1,1 @@
+"""CUDA graphs: their capture, their replay, and their private memory."""
