@@ -14,7 +14,7 @@ from ordain.model.digraph import adjacency, classes, topological
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Kind, Mode
 from ordain.model.sync import Sync
-from ordain.model.verdict import Finding, Instance
+from ordain.model.verdict import Finding, Frame, Instance
 
 HOST = "host"
 KINDS: tuple[Kind, ...] = ("op", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start")
@@ -53,6 +53,14 @@ class Site(NamedTuple):
 
     file: str
     line: int
+    library: Frame | None = None
+    """Where a library issued it for that line."""
+    calls: tuple[Frame, ...] = ()
+    """Each call on the way there, outermost first: the function that is called, and the line that calls."""
+
+    @property
+    def issuer(self) -> tuple[str, int]:
+        return (self.library.file, self.library.line) if self.library else (self.file, self.line)
 
 
 class Step(NamedTuple):
@@ -186,6 +194,10 @@ class TraceData:
     @property
     def has_actors(self) -> bool:
         return bool(self.hosts)
+
+    @property
+    def has_libraries(self) -> bool:
+        return any(site.library for site in self.sites)
 
     @cached_property
     def buffers(self) -> tuple[str, ...]:

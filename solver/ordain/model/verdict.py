@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,14 @@ Status = Literal["proved", "violated", "unknown"]
 
 JSON_VERSION = 1
 MAX_FINDINGS = 1000
+
+
+class Frame(NamedTuple):
+    """A function, and a line in it or a line that calls it."""
+
+    function: str
+    line: int
+    file: str
 
 
 @dataclass(frozen=True)
@@ -30,8 +39,23 @@ class Instance:
     """The text of its line."""
     number: int = field(default=-1, repr=False)
     """The position of its statement in the program, or of its step in the trace."""
-    calls: tuple[tuple[str, int], ...] = field(default=(), kw_only=True)
-    """The function and the line of each call that leads to it, outermost first."""
+    calls: tuple[tuple[str, int] | Frame, ...] = field(default=(), kw_only=True)
+    """The function and the line of each call that leads to it, outermost first; in a trace, also the file."""
+    library: Frame | None = field(default=None, kw_only=True)
+    """The line of a library that issued it, to which `calls` leads from the user's `line`."""
+    library_source: str = field(default="", kw_only=True)
+
+    @property
+    def issuer(self) -> tuple[str, int]:
+        """The file and line at which a change for it belongs."""
+        return (self.library.file, self.library.line) if self.library else (self.file, self.line)
+
+    def place(self, other: Instance) -> str:
+        """Words for its `issuer`, in a sentence that leads up to the other's."""
+        file, line = self.issuer
+        return (
+            f"{os.path.basename(file)}:{line}" if self.library or file != other.issuer[0] else f"line {line}"
+        )
 
     def __str__(self) -> str:
         values = ", ".join(f"{name}={value}" for name, value in zip(self.variables, self.index))
@@ -40,10 +64,16 @@ class Instance:
     def to_json(self, home: str | None = None) -> dict[str, Any]:
         """With its file, where that is not the verdict's own, `home`."""
         place = {"file": self.file} if home is not None and self.file not in ("", home) else {}
-        calls = (
-            {"calls": [{"function": name, "line": line} for name, line in self.calls]} if self.calls else {}
-        )
-        return {"stage": self.stage, "line": self.line, "index": list(self.index), **place, **calls}
+        calls = {"calls": [dict(zip(Frame._fields, call)) for call in self.calls]} if self.calls else {}
+        library = {"library": self.library._asdict()} if self.library else {}
+        return {
+            "stage": self.stage,
+            "line": self.line,
+            "index": list(self.index),
+            **place,
+            **calls,
+            **library,
+        }
 
 
 @dataclass(frozen=True)
@@ -81,9 +111,10 @@ class AddEvent:
     """An event for a trace, from a race's first step to its second."""
 
     def worded(self, first: Instance, second: Instance) -> str:
-        record = f"record an event on stream {first.stream} after line {first.line}"
+        after, before = (each.place(each) for each in (first, second))
+        record = f"record an event on stream {first.stream} after {after}"
         wait = "synchronize with it" if second.stream == "host" else f"wait for it on stream {second.stream}"
-        return f"{record}, and {wait} before line {second.line}"
+        return f"{record}, and {wait} before {before}"
 
 
 @dataclass(frozen=True)

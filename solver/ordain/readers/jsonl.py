@@ -17,7 +17,7 @@ from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
 from ordain.model.sync import EVERY_MEMBER, Sync
-from ordain.model.trace import HOST, Place, Step, TraceData
+from ordain.model.trace import HOST, Place, Site, Step, TraceData
 from ordain.model.trace_builder import Repeat
 from ordain.readers.jsonl_lines import VERSION, WITH_ACTORS, Line, Op, explain
 
@@ -140,7 +140,8 @@ def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The JSON object of each line, after the number of its last step, or -1 where it issues none."""
-    version = WITH_ACTORS if trace.owners or trace.barriers or trace.groups else VERSION
+    is_plain = not (trace.owners or trace.barriers or trace.groups or trace.has_libraries)
+    version = VERSION if is_plain else WITH_ACTORS
     header = {"kind": "trace", "version": version, "name": trace.name or None, "meta": trace.meta.get(-1)}
     yield -1, _given(header)
     asides = list(reversed(trace.asides))
@@ -156,7 +157,7 @@ def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
         record = _record(trace, number, step, marked)
         if number in trace.syncs:
             record = _synchronising(record, trace.syncs[number])
-        record.update(actor=actor, source=step.site and step.site._asdict(), meta=trace.meta.get(number))
+        record.update(actor=actor, source=step.site and _source(step.site), meta=trace.meta.get(number))
         yield number, _given(record)
     for aside in reversed(asides):
         yield -1, aside.record
@@ -197,6 +198,13 @@ def _synchronising(op: dict[str, Any], sync: Sync[str]) -> dict[str, Any]:
             return {"kind": "wait", **line, action: None if values[0] == EVERY_MEMBER else values[0]}
     peer = {"send": "to", "recv": "from", "collective": "among"}[action]
     return op | {"kind": action, peer: target, "tag": values[1], "group": group}
+
+
+def _source(site: Site) -> dict[str, Any]:
+    source: dict[str, Any] = {"file": site.file, "line": site.line}
+    if site.library:
+        source |= {"library": site.library._asdict(), "calls": [call._asdict() for call in site.calls]}
+    return source
 
 
 def _place(place: Place) -> object:

@@ -11,6 +11,7 @@ import msgspec
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, nearest
 from ordain.model.trace import HOST, Box, Place, Site, Window
+from ordain.model.verdict import Frame
 
 VERSION, WITH_ACTORS = 1, 2
 """A trace is written in the first version that can hold it."""
@@ -31,12 +32,30 @@ class _Part(_Strict):
     strides: Numbers | None = None
 
 
+_LineNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class _Frame(_Strict):
+    function: str
+    line: _LineNumber
+    file: str
+
+    def frame(self) -> Frame:
+        return Frame(self.function, self.line, self.file)
+
+
 class _Source(_Strict):
     file: str
-    line: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+    line: _LineNumber
+    library: _Frame | None = None
+    calls: tuple[_Frame, ...] = ()
 
     def site(self) -> Site:
-        return Site(self.file, self.line)
+        if self.library is None:
+            if self.calls:
+                raise InputError('the "calls" of a source lead to a "library", which is missing')
+            return Site(self.file, self.line)
+        return Site(self.file, self.line, self.library.frame(), tuple(map(_Frame.frame, self.calls)))
 
 
 def _place(part: str | _Part | _Lifetime) -> Place:
@@ -336,7 +355,8 @@ def explain(error: msgspec.ValidationError, record: object) -> str:
     path = path.rstrip("`")
     where = f"in {path}" if path else f"in this {kind}"
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        keys = (_Source if path == "source" else _Part).__struct_fields__ if path else _KEYS[kind]
+        part = _Source if path == "source" else _Frame if path.startswith("source") else _Part
+        keys = part.__struct_fields__ if path else _KEYS[kind]
         return f"unknown key {unknown[1]!r:.80} {where}{nearest(unknown[1], keys)}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f"the key {missing[1]!r} is missing {where}"

@@ -124,7 +124,7 @@ def _of_trace(trace: TraceData, findings: Sequence[Finding]) -> Run:
 
     def slices() -> Iterator[_Slice]:
         for k, kind in enumerate(trace.kinds):
-            file, line = site_of(trace, k)
+            file, line, *_ = site_of(trace, k)
             args = {"file": file, "line": line} | ({"finding": blamed[k]} if k in blamed else {})
             event = f" {trace.events[trace.event_ids[k]]}" if trace.event_ids[k] >= 0 else ""
             name, stream = trace.names[trace.name_ids[k]] + event, trace.streams[trace.stream_ids[k]]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote_from_bytes
 
-from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.model.verdict import Finding, Frame, Instance, Verdict
 from ordain.model.version import __version__
 from ordain.reports.text import notes_of, own_notes, summary_of
 
@@ -65,6 +66,9 @@ def _results(verdict: Verdict) -> Iterator[Json]:
     for finding in verdict.findings:
         # Lines move as a file is edited, so a finding is known by its rule and its statements' text.
         parties = [(instance.stage, instance.source.strip()) for instance in finding.instances]
+        parties += [
+            (each.library.function, each.library_source.strip()) for each in finding.instances if each.library
+        ]
         digest = hashlib.sha256(
             ascii((verdict.name, finding.rule, finding.kind, parties)).encode()
         ).hexdigest()[:32]
@@ -86,15 +90,22 @@ def _result(verdict: Verdict, finding: Finding) -> Json:
     sentences = [f"{finding.message}.", *[f"Happens when {finding.when}."] * bool(finding.when)]
     sentences += (f"{label.capitalize()}: {text}." for label, text in notes_of(finding).items())
     places = [_location(verdict, instance) for instance in finding.instances]
+    called = [instance for instance in finding.instances if instance.library]
+    related = [*places[:-1], *(_frames(verdict, instance)[0] for instance in called)]
     data = finding.to_json()
     result = {
         "ruleId": finding.rule,
         "level": "error",
         "message": _message(" ".join(sentences)),
         "locations": places[-1:] or _in_file(verdict),
-        "relatedLocations": [place | {"id": k} for k, place in enumerate(places[:-1], 1)],
+        "relatedLocations": [place | {"id": k} for k, place in enumerate(related, 1)],
         "properties": {key: data[key] for key in ("kind", "condition", "params", "instances", "element")},
     }
+    if called:
+        result["stacks"] = [
+            {"message": _message(str(each)), "frames": [{"location": at} for at in _frames(verdict, each)]}
+            for each in called
+        ]
     if finding.interleaving and len(finding.interleaving) <= _FLOW_STEPS:
         streams: dict[str, list[Json]] = {}
         for order, step in enumerate(finding.interleaving):
@@ -114,6 +125,17 @@ def _location(verdict: Verdict, instance: Instance) -> Json:
         region = {"region": {"startLine": instance.line, **snippet}} if instance.line > 0 else {}
         location["physicalLocation"] = {"artifactLocation": {"uri": _uri(file)}, **region}
     return location
+
+
+def _frames(verdict: Verdict, instance: Instance) -> list[Json]:
+    """The call stack from the library's line out to the user's."""
+    library, calls = instance.library, [call for call in instance.calls if isinstance(call, Frame)]
+    assert library
+    lines = [
+        Instance(library.function, library.line, file=library.file, source=instance.library_source),
+        *(Instance(outer.function, call.line, file=call.file) for call, outer in pairwise(reversed(calls))),
+    ]
+    return [_location(verdict, each) for each in (*lines, instance)]
 
 
 def _in_file(verdict: Verdict) -> list[Json]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from ordain.model.program import Program
 from ordain.model.repair import Repair
-from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.model.verdict import Finding, Frame, Instance, Verdict
 from ordain.reports.terminal import line
 
 _STYLES = {"proved": "bold green", "violated": "bold red", "unknown": "bold yellow"}
@@ -82,24 +83,34 @@ def _finding_lines(finding: Finding) -> Iterator[Text]:
     heading = f"{finding.rule} ({finding.kind})" if finding.kind else finding.rule
     when = f" Happens when {finding.when}." if finding.when else ""
     yield line((heading, "bold red"), (f": {finding.message}.{when}", "bold"))
-    width = max((len(str(instance.line)) for instance in finding.instances), default=1)
-    gutter, file = " " * width, None
+    width = max((len(str(instance.issuer[1])) for instance in finding.instances), default=1)
+    gutter, shown = " " * width, None
     for instance in finding.instances:
-        if instance.file != file and instance.file:
-            yield line(
-                (f"{gutter}--> ", _MARGIN),
-                f"{instance.file}:{instance.line}" if instance.line else instance.file,
-            )
-        file = instance.file
-        if source := instance.source.strip()[:_WIDEST_SOURCE]:
-            yield line((f"{instance.line:>{width}} | ", _MARGIN), source)
+        file, row = instance.issuer
+        if file != shown and file:
+            yield line((f"{gutter}--> ", _MARGIN), f"{file}:{row}" if row else file)
+        shown = file
+        if source := (instance.library_source if instance.library else instance.source).strip():
+            yield line((f"{row:>{width}} | ", _MARGIN), source[:_WIDEST_SOURCE])
             yield line((f"{gutter} | ", _MARGIN), (f"{'^' * min(len(source), 4)} {_placed(instance)}", "red"))
         else:
-            yield line((f"{instance.line or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
-        for function, row in reversed(instance.calls):
-            yield line((f"{gutter} | ", _MARGIN), f"     in {function}, called at line {row}")
+            yield line((f"{row or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
+        yield from (line((f"{gutter} | ", _MARGIN), f"     {text}") for text in call_path(instance))
     for label, text in notes_of(finding).items():
         yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), text)
+
+
+def call_path(instance: Instance) -> list[str]:
+    """How it was reached, innermost call first. From a library, that ends at the user's line."""
+    if not instance.library:
+        return [f"in {function}, called at line {row}" for function, row, *_ in reversed(instance.calls)]
+    calls = [call for call in instance.calls if isinstance(call, Frame)] or [instance.library]
+    source = instance.source.strip()[:_WIDEST_SOURCE]
+    return [
+        *(f"in {name}, called at {os.path.basename(file)}:{row}" for name, row, file in calls[:0:-1]),
+        f"in {calls[0].function}, reached from {instance.file}:{instance.line}"
+        + f": {source}" * bool(source),
+    ]
 
 
 def notes_of(finding: Finding) -> dict[str, str]:

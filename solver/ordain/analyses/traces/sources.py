@@ -33,19 +33,27 @@ def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
         }
     sites = {step: site_of(trace, step) for step in steps}
     wanted: dict[str, set[int]] = {}
-    for file, line in sites.values():
-        wanted.setdefault(file, set()).add(line)
+    for site in set(sites.values()):
+        for file, line in ((site.file, site.line), site.issuer):
+            wanted.setdefault(file, set()).add(line)
     texts = {file: _texts(trace, file, lines) for file, lines in wanted.items()}
+
+    def text(file: str, line: int) -> str:
+        return texts[file].get(line, "").rstrip()[:_LONGEST]
+
     return {
         step: Instance(
             trace.names[trace.name_ids[step]],
-            line,
+            site.line,
             stream=trace.streams[trace.stream_ids[step]],
-            file=file,
-            source=texts[file].get(line, "").rstrip()[:_LONGEST],
+            file=site.file,
+            source=text(site.file, site.line),
             number=step,
+            calls=site.calls,
+            library=site.library,
+            library_source=text(*site.issuer) if site.library else "",
         )
-        for step, (file, line) in sites.items()
+        for step, site in sites.items()
     }
 
 

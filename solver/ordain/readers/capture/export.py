@@ -72,7 +72,8 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
         return name if isinstance(part, Reuse) else _window(name, part, units[part.block])
 
     for step in steps:
-        site = Site(step.site.file, step.site.line) if step.site.file else None
+        at = step.site
+        site = Site(at.file, at.line, at.library, at.calls) if at.file else None
         stream = streams[step.queue] if step.queue else None
         event = names[step.event] if step.event else None
         if step.kind == "op":

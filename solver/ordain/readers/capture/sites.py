@@ -1,37 +1,72 @@
-"""Which line of the user's code is running, and what that line calls the thing it makes."""
+"""Which lines of the user's code and of a library are running, and what they call the thing they make."""
 
 from __future__ import annotations
 
-import ast
 import functools
 import itertools
-import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import torch
 
-from ordain.model.threads import parse_python
+from ordain.model.verdict import Frame
+from ordain.readers.capture.syntax import Expression, expressions, spinning_lines
 
 _LONGEST_NAME = 40
-_MACHINERY = tuple(f"{folder}{os.sep}" for folder in (Path(torch.__file__).parent, Path(__file__).parents[2]))
-_LIBRARIES = (
-    *(sysconfig.get_path(key) + os.sep for key in ("stdlib", "purelib", "platlib")),
+_MOST_FRAMES = 3
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_MACHINERY = (_TORCH, f"{Path(__file__).parents[2]}{os.sep}")
+_PACKAGES = tuple(sysconfig.get_path(key) + os.sep for key in ("purelib", "platlib"))
+_NOT_USERS = (
+    *_MACHINERY,
+    *_PACKAGES,
+    sysconfig.get_path("stdlib") + os.sep,
     sysconfig.get_path("scripts") + os.sep + "ordain",
     "<frozen",
 )
+# The parts of PyTorch that schedule work of their own. The rest does what its caller's line says.
+_TORCH_LIBRARIES = tuple(
+    _TORCH + part.replace("/", os.sep)
+    for part in (
+        *(
+            f"distributed/{name}"
+            for name in ("fsdp/", "_composable/", "pipelining/", "algorithms/", "optim/")
+        ),
+        *(f"distributed/{name}" for name in ("checkpoint/", "tensor/parallel/", "utils.py")),
+        *("nn/parallel/", "nn/utils/clip_grad.py", "amp/grad_scaler.py", "optim/"),
+    )
+)
+_PASSED, _LIBRARY, _USERS = range(3)
+
+Line = tuple[str, int]
 
 
-class Site(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Site:
+    """`file` and `line` are the user's."""
+
     file: str = ""
     line: int = 0
     name: str = ""
-    """The variable that the expression is assigned to, or else the expression itself."""
+    """The variable that the result is assigned to, or else words for it."""
+    library: Frame | None = field(default=None, compare=False)
+    calls: tuple[Frame, ...] = field(default=(), compare=False)
+    """As in a trace's `Site`."""
+    expression: Expression = field(default=Expression(), compare=False)
+    function: str = field(default="", compare=False)
+    """The expression that gave the name, and the function that holds it."""
+
+    @property
+    def issuer(self) -> Line:
+        return (self.library.file, self.library.line) if self.library else (self.file, self.line)
 
 
 def is_machinery(frame: FrameType) -> bool:
@@ -41,111 +76,144 @@ def is_machinery(frame: FrameType) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     """Whether the frame is outside all of Python's library and the installed packages."""
-    return not frame.f_code.co_filename.startswith(_MACHINERY + _LIBRARIES)
+    return not frame.f_code.co_filename.startswith(_NOT_USERS)
+
+
+class _Kinds(dict[object, int]):
+    def __missing__(self, file: object) -> int:
+        if not isinstance(file, str) or not file.startswith(_NOT_USERS):
+            kind = _USERS
+        elif file.startswith(_TORCH_LIBRARIES) or (
+            file.startswith(_PACKAGES) and not file.startswith(_MACHINERY)
+        ):
+            kind = _LIBRARY
+        else:
+            kind = _PASSED
+        self[file] = kind
+        return kind
+
+
+class _Running(NamedTuple):
+    frame: Frame
+    expression: Expression
+
+
+class _Scope(threading.local):
+    namer: Callable[[Site], str] | None = None
+    """Names the tensors that are made within the running module or backward pass."""
 
 
 class Sites:
     """Reads code objects and source text only: `f_locals` would keep tensors alive, and hide races."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, CodeType, int], Site] = {}
-        self._lines = functools.cache(_statements)
-        self._spins = functools.cache(_spinning_lines)
+        self.scope = _Scope()
+        self.enclosing: set[Line] = set()
+        """The lines within which other lines have issued work, so that no wait can go between the two."""
+        self._kinds = _Kinds()
+        self._known: dict[tuple[int, ...], Site] = {}
+        self._walked: dict[tuple[int, ...], Site] = {}
+        self._codes: list[CodeType] = []
+        """Those whose `id` is in a key."""
+        self._items: Counter[Line] = Counter()
+        self._expressions = functools.cache(expressions)
+        self._spins = functools.cache(spinning_lines)
 
     def here(self) -> Site:
-        """The innermost frame of the user's own code, or failing that of an installed library."""
+        """The innermost frame of the user's own code, with the frames of libraries that it has called."""
         frame: FrameType | None = sys._getframe(1)
-        chosen = None
+        kinds, frames = self._kinds, []
+        key: tuple[int, ...] = ()
         while frame:
-            if is_users(frame):
-                chosen = frame
-                break
-            if chosen is None and not is_machinery(frame):
-                chosen = frame
+            # Most frames are passed by their module, as each use of `f_code` calls the audit hooks.
+            if kinds[frame.f_globals.get("__file__")] and (kind := kinds[(code := frame.f_code).co_filename]):
+                key += id(code), frame.f_lasti
+                frames.append(frame)
+                if kind == _USERS:
+                    break
             frame = frame.f_back
-        if chosen is None:
-            return Site()
-        key = (chosen.f_code.co_filename, chosen.f_code, chosen.f_lasti)
-        if key not in self._known:
-            self._known[key] = self._site(*key, chosen.f_lineno or 0)
-        return self._known[key]
+        return self._walked.get(key) or self._walk(key, frames)
+
+    def tensor(self) -> str:
+        """A name for the memory that is being allocated."""
+        site, namer = self.here(), self.scope.namer
+        return namer(site) if namer else site.name or "tensor"
+
+    def handle(self, kind: str) -> str:
+        """A name for the "stream" or "event" that is being made."""
+        site = self.here()
+        file, line = site.issuer
+        if site.expression.use == "collected":
+            self._items[file, line] += 1
+            return f"{site.name}[{self._items[file, line] - 1}]"
+        if site.expression.is_bound:
+            return site.name
+        return f"the {kind} made at {os.path.basename(file)}:{line}" if site.name else kind
 
     def spins(self, site: Site) -> bool:
         """Whether the line is in a loop such as `while not done():`, which counts no turns."""
         return site.line in self._spins(site.file)
 
-    def _site(self, file: str, code: CodeType, offset: int, line: int) -> Site:
-        _, last, _, end = next(itertools.islice(code.co_positions(), offset // 2, None))
-        name = self._lines(file).get((last, end), "")
-        return Site(file, line, name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...")
+    def look_outward_again(self) -> None:
+        """For a new caller of lines that are known already."""
+        self._walked.clear()
+
+    def _walk(self, key: tuple[int, ...], frames: list[FrameType]) -> Site:
+        if key not in self._known:
+            self._codes += (frame.f_code for frame in frames)
+            self._known[key] = self._site(frames) if frames else Site()
+        site = self._walked[key] = self._known[key]
+        outer = frames[0].f_back if frames else None
+        while outer:
+            if (line := (outer.f_code.co_filename, outer.f_lineno)) != site.issuer:
+                self.enclosing.add(line)
+            outer = outer.f_back
+        return site
+
+    def _site(self, frames: list[FrameType]) -> Site:
+        """From the innermost frame outward. With none of the user's, a package's innermost stands for it."""
+        if not is_users(frames[-1]):
+            own = next((k for k, frame in enumerate(frames) if not is_machinery(frame)), len(frames) - 1)
+            frames = frames[: own + 1]
+        running = list(map(self._running, frames))
+        # A comprehension's frame stands for that of its function too.
+        running[1:-1] = [
+            outer for each, outer in itertools.pairwise(running[:-1]) if outer.frame[::2] != each.frame[::2]
+        ]
+        *inner, user = running
+        level = next((k for k, each in enumerate(inner) if each.expression.use != "returned"), len(inner))
+        (function, _, _), expression = running[level]
+        name = expression.name
+        if level < len(inner):
+            name = _owned(name, running[level + 1].expression)
+            name = name if expression.is_bound else f"a temporary in {function}"
+        elif len(name) > _LONGEST_NAME and not expression.is_bound:
+            name = name[: _LONGEST_NAME - 3] + "..."
+        shown = [each.frame for each in inner if _does_work(each)] or [each.frame for each in inner[-1:]]
+        path = [*shown[:_MOST_FRAMES], user.frame]
+        calls = [Frame(called.function, at.line, at.file) for called, at in itertools.pairwise(path)]
+        library = shown[0] if shown else None
+        return Site(user.frame.file, user.frame.line, name, library, tuple(calls[::-1]), expression, function)
+
+    def _running(self, frame: FrameType) -> _Running:
+        code = frame.f_code
+        _, last, _, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        expression = self._expressions(code.co_filename).get((last, end), Expression())
+        # A comprehension goes by the function that holds it.
+        function = next((part for part in code.co_qualname.split(".")[::-1] if part[:1] != "<"), code.co_name)
+        return _Running(Frame(function, frame.f_lineno or 0, code.co_filename), expression)
 
 
-def _nodes(file: str) -> Iterable[ast.AST]:
-    """Outer nodes come before those within them."""
-    linecache.checkcache(file)
-    try:
-        return ast.walk(parse_python("".join(linecache.getlines(file))))
-    except (SyntaxError, ValueError, RecursionError):
-        return ()
+def _does_work(running: _Running) -> bool:
+    return not running.expression.is_whole_body or running.frame.function == "forward"
 
 
-def _spinning_lines(file: str) -> set[int]:
-    lines: set[int] = set()
-    for node in _nodes(file):
-        if isinstance(node, ast.While | ast.For):
-            within = set(range(node.lineno, (node.end_lineno or 0) + 1))
-            endless = isinstance(node, ast.While) and not _may_give_up(node)
-            lines = lines | within if endless else lines - within
-    return lines
-
-
-def _may_give_up(loop: ast.While) -> bool:
-    """Whether a way out of the loop depends on a comparison, or on something that the loop counts."""
-    nodes = list(ast.walk(loop))
-    counted = {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
-    exits = [
-        node.test
-        for node in nodes
-        if isinstance(node, ast.If)
-        and any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node))
-    ]
-    return any(
-        isinstance(test, ast.BoolOp | ast.Compare)
-        or any(ast.unparse(part) in counted for part in ast.walk(test))
-        for test in (loop.test, *exits)
-    )
-
-
-def _statements(file: str) -> dict[tuple[int | None, int | None], str]:
-    """A name for each call and operation of a file, by the line and column at which it ends."""
-    names: dict[tuple[int | None, int | None], str] = {}
-
-    def bind(target: ast.expr, value: ast.expr) -> None:
-        match target, value:
-            case ast.Tuple(elts=targets), ast.Tuple(elts=values) if len(targets) == len(values):
-                for pair in zip(targets, values):
-                    bind(*pair)
-            case _, ast.Tuple(elts=values) | ast.List(elts=values) | ast.Dict(values=values):
-                for part in values:
-                    bind(target, part)
-            case _, ast.ListComp(elt=part) | ast.GeneratorExp(elt=part) | ast.DictComp(value=part):
-                bind(target, part)
-            case _:
-                names[value.end_lineno, value.end_col_offset] = ast.unparse(target).strip("()")
-                if isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
-                    inner = value.func.value  # in `x = torch.ones(4).cuda().view(2, 2)`, all are `x`
-                    if isinstance(inner, ast.Call):
-                        bind(target, inner)
-
-    for node in _nodes(file):
-        match node:
-            case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Tuple() as target, *_], value=value):
-                bind(target, value)
-            case ast.AnnAssign(target=target, value=ast.expr() as value):
-                bind(target, value)
-            case ast.Call() | ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.Subscript():
-                end = (node.end_lineno, node.end_col_offset)
-                if end not in names and node.end_lineno == node.lineno:
-                    text = linecache.getline(file, node.lineno).encode()
-                    names[end] = text[node.col_offset : node.end_col_offset].decode(errors="replace")
-    return names
+def _owned(name: str, caller: Expression) -> str:
+    """A library's `self.stream` as its caller knows it: `self._context.start()` gives `context.stream`."""
+    if not name.startswith("self."):
+        return name
+    owner, _, method = caller.callee.rpartition(".")
+    if method[:1].isupper():  # a class
+        owner = caller.name if caller.use == "assigned" else ""
+    owner = owner.removeprefix("self.").lstrip("_")
+    return owner + name.removeprefix("self") if owner.isidentifier() else name

@@ -12,7 +12,7 @@ from ordain.model.verdict import Finding, Verdict
 from ordain.reports.html.grids import cells_figure, iterations_figure
 from ordain.reports.html.lanes import lanes_figure, place_of
 from ordain.reports.html.markup import Markup, clipped, tag
-from ordain.reports.text import notes_of, own_notes, summary_of
+from ordain.reports.text import call_path, notes_of, own_notes, summary_of
 
 MAX_PICTURES = 12
 
@@ -55,10 +55,13 @@ def _words(finding: Finding) -> Iterator[Markup]:
     when = f" Happens when {finding.when}." if finding.when else ""
     yield tag("h3", tag("span", heading, kind="rule"), f" {finding.message}.{when}")
     for k, instance in enumerate(finding.instances, 1):
+        source = instance.library_source if instance.library else instance.source
+        place = "{}:{}".format(*instance.issuer) if instance.library else place_of(instance)
         yield tag(
             "div",
-            tag("span", tag("b", instance), f"  {place_of(instance)}"),
-            tag("code", clipped(instance.source.strip(), 400)) if instance.source else None,
+            tag("span", tag("b", instance), f"  {place}"),
+            tag("code", clipped(source.strip(), 400)) if source else None,
+            (tag("span", text) for text in call_path(instance)),
             kind="party second" if k == len(finding.instances) else "party first",
         )
     for label, text in notes_of(finding).items():
