@@ -16,7 +16,7 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
-from ordain.model.verdict import Finding, Verdict
+from ordain.model.verdict import Verdict
 
 if TYPE_CHECKING:  # traces need NumPy, which loads only for them
     from ordain.model.trace import TraceData
@@ -83,15 +83,9 @@ def standing_notes(model: Program | TraceData) -> tuple[str, ...]:
 
 
 def about(model: Program | TraceData, verdict: Verdict) -> Verdict:
-    """A verdict with the model's name, its assumptions, its maker's advice, and its gaps."""
-
-    def advised(finding: Finding) -> Finding:
-        text = not isinstance(model, Program) and model.advise and model.advise(finding)
-        return replace(finding, remedy=None, suggestion=text) if text else finding
-
+    """A verdict with the model's name, its assumptions and its gaps."""
     return replace(
         verdict.doubted(model.gaps),
-        findings=tuple(map(advised, verdict.findings)),
         assumptions=tuple(dict.fromkeys((*standing_notes(model), *verdict.assumptions))),
         file=model.file,
         name=model.name,

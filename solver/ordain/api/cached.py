@@ -57,6 +57,8 @@ def solve(
     model = problem.model
     if problem.smt2 or model.gaps:  # the obligations' files come only from solving
         return solve_afresh(problem)
+    if isinstance(model, TraceData) and (model.advise or model.has_libraries):  # its lines shape its findings
+        return solve_afresh(problem)
     if isinstance(model, Program) and model.fixed:
         macros = {name: value for name, value in (defines or {}).items() if name not in dict(model.fixed)}
         with suppress(OrdainError):

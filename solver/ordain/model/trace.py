@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ordain.model.digraph import adjacency, classes, topological
 from ordain.model.errors import UndecidedError
@@ -87,6 +87,29 @@ class Aside(NamedTuple):
     record: Mapping[str, Any]
 
 
+class Change(NamedTuple):
+    """An edit of the code behind a trace, which removes a race.
+
+    With `wait`, the second step's stream waits for the first's each time that one of the two lines runs:
+    "before" the second's, or "after" the first's. With `buffers`, those are no longer shared. With neither,
+    each second step waits for just its own first.
+    """
+
+    text: str
+    wait: Literal["before", "after"] | None = None
+    exact_text: str = ""
+    """Where `text` leaves a choice of places: the words for the one that was tried on the other findings."""
+    buffers: frozenset[str] = frozenset()
+
+
+class Adviser(Protocol):
+    """Speaks of findings in the terms of whatever made the trace."""
+
+    def worded(self, finding: Finding) -> Finding: ...
+
+    def changes(self, finding: Finding) -> Sequence[Change]: ...
+
+
 class Run(NamedTuple):
     """What one run of a trace with actors has shown. Its steps are numbered as they ended."""
 
@@ -144,8 +167,8 @@ class TraceData:
     format: str = ""
     """What `file` holds: "jsonl" or "migraphx"."""
     name: str = ""
-    advise: Callable[[Finding], str | None] | None = None
-    """Words a finding's suggestion in the terms of whatever made the trace. It is never saved."""
+    advise: Adviser | None = None
+    """It is never saved."""
     hosts: Sequence[int] = ()
     """With several actors: for each stream, the stream that is its actor's host."""
     matching: Sequence[tuple[int, int]] = ()

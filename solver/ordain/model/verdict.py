@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from ordain.model.display import Displayed
@@ -154,10 +155,20 @@ class Finding:
     count: int | None = None
     """How many repeats in a trace this stands for."""
     remedy: Remedy | None = field(default=None, kw_only=True, repr=False, compare=False)
+    cause: int | None = field(default=None, kw_only=True)
+    """The position, among the verdict's findings, of another whose suggestion removes this one too."""
+    actors: tuple[str, ...] = field(default=(), kw_only=True)
+    """The ranks of a captured job on which a race happens."""
 
     def __post_init__(self) -> None:
         if self.remedy:
             object.__setattr__(self, "suggestion", self.remedy.worded(*self.instances))
+
+    def moved(self, places: int) -> Finding:
+        """As it is once that many findings are put ahead of its verdict's."""
+        if self.cause is None:
+            return self
+        return replace(self, cause=self.cause + places if self.cause + places < MAX_FINDINGS else None)
 
     def to_json(self, home: str | None = None) -> dict[str, Any]:
         extras = {
@@ -166,6 +177,8 @@ class Finding:
             "suggestion": self.suggestion,
             "step": self.step,
             "count": self.count,
+            "cause": self.cause,
+            "actors": list(self.actors) or None,
         }
         return {
             "rule": self.rule,
@@ -221,8 +234,9 @@ class Verdict(Displayed):
         each = tuple(leaf for part in parts for leaf in part.parts or (part,))
         if len(each) == 1:
             return each[0]
+        starts = accumulate((len(part.findings) for part in each), initial=0)
         return Verdict.of(
-            (finding for part in each for finding in part.findings),
+            (finding.moved(start) for part, start in zip(each, starts) for finding in part.findings),
             (f"{part.title}: {part.reason}" for part in each if part.reason),
             certified=all(part.certified for part in each),
             truncated=any(part.truncated for part in each),
@@ -258,7 +272,7 @@ class Verdict(Displayed):
     def raise_for_status(self) -> None:
         """Raises ViolationError where a rule is broken, and UndecidedError where that is unknown."""
         if self.status == "violated":
-            raise ViolationError("\n".join(_summary(finding) for finding in self.findings))
+            raise ViolationError("\n".join(_summary(finding) for finding, _ in by_cause(self.findings)))
         if self.status == "unknown":
             raise UndecidedError(self.reason or "unknown")
 
@@ -286,6 +300,15 @@ class Decided(NamedTuple):
     """A whole verdict. It stands at the time limit, as only its certificate and advice are to come."""
 
     verdict: Verdict
+
+
+def by_cause(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]:
+    """Each of a verdict's findings that has no `cause`, with those that have it as theirs."""
+    groups = {k: (f, list[Finding]()) for k, f in enumerate(findings) if f.cause is None}
+    for finding in findings:
+        if finding.cause is not None:
+            groups[finding.cause][1].append(finding)
+    return list(groups.values())
 
 
 def word(template: str | None, rule: str, instances: tuple[Instance, ...], element: Element | None) -> str:

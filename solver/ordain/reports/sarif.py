@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote_from_bytes
 
-from ordain.model.verdict import Finding, Frame, Instance, Verdict
+from ordain.model.verdict import Finding, Frame, Instance, Verdict, by_cause
 from ordain.model.version import __version__
 from ordain.reports.text import notes_of, own_notes, summary_of
 
@@ -63,7 +63,7 @@ def sarif(verdict: Verdict) -> Json:
 
 def _results(verdict: Verdict) -> Iterator[Json]:
     seen: dict[str, int] = {}
-    for finding in verdict.findings:
+    for finding, followers in by_cause(verdict.findings):
         # Lines move as a file is edited, so a finding is known by its rule and its statements' text.
         parties = [(instance.stage, instance.source.strip()) for instance in finding.instances]
         parties += [
@@ -73,7 +73,7 @@ def _results(verdict: Verdict) -> Iterator[Json]:
             ascii((verdict.name, finding.rule, finding.kind, parties)).encode()
         ).hexdigest()[:32]
         seen[digest] = seen.get(digest, 0) + 1
-        yield _result(verdict, finding) | {
+        yield _result(verdict, finding, followers) | {
             "partialFingerprints": {"statements/v1": f"{digest}:{seen[digest]}"}
         }
     if verdict.reason:
@@ -86,12 +86,16 @@ def _results(verdict: Verdict) -> Iterator[Json]:
         }
 
 
-def _result(verdict: Verdict, finding: Finding) -> Json:
+def _result(verdict: Verdict, finding: Finding, followers: list[Finding]) -> Json:
     sentences = [f"{finding.message}.", *[f"Happens when {finding.when}."] * bool(finding.when)]
-    sentences += (f"{label.capitalize()}: {text}." for label, text in notes_of(finding).items())
+    sentences += (f"{label.capitalize()}: {text}." for label, text in notes_of(finding, followers).items())
     places = [_location(verdict, instance) for instance in finding.instances]
     called = [instance for instance in finding.instances if instance.library]
     related = [*places[:-1], *(_frames(verdict, instance)[0] for instance in called)]
+    related += (
+        _location(verdict, f.instances[-1]) | {"message": _message(f"Same cause: {f.message}.")}
+        for f in followers
+    )
     data = finding.to_json()
     result = {
         "ruleId": finding.rule,

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
 from ordain.model.program import Program
 from ordain.model.repair import Repair
-from ordain.model.verdict import Finding, Frame, Instance, Verdict
+from ordain.model.verdict import Finding, Frame, Instance, Verdict, by_cause
 from ordain.reports.terminal import line
 
 _STYLES = {"proved": "bold green", "violated": "bold red", "unknown": "bold yellow"}
 _MARGIN = "blue"
 _STEPS_SHOWN = 8
+_NAMED = 4
 _WIDEST_SOURCE = 160
 
 
@@ -28,8 +29,8 @@ def verdict_lines(verdict: Verdict) -> Iterator[Text]:
         yield line((verdict.status, _STYLES[verdict.status]), f": {len(verdict.parts)} checked; {tally}")
         yield from map(_note, own_notes(verdict))
         return
-    for finding in verdict.findings:
-        yield from _finding_lines(finding)
+    for finding, followers in by_cause(verdict.findings):
+        yield from _finding_lines(finding, followers)
         yield line()
     yield line((verdict.status, _STYLES[verdict.status]), ": ", summary_of(verdict))
     if verdict.reason and verdict.status == "violated":
@@ -69,8 +70,9 @@ def summary_of(verdict: Verdict) -> str:
     if verdict.status == "unknown":
         return f"{title}: {verdict.reason}"
     if verdict.status == "violated":
-        count = len(verdict.findings)
-        return f"{title} has {'over ' * verdict.truncated}{count} finding{'s' * (count > 1)}{confirmed}"
+        count = sum(finding.cause is None for finding in verdict.findings)
+        more = f" (and {rest} more with the same cause)" if (rest := len(verdict.findings) - count) else ""
+        return f"{title} has {'over ' * verdict.truncated}{count} finding{'s' * (count > 1)}{more}{confirmed}"
     sizes = ""
     if isinstance(program := getattr(verdict.subject, "program", verdict.subject), Program):
         fixed = dict(program.fixed)
@@ -79,7 +81,7 @@ def summary_of(verdict: Verdict) -> str:
     return f"{title} breaks no rule{sizes}{confirmed}"
 
 
-def _finding_lines(finding: Finding) -> Iterator[Text]:
+def _finding_lines(finding: Finding, followers: Sequence[Finding]) -> Iterator[Text]:
     heading = f"{finding.rule} ({finding.kind})" if finding.kind else finding.rule
     when = f" Happens when {finding.when}." if finding.when else ""
     yield line((heading, "bold red"), (f": {finding.message}.{when}", "bold"))
@@ -96,7 +98,7 @@ def _finding_lines(finding: Finding) -> Iterator[Text]:
         else:
             yield line((f"{row or '':>{width}} | ", _MARGIN), (_placed(instance), "red"))
         yield from (line((f"{gutter} | ", _MARGIN), f"     {text}") for text in call_path(instance))
-    for label, text in notes_of(finding).items():
+    for label, text in notes_of(finding, followers).items():
         yield line((f"{gutter} = ", _MARGIN), (f"{label}: ", "bold"), text)
 
 
@@ -113,15 +115,31 @@ def call_path(instance: Instance) -> list[str]:
     ]
 
 
-def notes_of(finding: Finding) -> dict[str, str]:
+def notes_of(finding: Finding, followers: Sequence[Finding] = ()) -> dict[str, str]:
     notes = {
         "smallest case": _values(finding.params),
         "broken by": finding.step,
         "repeats": finding.count and finding.count > 1 and f"{finding.count} times",
+        "ranks": _actors(finding.actors),
         "possible order": _order(finding),
         "help": finding.suggestion,
+        "same cause": followers and _followers(followers),
     }
     return {label: str(text) for label, text in notes.items() if text}
+
+
+def _actors(names: Sequence[str]) -> str:
+    listed = ", ".join([*names[:_NAMED], *["..."] * (len(names) > _NAMED)])
+    return f"{len(names)} ({listed})" if names else ""
+
+
+def _followers(findings: Sequence[Finding]) -> str:
+    lines = [
+        f"{os.path.basename(file)}:{row}"
+        for file, row in dict.fromkeys(f.instances[-1].issuer for f in findings)
+    ]
+    listed = ", ".join(lines[:_NAMED]) + f" and {len(lines) - _NAMED} more" * (len(lines) > _NAMED)
+    return f"that change also removes {len(findings)} more race{'s' * (len(findings) > 1)}, at {listed}"
 
 
 def _placed(instance: Instance) -> str:

@@ -25,12 +25,21 @@ def of_all_runs(trace: TraceData, run: Run, rules: RuleSet, verdict: Verdict) ->
         ]
         firsts = {f.kind: f for f in reversed(findings) if f.rule == "overrun"}  # the rest follow from these
         findings = [f for f in findings if f.rule != "overrun" or f is firsts[f.kind]]
+    doubts = []
     if any(finding.rule == "deadlock" for finding in findings):
-        findings = [_deadlock(trace, run), *(finding for finding in findings if finding.rule != "deadlock")]
+        deadlock, findings = _deadlock(trace, run), [f for f in findings if f.rule != "deadlock"]
+        if trace.gaps and not trace.instances:  # what is missing may be the partner
+            doubts.append(f"as it stands the trace would hang: {deadlock.message}")
+        else:
+            findings = [deadlock, *findings]
     if verdict.findings and not findings:
-        return Verdict("unknown", reason=OVERRUN_ALLOWED)
+        return Verdict("unknown", reason=doubts[0] if doubts else OVERRUN_ALLOWED)
+    places = {id(finding): k for k, finding in enumerate(findings)}
+    findings = [
+        f if f.cause is None else replace(f, cause=places[id(verdict.findings[f.cause])]) for f in findings
+    ]
     findings = [_compared(trace, f) if f.rule == "mismatch" else f for f in findings]
-    return replace(verdict, findings=tuple(findings))
+    return replace(verdict, findings=tuple(findings)).doubted(doubts)
 
 
 def _deadlock(trace: TraceData, run: Run) -> Finding:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ordain.algebra.rules import Rule, RuleSet
 from ordain.analyses.traces.actors import of_all_runs
+from ordain.analyses.traces.causes import with_causes
 from ordain.analyses.traces.certificate import certified
 from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.analyses.traces.sources import instances, site_of
@@ -57,6 +58,11 @@ def _judged(
     progress.advance("checking", len(rules), len(rules))
     ordered = sorted(found.values(), key=lambda each: sorted(each[1].steps, reverse=True))
     verdict = _verdict(engine, ordered, doubts)
+    if verdict.findings and (trace.advise or trace.has_libraries):
+        progress.publish(verdict)
+        verdict = replace(
+            verdict, findings=with_causes(engine, [rule for rule, _ in ordered], verdict.findings)
+        )
     if not certify:
         return verdict
     decided(replace(verdict, uncertified="the time limit ran out before the trace was replayed"))
@@ -67,7 +73,14 @@ def _verdict(engine: Engine, found: Sequence[tuple[Rule, Violation]], doubts: Se
     trace, shown = engine.steps.trace, found[:MAX_FINDINGS]
     named = instances(trace, (step for _, violation in shown for step in violation.steps))
     findings = [_finding(engine, rule, violation, named) for rule, violation in shown]
+    findings = [_advised(trace.advise, finding) for finding in findings] if trace.advise else findings
     return Verdict.of(findings, doubts, truncated=len(found) > len(shown))
+
+
+def _advised(adviser: t.Adviser, finding: Finding) -> Finding:
+    if changes := adviser.changes(finding):
+        finding = replace(finding, remedy=None, suggestion=changes[0].text)
+    return adviser.worded(finding)
 
 
 def idle_accesses(trace: TraceData) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 
 from ordain.engines.machine.barriers import Barrier
 from ordain.engines.machine.graph import Graph
+from ordain.engines.machine.turns import InIssueOrder
 from ordain.model.sync import BARRIER_WAITS, CALLS, CONTRIBUTIONS
 
 _NAMED = 4
@@ -14,7 +15,7 @@ _NAMED = 4
 class Execution:
     """With `buffered`, a send or a collective ends without waiting for its partners to begin."""
 
-    def __init__(self, graph: Graph, buffered: bool) -> None:
+    def __init__(self, graph: Graph, buffered: bool, in_issue_order: bool = False) -> None:
         self._graph, self._buffered = graph, buffered
         self.barriers = {name: Barrier(count) for name, count in graph.trace.barriers.items()}
         self.order: list[int] = []
@@ -27,13 +28,19 @@ class Execution:
         self._begun: dict[int, int] = defaultdict(int)
         self._lacking = [len(needs) for needs in graph.needs]
         self._followers = graph.followers
-        self._ready = deque(node for node, count in enumerate(self._lacking) if not count)
+        self._turns = InIssueOrder(graph) if in_issue_order else None
+        self._ready = deque[int]() if self._turns is None else self._turns
+        for node, count in enumerate(self._lacking):
+            if not count:
+                self._ready.append(node)
         while self._ready:
             self._begin(self._ready.popleft())
 
     def _end(self, node: int) -> None:
         self.order.append(node)
         self.blocked.pop(node, None)
+        if self._turns is not None:
+            self._turns.ended(node)
         for follower in self._followers[node]:
             self._lacking[follower] -= 1
             if not self._lacking[follower]:

@@ -29,8 +29,9 @@ def run_of(trace: TraceData) -> TraceData:
         return trace
     graph = Graph(replace(trace, hosts=trace.hosts or [0] * len(trace.streams)))
     run = strict = Execution(graph, buffered=False)
-    if strict.blocked and graph.partners:  # with buffers it may go further, and show more
-        run = Execution(graph, buffered=True)
+    has_streams = any(stream != t.HOST for _, stream in trace.owners.values()) and not trace.barriers
+    if has_streams or (strict.blocked and graph.partners):  # with buffers it may go further, and show more
+        run = Execution(graph, buffered=True, in_issue_order=has_streams)
     nodes = [*run.order, *run.blocked]
     nodes += sorted(strict.blocked.keys() - set(nodes))
     place = dict(zip(nodes, range(len(nodes))))

@@ -1,14 +1,20 @@
-"""Suggestions for the findings of a capture, in PyTorch's terms."""
+"""The findings of a capture in PyTorch's terms, with the changes that would remove them."""
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from ordain.model.trace import HOST
+from ordain.model.trace import HOST, Change
 from ordain.model.verdict import Finding, Instance
+
+Line = tuple[str, int]
+
+_CODE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
+_NCCL = "nccl"
 
 
 class Buffer(NamedTuple):
@@ -17,50 +23,131 @@ class Buffer(NamedTuple):
     tensor: str
     successor: str = ""
     home: str = ""
+    last_use: tuple[Line, str] | None = None
+    """The line and the stream that were still using reused memory."""
 
 
 @dataclass(frozen=True)
 class Advice:
     buffers: Mapping[str, Buffer]
+    enclosing: frozenset[Line] = frozenset()
+    """The lines within which other lines issue work, such as a `backward()` that runs hooks."""
+    actors: frozenset[str] = frozenset()
 
-    def __call__(self, finding: Finding) -> str | None:
+    def __or__(self, other: Advice) -> Advice:
+        """For the trace that holds the steps of both."""
+        return Advice(
+            {**self.buffers, **other.buffers}, self.enclosing | other.enclosing, self.actors | other.actors
+        )
+
+    def worded(self, finding: Finding) -> Finding:
+        """Its message calls a tensor what the code does, without the rank and number that make it unique."""
         if finding.rule == "unrecorded_wait":
-            return (
+            text = (
                 "PyTorch skips a wait on an event that was never recorded; call record() first,"
                 " or allow unrecorded_wait if that is meant"
             )
-        if finding.rule != "race" or len(finding.instances) != 2 or finding.element is None:
-            return None
+            finding = replace(finding, suggestion=text)
+        if not (element := finding.element):
+            return finding
+        name = re.sub(r"#\d+$", "", self._local(element.buffer))
+        shown = str(replace(element, buffer=name)) if _CODE.fullmatch(name) else name
+        return replace(finding, message=finding.message.replace(str(element), shown))
+
+    def changes(self, finding: Finding) -> list[Change]:
+        """Each removes the race. The first is the one to suggest, unless another removes more."""
+        buffer = finding.element and self.buffers.get(finding.element.buffer)
+        if finding.rule != "race" or len(finding.instances) != 2 or not buffer:
+            return []
         first, second = finding.instances
-        buffer = self.buffers.get(finding.element.buffer)
-        if buffer is None:
-            return None
-        earlier, later = _stream(first.stream), _stream(second.stream)
-        between = f"before line {second.line}"
-        if first.file != second.file or first.line < second.line:
-            between = f"after {_place(first, second)} and {between}"
-        if second.stream == HOST:
-            return (
-                f"a copy with non_blocking=True goes on after it returns; call `{earlier}.synchronize()`"
-                f" {between}, or record an event after the copy and call its synchronize()"
+        earlier = self._local(first.stream)
+        if buffer.kind != "reused" or earlier.startswith(_NCCL):
+            return [self._wait(first, second)]
+        if earlier == buffer.home:
+            risk = f"{_tensor(buffer.successor)} may get memory that {_stream(earlier)} is still using"
+            order = _order(self._local(second.stream), earlier)
+            text = f"{risk}; {order} after allocating it and before {second.place(first)}"
+            return [Change(text, None if second.issuer in self.enclosing else "before")]
+        return [self._record_stream(buffer, first), self._wait(first, second)]
+
+    def _wait(self, first: Instance, second: Instance) -> Change:
+        earlier, later = self._local(first.stream), self._local(second.stream)
+        after, before = f"after {first.place(second)}", f"before {second.place(first)}"
+        if earlier.startswith(_NCCL):
+            where = "before the second of these steps" if second.issuer in self.enclosing else before
+            stream = "" if later == HOST or later.startswith(_NCCL) else f", with {_stream(later)} current,"
+            then = ", and then synchronize the current stream" * (later == HOST)
+            return Change(f"call `wait()` on the work of {first.place(second)}{stream} {where}{then}")
+        if later == HOST:
+            order = f"a copy with non_blocking=True goes on after it returns; {_order(later, earlier)}"
+            other = ", or record an event after the copy and call its synchronize()"
+        else:
+            order, other = _order(later, earlier), ""
+        if second.issuer not in self.enclosing:
+            follows = first.issuer[0] != second.issuer[0] or first.issuer < second.issuer
+            span = f"{after} and {before}" if follows else before
+            return Change(f"{order} {span}{other}", "before", f"{order} just {before}{other}")
+        if first.issuer not in self.enclosing and not later.startswith(_NCCL):
+            return Change(f"{order} just {after}{other}", "after")
+        return Change(f"{order} between these two steps{other}")
+
+    def _record_stream(self, buffer: Buffer, first: Instance) -> Change:
+        stream = self._local(first.stream)
+        held = self._by_last_use[buffer.last_use]
+        call = f"record_stream({_stream_code(stream) or '...'})"
+        code, _, module = buffer.tensor.partition(" in ")
+        if _CODE.fullmatch(code):
+            text = (
+                f"call `{_indexed(code)}.{call}`{f' in {module}' * bool(module)} before the tensor is freed"
             )
-        if buffer.kind != "reused":
-            return f"call `{later}.wait_stream({earlier})` {between}"
-        if first.stream == buffer.home:
-            return (
-                f"`{buffer.successor}` may get memory that {earlier} is still using;"
-                f" call `{later}.wait_stream({earlier})` after allocating it and before line {second.line}"
-            )
-        return (
-            f"call `{buffer.tensor}.record_stream({earlier})` before the tensor is freed,"
-            f" or keep it until after `{_stream(buffer.home)}.wait_stream({earlier})`"
+        else:
+            text = f"call `{call}` on {buffer.tensor} before it is freed"
+        if len({self.buffers[name].tensor for name in held}) > 1:
+            text += f", and likewise for the other tensors that {first.place(first)} uses"
+        home, other = _stream_code(buffer.home), _stream_code(stream)
+        waited = (
+            f"after `{home}.wait_stream({other})`"
+            if home and other
+            else f"{buffer.home} has waited for {stream}"
         )
+        return Change(f"{text}, or keep it until {waited}", buffers=frozenset(held))
+
+    @cached_property
+    def _by_last_use(self) -> dict[object, list[str]]:
+        found: dict[object, list[str]] = {}
+        for name, buffer in self.buffers.items():
+            if buffer.last_use and buffer.last_use[1] != buffer.home:
+                found.setdefault(buffer.last_use, []).append(name)
+        return found
+
+    def _local(self, name: str) -> str:
+        """What its own rank calls a stream or a buffer."""
+        actor, _, rest = name.partition(".")
+        return (rest or HOST) if actor in self.actors else name
+
+
+def _order(later: str, earlier: str) -> str:
+    """Words that make one stream wait for another. NCCL's waits for the stream that is current at a call."""
+    waiter = "torch.cuda.current_stream()" if later.startswith(_NCCL) else _stream_code(later)
+    if not (waiter and (awaited := _stream_code(earlier))):
+        return f"make {'the host' if later == HOST else _stream(later)} wait for {_stream(earlier)}"
+    return f"call `{awaited}.synchronize()`" if later == HOST else f"call `{waiter}.wait_stream({awaited})`"
+
+
+def _stream_code(name: str) -> str | None:
+    if default := re.fullmatch(r"default(?::(\d+))?", name):
+        return f"torch.cuda.default_stream({default[1] or ''})"
+    return name if _CODE.fullmatch(name) else None
 
 
 def _stream(name: str) -> str:
-    return "torch.cuda.default_stream()" if name == "default" else name
+    return "the default stream" if name == "default" else name
 
 
-def _place(instance: Instance, other: Instance) -> str:
-    same = instance.file == other.file
-    return f"line {instance.line}" if same else f"{os.path.basename(instance.file)}:{instance.line}"
+def _tensor(name: str) -> str:
+    return f"`{_indexed(name)}`" if _CODE.fullmatch(name) else name
+
+
+def _indexed(path: str) -> str:
+    """`layers.3.up` as Python: `layers[3].up`."""
+    return re.sub(r"\.(\d+)\b", r"[\1]", path)

@@ -53,15 +53,18 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
             "stream": streams[block.home],
             "allocated": kept[block.since],
             "freed": None if block.until is None else kept[min(block.until, len(kept) - 1)],
+            "born": block.born,
+            "died": block.died,
             "recorded": sorted(streams[queue] for queue in block.recorded),
         }
 
-    def place(part: Span | Reuse) -> Place:
+    def place(step: Step, part: Span | Reuse) -> Place:
         thing = part if isinstance(part, Reuse) else part.block
         name = prefix + names[thing]
         if name not in buffers:
             if isinstance(thing, Reuse):
-                buffers[name] = Buffer("reused", thing.old.name, thing.new.name, streams[thing.old.home])
+                use = step.site.issuer, streams[step.queue]
+                buffers[name] = Buffer("reused", thing.old.name, thing.new.name, streams[thing.old.home], use)
                 builder.buffer(name, (), {"memory": "reused"})
             else:
                 buffers[name] = Buffer(thing.kind, thing.name)
@@ -77,18 +80,24 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
         stream = streams[step.queue] if step.queue else None
         event = names[step.event] if step.event else None
         if step.kind == "op":
-            reads, writes = list(map(place, step.reads)), list(map(place, step.writes))
+            reads, writes = (
+                [place(step, part) for part in step.reads],
+                [place(step, part) for part in step.writes],
+            )
             if step.meeting:
                 add_meeting(builder, step.meeting, step.name, stream or host, reads, writes, site)
             else:
                 builder.op(step.name, stream or host, reads, writes, site=site)
+        elif step.kind == "free" and stream:
+            builder.free(stream, place(step, step.writes[0]), site, name=step.name)
         elif step.kind == "record" and stream and event:
             builder.record(stream, event, site)
         elif step.kind == "wait" and stream:
             builder.wait(stream, event, streams[step.on] if step.on else None, site)
         else:
             builder.synchronize(stream, event, site)
-    return Advice(buffers)
+    enclosing = frozenset(step.site.issuer for step in steps if step.site.encloses)
+    return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])))
 
 
 def _window(name: str, span: Span, unit: int) -> Place:

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
@@ -63,6 +63,12 @@ class Site:
     expression: Expression = field(default=Expression(), compare=False)
     function: str = field(default="", compare=False)
     """The expression that gave the name, and the function that holds it."""
+    enclosing: Container[Line] = field(default=(), compare=False, repr=False)
+    """The lines of the run within which other lines have issued work. It grows as the run goes on."""
+
+    @property
+    def encloses(self) -> bool:
+        return self.issuer in self.enclosing
 
     @property
     def issuer(self) -> Line:
@@ -108,8 +114,7 @@ class Sites:
 
     def __init__(self) -> None:
         self.scope = _Scope()
-        self.enclosing: set[Line] = set()
-        """The lines within which other lines have issued work, so that no wait can go between the two."""
+        self._enclosing: set[Line] = set()
         self._kinds = _Kinds()
         self._known: dict[tuple[int, ...], Site] = {}
         self._walked: dict[tuple[int, ...], Site] = {}
@@ -166,7 +171,7 @@ class Sites:
         outer = frames[0].f_back if frames else None
         while outer:
             if (line := (outer.f_code.co_filename, outer.f_lineno)) != site.issuer:
-                self.enclosing.add(line)
+                self._enclosing.add(line)
             outer = outer.f_back
         return site
 
@@ -193,7 +198,8 @@ class Sites:
         path = [*shown[:_MOST_FRAMES], user.frame]
         calls = [Frame(called.function, at.line, at.file) for called, at in itertools.pairwise(path)]
         library = shown[0] if shown else None
-        return Site(user.frame.file, user.frame.line, name, library, tuple(calls[::-1]), expression, function)
+        _, line, file = user.frame
+        return Site(file, line, name, library, tuple(calls[::-1]), expression, function, self._enclosing)
 
     def _running(self, frame: FrameType) -> _Running:
         code = frame.f_code

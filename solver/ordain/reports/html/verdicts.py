@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ordain.analyses.pictures.scenes import Iterations, Timeline
 from ordain.analyses.pictures.verdicts import Pictures
 from ordain.model.errors import UndecidedError
-from ordain.model.verdict import Finding, Verdict
+from ordain.model.verdict import Finding, Verdict, by_cause
 from ordain.reports.html.grids import cells_figure, iterations_figure
 from ordain.reports.html.lanes import lanes_figure, place_of
 from ordain.reports.html.markup import Markup, clipped, tag
@@ -42,15 +42,17 @@ def verdict_html(verdict: Verdict, pictures: int = MAX_PICTURES) -> Iterator[Mar
     if verdict.uncertified:
         yield tag("p", tag("b", "Not certified: "), coded(verdict.uncertified))
     yield from (tag("p", tag("b", "Note: "), coded(text)) for text in verdict.assumptions)
-    for k, finding in enumerate(verdict.findings):
-        yield tag("article", _words(finding), _figures(source, finding) if k < pictures else None)
+    for k, (finding, followers) in enumerate(by_cause(verdict.findings)):
+        rest = followers and tag("details", tag("summary", "With the same cause"), map(_words, followers))
+        figures = _figures(source, finding) if k < pictures else None
+        yield tag("article", _words(finding, followers), figures, rest or None)
     if pictures and not verdict.findings:
         yield from _figures(source, None)
     if loops := getattr(verdict, "loops", None):
         yield tag("figure", tag("figcaption", "The new loops"), tag("pre", loops))
 
 
-def _words(finding: Finding) -> Iterator[Markup]:
+def _words(finding: Finding, followers: Sequence[Finding] = ()) -> Iterator[Markup]:
     heading = f"{finding.rule} ({finding.kind})" if finding.kind else finding.rule
     when = f" Happens when {finding.when}." if finding.when else ""
     yield tag("h3", tag("span", heading, kind="rule"), f" {finding.message}.{when}")
@@ -64,7 +66,7 @@ def _words(finding: Finding) -> Iterator[Markup]:
             (tag("span", text) for text in call_path(instance)),
             kind="party second" if k == len(finding.instances) else "party first",
         )
-    for label, text in notes_of(finding).items():
+    for label, text in notes_of(finding, followers).items():
         yield tag(
             "p", tag("b", f"{label.capitalize()}: "), coded(text), kind="help" if label == "help" else "note"
         )

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import threading
 from types import MethodType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ordain.readers.capture.device import CUDA
 from ordain.readers.capture.dispatch import Operators
-from ordain.readers.capture.faults import forward
+from ordain.readers.capture.faults import forward, guarded
 from ordain.readers.capture.functions import as_users, intercepting
 from ordain.readers.capture.patches.base import Patches
+from ordain.readers.capture.roles import Roles
 
 
 class Library(Patches):
     def apply(self) -> None:
+        roles = Roles(self._device.timeline, self._device.memory)
         self._modes()
-        self._training()
-        self._data_parallel()
+        self._naming(roles)
+        self._training(roles)
 
     def _modes(self) -> None:
         """Another dispatch mode runs within a PyTorch function, where the function mode would be off."""
@@ -39,7 +43,29 @@ class Library(Patches):
 
         self._wrap(TorchDispatchMode, "__enter__", enter)
 
-    def _training(self) -> None:
+    def _naming(self, roles: Roles) -> None:
+        call_impl, moving = torch.nn.Module._call_impl, set[int]()
+
+        def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            return roles.call(call_impl, module, args, kwargs)
+
+        def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+            if (thread := threading.get_ident()) in moving:  # a part of the module that is being moved
+                return original(module, *args, **kwargs)
+            moving.add(thread)
+            try:
+                result = original(module, *args, **kwargs)
+            finally:
+                moving.remove(thread)
+            roles.moved(module)
+            return result
+
+        # Not guarded: what a module's own code raises is the user's, whatever it says.
+        self._undo.enter_context(mock.patch.object(torch.nn.Module, "_call_impl", call))
+        self._wrap(torch.nn.Module, "_apply", apply)
+        self._undo.enter_context(register_optimizer_step_post_hook(guarded(roles.stepped)))
+
+    def _training(self, roles: Roles) -> None:
         device, memory = self._device, self._device.memory
 
         def run_backward(original: Any, tensors: Any, grad_tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -47,28 +73,10 @@ class Library(Patches):
                 with intercepting(device):
                     return original(tensors, grad_tensors, *args, **kwargs)
 
-            with device.calling(None):
+            with device.calling(None), roles.backward():
                 if not device.timeline.is_own_thread():
                     return engine()
                 return device.backward.run(tensors, grad_tensors, engine)
-
-        def group(original: Any, lists: Any, with_indices: bool = False) -> Any:
-            """Optimizers move tensors to the device in these keys, and "cpu" there would be a false wait."""
-            groups = {}
-            for (real, dtype), (_, indices) in original(lists, True).items():
-                for place, remote in ((CUDA, True), (real, False)):
-                    if chosen := [i for i in indices if memory.on_device(lists[0][i]) == remote]:
-                        parts = [[each[i] for i in chosen] if each else [] for each in lists]
-                        groups[place, dtype] = (parts, chosen if with_indices else [])
-            return groups
-
-        def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            result, owner = original(module, *args, **kwargs), device.timeline.sites.here().name
-            owner = owner.partition(".to(")[0].partition(".cuda(")[0]
-            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-                if block := memory.block(tensor):
-                    block.name = f"{owner}.{name}" if owner and "(" not in owner else name
-            return result
 
         def flatten(original: Any, module: Any) -> None:
             """cuDNN copies a recurrent layer's weights to new memory, on the current stream."""
@@ -90,19 +98,3 @@ class Library(Patches):
             "_push_saved_tensors_default_hooks",
             lambda original, pack, unpack: original(as_users(device, pack), as_users(device, unpack)),
         )
-        self._wrap(torch._C, "_group_tensors_by_device_and_dtype", group)
-        self._wrap(torch.nn.Module, "_apply", apply)
-
-    def _data_parallel(self) -> None:
-        """`nn.DataParallel` on one GPU only moves its inputs there, as `torch/csrc/cuda/comm.cpp` does."""
-
-        def scatter(tensor: torch.Tensor, devices: Any, sizes: Any, dim: int, streams: Any) -> Any:
-            chunks = tensor.split(sizes, dim) if sizes else tensor.chunk(len(devices), dim)
-            with torch.cuda.stream(streams[0] if streams else None):
-                return [chunk.to(index, non_blocking=True) for chunk, index in zip(chunks, devices)]
-
-        def gather(parts: Any, dim: int, index: int) -> Any:
-            return torch.cat(parts, dim).to("cpu" if index < 0 else index)
-
-        self._set(torch._C, _scatter=scatter, _gather=gather)
-        self._set(torch.nn.parallel._functions, _streams=None)
