@@ -157,13 +157,13 @@ def synchronize(what: Any = None) -> None:
     _parsed_only()
 
 
-def alloc(cells: Any) -> None:
-    """Makes cells live, in stream order."""
+def alloc(cells: Any, pool: Any = None) -> None:
+    """Makes cells live, in stream order. From the `pool` of a stream, they may be any that it was given."""
     _parsed_only()
 
 
-def free(cells: Any) -> None:
-    """Releases cells, in stream order."""
+def free(cells: Any, pool: Any = None, recorded: Sequence[Any] = ()) -> None:
+    """Releases cells, in stream order. A `pool` has them once the `recorded` streams' work so far has ended."""
     _parsed_only()
 
 

@@ -46,6 +46,11 @@ class Vocabulary:
             *map(_order, PHASE_RELATIONS), *(base(n, None, "instance") for n in ("stuck", "surplus"))
         )
 
+    def with_pools(self) -> Vocabulary:
+        """With the base relations of pools.rules."""
+        cells = (base(name, "instance", "cell") for name in ("acquires", "releases", "pools"))
+        return self.extended(*cells, _order("defers", forward=True))
+
 
 PHASE_RELATIONS = ("next_phase", "opens", "closes", "announces", "meets", "alike")
 

@@ -23,10 +23,11 @@ if TYPE_CHECKING:  # traces need NumPy, which loads only for them
 
 
 def stream_rules(facts: ProgramFacts, options: RuleOptions) -> RuleSet:
-    vocabulary, synchronises = STEPS.naming(facts), facts.program.synchronises
-    file, vocabulary = (
-        ("actors.rules", vocabulary.with_phases()) if synchronises else ("streams.rules", vocabulary)
-    )
+    file, vocabulary = "streams.rules", STEPS.naming(facts)
+    if facts.program.synchronises:
+        file, vocabulary = "actors.rules", vocabulary.with_phases()
+    elif facts.program.has_pools:
+        file, vocabulary = "pools.rules", vocabulary.with_pools()
     rules = load_rules([file], vocabulary, options)
     for statement in facts.program.statements:
         check_names(

@@ -19,7 +19,10 @@ from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term, Var
 
 Mode = Literal["read", "write", "atomic", "index"]
-Kind = Literal["op", "test", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start"]
+Kind = Literal[
+    "op", "test", "alloc", "free", "record", "wait", "mark", "join", "barrier", "start",
+    "acquire", "release", "hold",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,9 @@ class Statement:
     A "test" reads a condition on data. A "wait" is for `event`; on the host it is a synchronize.
     Waiting for a stream is a "mark" on that stream and then, as the next statement, a "join" where
     the waiting is done. A "barrier" is the host waiting for everything.
+
+    An "acquire" takes cells from the pool of a stream and a "release" returns them. Both are on the host, and
+    only index the cells and the stream. Each "hold" just before a release marks a stream that it waits for.
     """
 
     name: str
@@ -230,6 +236,10 @@ class Program:
     def synchronises(self) -> bool:
         """Whether it uses barriers, groups or messages."""
         return any(statement.sync for statement in self.statements)
+
+    @cached_property
+    def has_pools(self) -> bool:
+        return any(statement.kind in ("acquire", "release") for statement in self.statements)
 
     @cached_property
     def _arrays(self) -> Mapping[str, Array]:

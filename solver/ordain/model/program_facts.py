@@ -16,6 +16,11 @@ from ordain.model.verdict import Instance
 
 _MODES = {"reads": "read", "writes": "write", "atomics": "atomic"}
 _KINDS = {"allocs": "alloc", "frees": "free", "records": "record", "waits": "wait"}
+_POOLING = {
+    "acquires": (("acquire",), "buffer"),
+    "releases": (("release",), "buffer"),
+    "pools": (("acquire", "release"), "stream"),
+}
 
 
 class ProgramFacts(Facts):
@@ -86,6 +91,10 @@ class ProgramFacts(Facts):
                 return [s for s in self._steps if self.statement(s).kind == "barrier"]
             case "marked":
                 return [self._steps[source.number + 1]] if self.statement(source).kind == "mark" else []
+            case "defers" if self.statement(source).kind == "hold":
+                return [next(s for s in self._steps[source.number :] if self.statement(s).kind == "release")]
+            case "defers":
+                return []
             case "matched":
                 return [s for s in self._steps if (source.number, s.number) in self.program.matching]
             case "controls":
@@ -111,7 +120,7 @@ class ProgramFacts(Facts):
                 return _same(a.actor, b.actor)
             case "same_stream":
                 return conj(_same(a.actor, b.actor), _same(a.stream, b.stream))
-            case "marked" | "controls":
+            case "marked" | "controls" | "defers":
                 return terms.all_equal(xs(source.rank), ys(source.rank))
             case "matched":
                 return self.program.matching[source.number, target.number]
@@ -127,6 +136,10 @@ class ProgramFacts(Facts):
             return [*statement.accesses, *actor, *stream, *event]
         if relation in _MODES:
             return [access for access in statement.accesses if access.mode == _MODES[relation]]
+        if relation in _POOLING:
+            kinds, sort = _POOLING[relation]
+            named = statement.accesses if statement.kind in kinds else ()
+            return [access for access in named if self.program.array(access.array).kind == sort]
         if statement.kind != _KINDS[relation]:
             return []
         return event or [access for access in statement.accesses if access.mode == "write"]

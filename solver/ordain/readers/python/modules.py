@@ -112,6 +112,8 @@ class Module:
             raise InputError(
                 "a program with actors has no streams or events", Position(self.file, other.line, 1)
             )
+        if program.has_pools:
+            program = replace(program, order_gaps=("a new order may change what a pool reuses",))
         return with_allowances(program, function)
 
     def _constants(self, root: Scope, outer: Mapping[str, object]) -> dict[str, object]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ordain.model import terms
@@ -172,8 +173,13 @@ class Statements:
                 else:
                     self._issue(call, name, "op", accesses, body=Body("kernel", name, holes))
             case "alloc" | "free":
-                cells = arguments(scope, call, ("cells",), required=1)["cells"]
-                self._issue(call, word, word, self._accesses(cells, "write"))
+                given = arguments(
+                    scope, call, ("cells", "pool", *["recorded"] * (word == "free")), required=1
+                )
+                if len(given) > 1:
+                    self._pooled(call, word, given)
+                else:
+                    self._issue(call, word, word, self._accesses(given["cells"], "write"))
             case "record" | "wait" | "synchronize":
                 self._order(call, word)
             case "assume":
@@ -189,6 +195,24 @@ class Statements:
                 name_ = ast.unparse(call.func)
                 advice = nearest(name_, WORDS - {name_}) or '; write op("name", reads=[...], writes=[...])'
                 scope.fail(call, f"what `{name_}` touches is not known{advice}")
+
+    def _pooled(self, call: ast.Call, word: str, given: Mapping[str, ast.expr]) -> None:
+        scope = self.scope
+        self._outside_parallel(call, word)
+        if "pool" not in given:
+            scope.fail(call, "`recorded` defers the reuse of a pool's memory; give pool= too")
+        if not isinstance(recorded := given.get("recorded", ast.List([])), ast.List | ast.Tuple):
+            scope.fail(recorded, "write the streams out, as in recorded=[side]")
+        for place in [scope.place(node, ("stream",)) for node in recorded.elts]:
+            with self._on(place):
+                self._issue(call, "record_stream", "hold")
+        pool = scope.place(given["pool"], ("stream",))
+        cells = [replace(access, mode="index") for access in self._accesses(given["cells"], "write")]
+        if scope.reads:
+            scope.fail(call, "what a pool gives or takes cannot depend on data; use `if` on the data instead")
+        with self._on(None):
+            kind: Kind = "acquire" if word == "alloc" else "release"
+            self._issue(call, word, kind, [*cells, Access.at("index", pool.array, pool.index)])
 
     def _synchronise(
         self,
