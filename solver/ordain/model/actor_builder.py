@@ -99,13 +99,14 @@ class ActorBuilder(TraceBuilder):
         places: Sequence[Place],
         tag: int | str = 0,
         group: str | None = None,
+        communicator: str = "",
         **rest: Any,
     ) -> None:
         """A "send" or a "recv"."""
         self._check_call(stream, group)
         reads, writes = (places, ()) if action == "send" else ((), places)
         self.op(name, stream, reads, writes, **rest)
-        self.syncs[self.count - 1] = Sync(action, peer, (name, tag, self._cells(places)), group)
+        self.syncs[self.count - 1] = Sync(action, peer, (name, tag, self._cells(places)), group, communicator)
 
     def collective(
         self,
@@ -116,6 +117,7 @@ class ActorBuilder(TraceBuilder):
         writes: Sequence[Place] = (),
         tag: int | str = 0,
         group: str | None = None,
+        communicator: str = "",
         **rest: Any,
     ) -> None:
         self._check_call(stream, group)
@@ -123,7 +125,7 @@ class ActorBuilder(TraceBuilder):
             self._fail(f"{self.actor!r} calls {name!r}, and is not in its team")
         self.op(name, stream, reads, writes, **rest)
         values = (name, tag, self._cells(reads), self._cells(writes))
-        self.syncs[self.count - 1] = Sync("collective", team, values, group)
+        self.syncs[self.count - 1] = Sync("collective", team, values, group, communicator)
 
     def _check_call(self, stream: str, group: str | None) -> None:
         if not self.actor:

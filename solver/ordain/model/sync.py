@@ -39,6 +39,8 @@ class Sync(NamedTuple, Generic[_Name]):
     target: Any = None
     values: tuple[Any, ...] = ()
     group: _Name | None = None
+    communicator: str = ""
+    """Only calls on the same one meet."""
 
     @property
     def is_asynchronous(self) -> bool:

@@ -183,7 +183,7 @@ def _record(trace: TraceData, number: int, step: Step, marked: str) -> dict[str,
 
 def _synchronising(op: dict[str, Any], sync: Sync[str]) -> dict[str, Any]:
     """The line of a step that the trace holds as an op."""
-    action, target, values, group = sync
+    action, target, values, group, communicator = sync
     line = {"stream": op["stream"], "group": group}
     match action:
         case "" | "signal":
@@ -197,7 +197,13 @@ def _synchronising(op: dict[str, Any], sync: Sync[str]) -> dict[str, Any]:
         case "pending" | "members":
             return {"kind": "wait", **line, action: None if values[0] == EVERY_MEMBER else values[0]}
     peer = {"send": "to", "recv": "from", "collective": "among"}[action]
-    return op | {"kind": action, peer: target, "tag": values[1], "group": group}
+    return op | {
+        "kind": action,
+        peer: target,
+        "tag": values[1],
+        "group": group,
+        "communicator": communicator or None,
+    }
 
 
 def _source(site: Site) -> dict[str, Any]:

@@ -234,6 +234,7 @@ class _Commit(_Line, tag="commit"):
 class _Call(_Line, kw_only=True):
     name: str
     tag: int | str = 0
+    communicator: str = ""
     stream: str | None = None
     group: str | None = None
     source: _Source | None = None
@@ -246,7 +247,15 @@ class _Send(_Call, tag="send"):
     def add_to(self, trace: ActorBuilder) -> None:
         places = list(map(_place, self.reads))
         trace.message(
-            "send", self.name, _stream(self), self.to, places, self.tag, self.group, **_extras(self)
+            "send",
+            self.name,
+            _stream(self),
+            self.to,
+            places,
+            self.tag,
+            self.group,
+            self.communicator,
+            **_extras(self),
         )
 
 
@@ -257,7 +266,15 @@ class _Receive(_Call, tag="recv"):
     def add_to(self, trace: ActorBuilder) -> None:
         places = list(map(_place, self.writes))
         trace.message(
-            "recv", self.name, _stream(self), self.peer, places, self.tag, self.group, **_extras(self)
+            "recv",
+            self.name,
+            _stream(self),
+            self.peer,
+            places,
+            self.tag,
+            self.group,
+            self.communicator,
+            **_extras(self),
         )
 
 
@@ -269,7 +286,15 @@ class _Collective(_Call, tag="collective"):
     def add_to(self, trace: ActorBuilder) -> None:
         reads, writes = (list(map(_place, side)) for side in (self.reads, self.writes))
         trace.collective(
-            self.name, _stream(self), self.among, reads, writes, self.tag, self.group, **_extras(self)
+            self.name,
+            _stream(self),
+            self.among,
+            reads,
+            writes,
+            self.tag,
+            self.group,
+            self.communicator,
+            **_extras(self),
         )
 
 

@@ -55,6 +55,8 @@ class Guesser:
         return replace(self._program, statements=tuple(statements))
 
     def _fitted(self, statement: Statement, samples: Sequence[Sample]) -> Term:
+        if not samples and statement.sync and statement.sync.action in CALLS:
+            return -1  # no run has made this call, so it meets none that a run has made
         program, variables = self._program, list(map(Var, statement.variables))
         params = [Var(name) for name in program.params if name not in dict(program.fixed)]
         names = {*statement.variables, *program.params}

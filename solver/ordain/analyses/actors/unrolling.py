@@ -85,7 +85,7 @@ class Unroller:
                 builder.gap(STRAYS)
             builder.op(step.name, HOST, reads, writes, atomics, site=site)
             return
-        action, target, given, in_group = step.sync
+        action, target, given, in_group, _ = step.sync
         values: Any = [value if isinstance(value, str) else _number(value) for value in given]
         group, name = _name(in_group) if in_group else None, target and _name(target)
         if group and in_group and group not in builder.groups:

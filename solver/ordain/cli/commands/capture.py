@@ -21,6 +21,14 @@ def capture(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="TRACE", help="Save the trace as JSON Lines.")
     ] = None,
+    ranks: Annotated[
+        int | None, typer.Option(metavar="N", help="Run it as N ranks, as torchrun would.")
+    ] = None,
+    rank: Annotated[int | None, typer.Option(metavar="R", help="Run only this one of the N ranks.")] = None,
+    devices: Annotated[int | None, typer.Option(metavar="N", help="The GPUs that a process sees.")] = None,
+    meta: Annotated[
+        bool, typer.Option("--meta", help="Allocate no device memory, and invent values.")
+    ] = False,
     rules: options.Rules = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
@@ -40,6 +48,10 @@ def capture(
             script,
             args or (),
             output=output,
+            ranks=ranks,
+            rank=rank,
+            devices=devices,
+            meta=meta,
             rules=rules,
             allow=allow,
             deny=deny,

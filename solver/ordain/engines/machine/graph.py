@@ -110,12 +110,14 @@ class Graph:
         sides: dict[Hashable, dict[str, list[int]]] = {}
         for node, sync in enumerate(self.syncs):
             if sync.action == "collective":
-                if (sync.target,) not in sides:
-                    sides[sync.target,] = {name: [] for name in sync.target}
-                sides[sync.target,][self.actor(node)].append(node)
+                if (team := (sync.communicator, sync.target)) not in sides:
+                    sides[team] = {name: [] for name in sync.target}
+                sides[team][self.actor(node)].append(node)
             elif sync.action in CALLS:
                 ends = (self.actor(node), sync.target)
-                if (link := ends if sync.action == "send" else ends[::-1]) not in sides:
+                if (
+                    link := (sync.communicator, *(ends if sync.action == "send" else ends[::-1]))
+                ) not in sides:
                     sides[link] = {"send": [], "recv": []}
                 sides[link][sync.action].append(node)
         for calls in sides.values():

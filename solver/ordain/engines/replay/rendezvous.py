@@ -42,7 +42,7 @@ def _barrier(
     phases: list[list[int]] = [[]]
     pending, nbytes, waits = count, 0, []
     for step in steps:
-        action, _, values, _ = trace.syncs[step]
+        action, values = trace.syncs[step].action, trace.syncs[step].values
         current = len(phases) - 1
         if action in CONTRIBUTIONS:
             phases[-1].append(step)
@@ -69,9 +69,9 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
     sides: dict[tuple[Any, ...], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     calls = (step for step, sync in trace.syncs.items() if sync.action in CALLS)
     for step in sorted(calls, key=run.origins.__getitem__):
-        (action, target, _, _), actor = trace.syncs[step], run.actors[step]
+        (action, target, *_), actor = trace.syncs[step], run.actors[step]
         link = (actor, target) if action == "send" else (target, actor) if action == "recv" else (target,)
-        sides[link][actor if action == "collective" else action].append(step)
+        sides[trace.syncs[step].communicator, link][actor if action == "collective" else action].append(step)
     if not sides:
         return
     needs = defaultdict(list)
@@ -81,7 +81,7 @@ def _calls(trace: TraceData, run: Run, before: Before) -> Iterator[str]:
     ):
         needs[b].append(a)
     meetings = []
-    for link, made in sides.items():
+    for (_, link), made in sides.items():
         names = link[0] if len(link) == 1 else ("send", "recv")
         for meeting in zip_longest(*(made[name] for name in names)):
             begun = [step for step in meeting if step is not None]

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ordain.readers.capture import sums
-from ordain.readers.capture.device import Device
+from ordain.readers.capture import custom, sums
+from ordain.readers.capture.device import Call, Device
 from ordain.readers.capture.faults import forward, guarded
-from ordain.readers.capture.memory import without_functions
+from ordain.readers.capture.memory import address_of, contents, tensors, without_functions
 from ordain.readers.capture.operators import Kernels
 
 _PYTHON = torch._C.DispatchKey.Python
+_FAKE, _active_mode = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispatch_mode
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -27,8 +30,19 @@ def _is_composite(func: Any) -> bool:
     )
 
 
+class Network(Protocol):
+    """The other ranks of a job."""
+
+    def before_kernel(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Call | None: ...
+
+    def dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any: ...
+
+
 class Operators(TorchDispatchMode):
     supports_higher_order_operators = True
+    network: ClassVar[Network | None] = None
+    intercepting: ClassVar[Callable[[Device], AbstractContextManager[Any]] | None] = None
+    """Turns the function mode on, for the user's code that an operator runs."""
 
     def __init__(self, device: Device) -> None:
         super().__init__()
@@ -47,24 +61,75 @@ class Operators(TorchDispatchMode):
             if not isinstance(func, torch._ops.OpOverload):
                 self._timeline.doubt(f"the higher-order operator {func.name()} is not modelled")
                 return forward(func, *args, **kwargs)
-            if wrappers := [kind.__name__ for kind in types if kind is not FakeTensor and _dispatches(kind)]:
-                self._timeline.doubt(
-                    f"the tensor subclass {wrappers[0]}, with its own dispatch, is not modelled"
-                )
-                return NotImplemented  # it unwraps itself, and what it does with its contents comes back here
+            if wrappers := [kind for kind in types if kind is not FakeTensor and _dispatches(kind)]:
+                return self._unwrap(wrappers[0], func, types, args, kwargs)
+            if FakeTensor in types or _active_mode(_FAKE):  # DTensor works out shapes so
+                return forward(func, *args, **kwargs)
             if _is_composite(func):  # in inference mode these arrive whole
                 with self:
                     return forward(func._op_dk, _COMPOSITE, *args, **kwargs)
+            if func.namespace != "aten" and custom.is_custom(func):
+                return self._custom(func, args, kwargs)
             name = func.overloadpacket.__name__
+            if self.network and (call := self.network.before_kernel(func, args, kwargs)):
+                with self._device.calling(call):
+                    return self._kernels.run(func, name, args, kwargs)
             if name in ("add", "add_") and (queue := self._device.backward.summing(args)):
                 if name == "add" and sums.is_in_place(args):
                     func, name = torch.ops.aten.add_.Tensor, "add_"
-                outer, self._device.queue = self._device.queue, queue
-                try:
+                with self._device.using(queue):
                     return self._kernels.run(func, name, args, kwargs)
-                finally:
-                    self._device.queue = outer
             return self._kernels.run(func, name, args, kwargs)
+
+    def _unwrap(self, kind: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A wrapper has no memory of its own. What it does with its contents comes back here."""
+        own = [tensor for tensor in tensors([args, kwargs]) if type(tensor) is kind]
+        if not all(map(_is_wrapper, own)):
+            self._timeline.doubt(
+                f"the tensor subclass {kind.__name__}, with its own dispatch, is not modelled"
+            )
+        elif not kind.__module__.startswith("torch.distributed."):
+            with self, torch._C._EnableTorchFunction(), self._as_users(), self._device.calling(None):
+                return forward(kind.__torch_dispatch__, func, types, args, kwargs)
+        return NotImplemented
+
+    def _custom(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        device, given = self._device, tensors([args, kwargs])
+        if func.namespace == "c10d":
+            if self.network:
+                return self.network.dispatch(func, args, kwargs)
+            if any(map(device.memory.block, given)):
+                self._timeline.lose_track(f"the distributed collective {func.name()} needs --ranks N")
+        elif kernel := custom.kernel_of(device, func, given):
+            key, call = kernel
+            with self, ExitStack() as within:
+                if call is None:
+                    within.enter_context(torch._C._EnableTorchFunction())
+                    within.enter_context(self._as_users())
+                within.enter_context(device.calling(call))
+                return (
+                    forward(func._op_dk, key, *args, **kwargs)
+                    if call
+                    else forward(
+                        torch.library.get_kernel(func, key).call_boxed,
+                        torch._C.DispatchKeySet(key),
+                        *args,
+                        **kwargs,
+                    )
+                )
+        return self._kernels.run(func, func.overloadpacket.__name__, args, kwargs)
+
+    def _as_users(self) -> AbstractContextManager[Any]:
+        assert Operators.intercepting
+        return Operators.intercepting(self._device)
+
+
+def _is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether all that it holds is in the tensors among its attributes."""
+    try:
+        return bool(contents(tensor)) and not address_of(tensor.untyped_storage())
+    except RuntimeError:  # PyTorch refuses the address of a storage that has no memory
+        return bool(contents(tensor))
 
 
 def _dispatches(kind: Any) -> bool:

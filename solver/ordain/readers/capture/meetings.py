@@ -22,6 +22,17 @@ def add_meeting(
 ) -> None:
     actors, tag = list(map(actor_of, meeting.ranks)), meeting.signature
     if meeting.action == "collective":
-        builder.collective(name, stream, actors, reads, writes, tag, site=site)
+        builder.collective(
+            name, stream, actors, reads, writes, tag, communicator=meeting.communicator, site=site
+        )
     else:
-        builder.message(meeting.action, name, stream, actors[0], reads + writes, tag, site=site)
+        builder.message(
+            meeting.action,
+            name,
+            stream,
+            actors[0],
+            reads + writes,
+            tag,
+            communicator=meeting.communicator,
+            site=site,
+        )

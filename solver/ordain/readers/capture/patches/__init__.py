@@ -15,10 +15,12 @@ from ordain.readers.capture import sums
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.dispatch import Operators
 from ordain.readers.capture.faults import Faults
-from ordain.readers.capture.functions import Functions
+from ordain.readers.capture.functions import Functions, intercepting
 from ordain.readers.capture.patches.cuda import Cuda
 from ordain.readers.capture.patches.library import Library
+from ordain.readers.capture.patches.peers import Peers
 from ordain.readers.capture.patches.storages import Storages
+from ordain.readers.capture.patches.unlaunched import Unlaunched
 from ordain.readers.capture.patches.unmodelled import Unmodelled
 from ordain.readers.capture.streams import Streams
 
@@ -30,8 +32,11 @@ def patch(device: Device, undo: ExitStack) -> None:
     undo.callback(setattr, Faults, "active", None)
     Cuda(streams, undo).apply()
     Library(streams, undo).apply()
+    Peers(streams, undo).apply()
     Storages(streams, undo).apply()
     Unmodelled(streams, undo).apply()
+    Unlaunched(streams, undo).apply()
+    Operators.intercepting = intercepting
     undo.enter_context(Functions(device))
     undo.enter_context(Operators(device))
     undo.callback(_restore_default_device, getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None))

@@ -12,7 +12,6 @@ from ordain.readers.capture.device import Call
 from ordain.readers.capture.functions import intercepting
 from ordain.readers.capture.memory import without_functions
 from ordain.readers.capture.patches.base import Patches
-from ordain.readers.capture.patches.peers import Peers
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.sites import is_machinery
 
@@ -31,7 +30,6 @@ class Storages(Patches):
         self._copies()
         self._place()
         self._pointers()
-        Peers(self._streams, self._undo).apply()
 
     def _gpu(self, storage: Any) -> torch.device | None:
         block = self._device.memory.block_of(_untyped(storage))

@@ -1,0 +1,1 @@
+"""`torch.distributed` under a capture: one rank's calls as steps, and its values exchanged with the others."""

@@ -1,0 +1,205 @@
+"""The values of calls: each is sent as it is issued, and arrives by the time that it is needed.
+
+Nothing here judges a job. It only keeps every rank going for as long as a real one would go.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ordain.readers.capture.device import Device
+from ordain.readers.capture.distributed.calls import Call, sizes
+from ordain.readers.capture.distributed.link import Ask, Link, Urgency
+from ordain.readers.capture.memory import storage_of, without_functions
+from ordain.readers.capture.steps import Clock, Span, Step
+
+_EARLY = "the path does not depend on values that a kernel was given before another rank had sent them"
+_COMBINING = {
+    **dict.fromkeys(("SUM", "AVG", "PREMUL_SUM"), torch.add),
+    **{"PRODUCT": torch.mul, "MIN": torch.minimum, "MAX": torch.maximum},
+    **{"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor},
+}
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For the capture's own work on tensors."""
+    with without_functions(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+class _Target(NamedTuple):
+    """Where values are to go. It does not keep that memory alive."""
+
+    storage: weakref.ref[Any]
+    nbytes: int
+    dtype: torch.dtype
+    geometry: tuple[int, torch.Size, tuple[int, ...]]
+
+    @staticmethod
+    def of(tensor: Tensor) -> _Target:
+        storage: Any = storage_of(tensor)
+        geometry: Any = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return _Target(weakref.ref(storage), storage.nbytes(), tensor.dtype, geometry)
+
+    def fill(self, values: Tensor | None) -> None:
+        if (storage := self.storage()) is not None and storage.nbytes() >= self.nbytes:
+            alias = torch.empty(0, dtype=self.dtype).set_(storage, *self.geometry)
+            alias.zero_() if values is None else alias.copy_(values.view(alias.shape))
+
+
+class _Parcel(NamedTuple):
+    """What one rank sends to another in one call."""
+
+    name: str
+    sizes: str
+    values: list[bytes | None]
+
+
+@dataclass(eq=False)
+class Pending:
+    """A call that its partners may not have made yet."""
+
+    step: Step
+    name: str
+    keys: dict[int, Hashable]
+    """By the partner's rank."""
+    expected: dict[int, str]
+    targets: dict[int, list[_Target | None]]
+    reduction: Any
+    written: list[Span]
+    """Empty once its values have come too late."""
+
+
+class Exchange:
+    def __init__(self, device: Device, rank: int, link: Link | None) -> None:
+        self._device, self._rank, self._link = device, rank, link
+        self._turns: Counter[Hashable] = Counter()
+        self.pending: dict[Pending, None] = {}
+
+    def post(self, call: Call, team: Sequence[int], communicator: str, step: Step) -> Pending:
+        """`team` has the rank in the job of each rank in the group."""
+        me, partners = self._rank, team if call.action == "collective" else [team[call.peer]]
+        line = (communicator, call.action) if call.action == "collective" else (communicator, "message")
+        self._turns[key := (communicator, call.action, *partners[:1])] += 1
+        turn, has_values = self._turns[key], getattr(self._device, "has_values", lambda _: True)
+        with unseen():
+            targets = {
+                team[peer]: [_Target.of(part) if has_values(part) else None for part in parts]
+                for peer, parts in call.receives.items()
+            }
+            expected = {team[peer]: sizes(parts) for peer, parts in call.receives.items()}
+            keys: dict[int, Hashable] = {
+                peer: (*line, turn, peer, me) for peer in partners if call.action != "send"
+            }
+            written = self._device.memory.spans(call.writes)
+            pending = Pending(step, step.name, keys, expected, targets, call.reduction, written)
+            if self._link is None:
+                self._invent(call, team, pending)
+            else:
+                parcels = self._parcels(call, team, step.name)
+                empty = _Parcel(step.name, "", [])
+                self._link.put(
+                    {(*line, turn, me, p): parcels.get(p, empty) for p in partners if call.action != "recv"}
+                )
+                self.pending.update({pending: None} if keys else {})
+        return pending
+
+    def await_(self, calls: Iterable[Pending], urgency: Urgency) -> None:
+        for call in list(calls):
+            if self._link is None or call not in self.pending:
+                continue
+            parcels = self._link.ask(Ask(list(call.keys.values()), urgency))
+            with unseen():
+                if parcels is not None:
+                    del self.pending[call]
+                    self._deliver(call, dict(zip(call.keys, parcels)))
+                elif urgency is Urgency.VALUES:
+                    self._device.timeline.assumptions[_EARLY] = None
+                    self._give_up(call)
+
+    def before_kernel(self, given: list[Tensor]) -> None:
+        spans = self._device.memory.spans(given)
+        touched = (
+            call
+            for call in self.pending
+            if any(
+                a.block is b.block and a.offset < b.end and b.offset < a.end
+                for a in call.written
+                for b in spans
+            )
+        )
+        self.await_(touched, Urgency.VALUES)
+
+    def after_host_wait(self, ended: Clock) -> None:
+        over = (
+            call
+            for call in self.pending
+            if call.step.queue and 0 < call.step.tick <= ended.get(call.step.queue, 0)
+        )
+        self.await_(over, Urgency.BLOCKED)
+
+    def _parcels(self, call: Call, team: Sequence[int], name: str) -> dict[int, _Parcel]:
+        packed: dict[int, _Parcel] = {}
+        for parts in call.sends.values():
+            if id(parts) not in packed:
+                values = [self._packed(part, call.reduction) for part in parts]
+                packed[id(parts)] = _Parcel(name, sizes(parts), values)
+        return {team[peer]: packed[id(parts)] for peer, parts in call.sends.items()}
+
+    def _packed(self, tensor: Tensor, reduction: Any) -> bytes | None:
+        if not getattr(self._device, "has_values", lambda _: True)(tensor) or not tensor.numel():
+            return None
+        flat = tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format).view(-1)
+        if reduction is not None and reduction.op.name == "PREMUL_SUM":
+            flat.mul_(reduction.__getstate__()[1])
+        return flat.view(torch.uint8).numpy().tobytes()
+
+    def _invent(self, call: Call, team: Sequence[int], pending: Pending) -> None:
+        """Alone, a rank takes each other to send what it sends itself. A broadcast changes nothing."""
+        own = self._parcels(call, team, pending.name).get(self._rank)
+        if own and all(size == own.sizes for size in pending.expected.values()):
+            self._deliver(pending, dict.fromkeys(team, own))
+        elif call.name != "broadcast":
+            self._give_up(pending)
+
+    def _deliver(self, call: Pending, parcels: dict[int, _Parcel]) -> None:
+        if any(parcel.name != call.name for parcel in parcels.values()):
+            return self._give_up(call)  # the trace shows this mismatch
+        for peer, size in call.expected.items():
+            if parcels[peer].sizes != size and call.step.meeting:
+                call.step.name += f" on rank{self._rank}, which expects {size} from rank{peer} and is sent {parcels[peer].sizes}"
+                call.step.meeting = call.step.meeting._replace(signature=f"rank{self._rank}")
+                return self._give_up(call)
+        if call.reduction is None:
+            for peer, targets in call.targets.items():
+                for target, values in zip(targets, parcels[peer].values):
+                    if target and values:
+                        target.fill(_unpacked(values, target.dtype))
+            return None
+        how, rows = call.reduction.op.name, zip(*(parcel.values for parcel in parcels.values()))
+        for target, row in zip(next(iter(call.targets.values()), []), rows):
+            if target and all(row):
+                total = reduce(_COMBINING[how], (_unpacked(values, target.dtype) for values in row))
+                target.fill(total / len(row) if how == "AVG" else total)
+        return None
+
+    def _give_up(self, call: Pending) -> None:
+        """Zeros are safe as indices and sizes, which what the memory held may not be."""
+        for targets in call.targets.values() if call.reduction is None else ():
+            for target in filter(None, targets):
+                target.fill(None)
+        call.targets, call.written = {}, []
+
+
+def _unpacked(values: bytes, dtype: torch.dtype) -> Tensor:
+    return torch.frombuffer(bytearray(values), dtype=dtype)
