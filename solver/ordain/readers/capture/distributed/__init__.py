@@ -1,1 +1,1 @@
-"""`torch.distributed` under a capture: one rank's calls as steps, and its values exchanged with the others."""
+"""`torch.distributed` under a capture: a rank's calls as steps, and its values sent to the others."""

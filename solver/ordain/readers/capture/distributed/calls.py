@@ -37,7 +37,8 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
     """None for an operator that is not known. Call it with PyTorch's modes off, as it makes views."""
     lists = [value for value in given.values() if isinstance(value, Tensor | list)]
     first, second = (tensors(value) for value in [*lists, [], []][:2])
-    root, op = given.get("root_rank", 0), given.get("reduce_op") and dist.ReduceOp.unbox(given["reduce_op"])
+    root = given.get("root_rank", 0)
+    op = dist.ReduceOp.unbox(given["reduce_op"]) if "reduce_op" in given else None
     how, at = [op.op.name.lower()] if op is not None else [], [f"root {root}"]
     at_root = rank == root
 

@@ -177,7 +177,7 @@ class Exchange:
             return self._give_up(call)  # the trace shows this mismatch
         for peer, size in call.expected.items():
             if parcels[peer].sizes != size and call.step.meeting:
-                call.step.name += f" on rank{self._rank}, which expects {size} from rank{peer} and is sent {parcels[peer].sizes}"
+                call.step.name += f" (expects {size} from rank{peer}, and is sent {parcels[peer].sizes})"
                 call.step.meeting = call.step.meeting._replace(signature=f"rank{self._rank}")
                 return self._give_up(call)
         if call.reduction is None:

@@ -48,7 +48,7 @@ class Groups(Patches):
     def apply(self) -> None:
         for module in (dist, c10d):
             self._set(module, ProcessGroupNCCL=_Nccl, rendezvous=self._rendezvous)
-        self._set(c10d, _NCCL_AVAILABLE=True)
+        self._set(c10d, _NCCL_AVAILABLE=True, default_pg_nccl_timeout=c10d.default_pg_timeout)
         self._set(dist, TCPStore=class_for(dist.TCPStore, self._tcp_store))
         self._set(torch.cuda.nccl, version=lambda: _NCCL_VERSION)
         self._wrap(c10d, "_new_process_group_helper", self._new_group)
