@@ -15,11 +15,11 @@ import numpy as np, torch; from torch import nn; main, side = torch.cuda.current
 def judge(tmp_path):
     """The verdict on some lines that follow the prelude, so that the first is line 2."""
 
-    def verdict(*parts, **options):
+    def verdict(*parts, meta=False, **options):
         path = tmp_path / "script.py"
         path.write_text(PRELUDE + "\n".join(textwrap.dedent(part).strip("\n") for part in parts) + "\n")
         code = compile(path.read_text(), str(path), "exec")
-        with ordain.torch.capture() as trace:
+        with ordain.torch.capture(meta=meta) as trace:
             exec(code, {"__name__": "script"})
         return ordain.check(trace, certify=False, **options)
 

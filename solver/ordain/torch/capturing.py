@@ -32,16 +32,17 @@ class _Captured(Trace):
 
 
 @contextmanager
-def capture(name: str = "") -> Iterator[Trace]:
-    """Runs the enclosed PyTorch code on the CPU as if it had one GPU, and gives the trace of its CUDA work.
+def capture(name: str = "", meta: bool = False) -> Iterator[Trace]:
+    """Runs the enclosed PyTorch code on the CPU as if it had GPUs, and gives the trace of its CUDA work.
 
     `ordain.check(trace)` judges the trace, which covers the sizes and the path of this run only. What
-    cannot be modelled, and an exception, keep that verdict from being `proved`.
+    cannot be modelled, and an exception, keep that verdict from being `proved`. With `meta`, large tensors
+    take no memory and their kernels are not run; the verdict lists where the code met an invented value.
     """
     from ordain.readers.capture.session import Session
 
     trace, session = _Captured(name), Session()
-    trace._session = session
+    trace._session, session.device.meta = session, meta
     try:
         with session.running():
             yield trace

@@ -84,7 +84,11 @@ class Arrays:
     def downloading(self, target: torch.Tensor) -> None:
         block = self._memory.block(target)
         roots = self._roots.get(block) if block else None
-        if any(root() is not None for root in roots) if roots else not target.untyped_storage().resizable():
+        if (
+            any(root() is not None for root in roots)
+            if roots
+            else self._memory.may_be_shared(storage_of(target))
+        ):
             self._timeline.doubt(
                 "a non-blocking copy into memory that a NumPy array shares is not modelled"
                 " (call .numpy() after the copy has ended, and drop the array before the next)"
@@ -92,7 +96,7 @@ class Arrays:
 
     def written(self, spans: Iterable[Span]) -> None:
         """Stops comparing memory whose write is already in the trace."""
-        for span in spans:
+        for span in spans if self._uploads else ():
             self._uploads = [
                 upload
                 for upload in self._uploads

@@ -13,10 +13,11 @@ from ordain.readers.capture.arrays import Arrays
 from ordain.readers.capture.backward import Backward
 from ordain.readers.capture.current import Current, cuda, default_on
 from ordain.readers.capture.faults import Faults
-from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of
+from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of, without_functions
 from ordain.readers.capture.pointers import Pointers
 from ordain.readers.capture.steps import HOST, Queue, Span
 from ordain.readers.capture.timeline import Timeline
+from ordain.readers.capture.values import Values
 
 CUDA = cuda(0)
 _MORE = "each GPU that the code names exists, although device_count() did not count it at first"
@@ -36,9 +37,25 @@ class Call(NamedTuple):
     """The device that `place` or `on_device` means, if not the current one."""
 
 
+_NO_CALL, _IN_BACKWARD = Call(), Call(on_device=True)
+
+
 class _PerThread(threading.local):
     call: Call | None = None
     current = Current()
+
+
+class _Calling:
+    __slots__ = ("_call", "_local")
+
+    def __init__(self, local: _PerThread, call: Call | None) -> None:
+        self._local, self._call = local, call
+
+    def __enter__(self) -> None:
+        self._local.call, self._call = self._call, self._local.call
+
+    def __exit__(self, *_: object) -> None:
+        self._local.call = self._call
 
 
 class Device:
@@ -46,6 +63,7 @@ class Device:
         self.timeline = Timeline()
         self.memory = Memory(self.timeline)
         self.arrays = Arrays(self.timeline, self.memory)
+        self.values = Values(self.timeline, self.memory)
         self.pointers = Pointers(self.timeline)
         self.faults = Faults(self.timeline.doubt)
         self._local = _PerThread()
@@ -105,19 +123,29 @@ class Device:
     @property
     def call(self) -> Call:
         self.backward.catch_up()
-        return self._local.call or Call(on_device=self.backward.on_device)
+        return self._local.call or (_IN_BACKWARD if self.backward.on_device else _NO_CALL)
 
     @property
     def in_call(self) -> bool:
         return self._local.call is not None
 
-    @contextmanager
-    def calling(self, call: Call | None) -> Iterator[None]:
-        outer, self._local.call = self._local.call, call
-        try:
-            yield
-        finally:
-            self._local.call = outer
+    def calling(self, call: Call | None) -> _Calling:
+        return _Calling(self._local, call)
+
+    @property
+    def meta(self) -> bool:
+        """Whether large tensors go without memory. It can only be turned on, before the code runs."""
+        return self.values.meta
+
+    @meta.setter
+    def meta(self, meta: bool) -> None:
+        if meta:
+            self.values.go_without()
+
+    def has_values(self, tensor: torch.Tensor) -> bool:
+        """Whether it may be read and written. That goes by its size and type, so ranks agree on it."""
+        with without_functions():
+            return self.values.fits(tensor.numel(), tensor.dtype)
 
     def named(self, index: int | None) -> int:
         """The device that the code means by an index. One beyond the count is taken to exist."""
@@ -153,6 +181,8 @@ class Device:
 
     def fetch(self, name: str, given: list[torch.Tensor]) -> None:
         """The host takes the values of tensors: from the device by a blocking copy on the current stream."""
+        if name != "print" and not name.startswith("aten."):
+            self.values.seen(name, given)
         spans = self.memory.spans(given)
         self.timeline.host_op(name, reads=[span for span in spans if span.block.kind != "device"])
         remote = [span for span in spans if span.block.kind == "device"]

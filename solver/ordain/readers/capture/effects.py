@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
 
 from ordain.readers.capture.device import Call, Device
-from ordain.readers.capture.memory import Memory, tensors
+from ordain.readers.capture.memory import PLAIN, Memory, tensors
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _METADATA = {"is_same_size", "is_set_to", "is_pinned", "_has_same_storage_numel", "_assert_tensor_metadata"}
@@ -56,35 +57,72 @@ def fills_new_memory() -> bool:
     )
 
 
-def only_allocates(name: str) -> bool:
-    return name in _UNINITIALISED and not fills_new_memory()
+class Operator:
+    """What the schema and the tables say of an operator, whatever its arguments."""
+
+    def __init__(self, func: Any) -> None:
+        name, arguments = func.overloadpacket.__name__, func._schema.arguments
+        self.func, self.name, self.label = func, name, f"{func.namespace}.{name}"
+        self.arguments = tuple(argument.name for argument in arguments)
+        self.takes_device, self.resizes = "device" in self.arguments, name.startswith("resize")
+        self.only_allocates = name in _UNINITIALISED
+        self.has_out = any(argument.is_out for argument in arguments)
+        self._operands = [
+            (argument.name, *_access(func, name, argument))
+            for argument in arguments
+            if re.search(r"Tensor|Any|\bt\b", str(argument.type))
+        ]
+        self.is_view = not any(written for *_, written in self._operands) and (
+            torch.Tag.inplace_view in func.tags or any(each.alias_info for each in func._schema.returns)
+        )
+        self._varies = (
+            name in {*_RESTRIDING, "as_strided_scatter"}
+            or name.startswith("_fused_")
+            or "running_mean" in self.arguments
+        )
+
+    def uses(self, given: dict[str, Any]) -> tuple[list[torch.Tensor], ...]:
+        """The tensors among the arguments, those that it reads, and those that it writes."""
+        inputs: list[torch.Tensor] = []
+        reads: list[torch.Tensor] = []
+        writes: list[torch.Tensor] = []
+        for key, read, written in self._operands:
+            value = given.get(key)
+            found = [value] if type(value) in PLAIN else tensors(value)
+            inputs += found
+            if self._varies:
+                found, written = _this_time(self.name, key, given, found, written)
+            if read:
+                reads += found
+            if written:
+                writes += found
+        return inputs, reads, writes
 
 
-def uses(func: Any, name: str, given: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    """The arguments that an operator reads, and those that it writes."""
-    reads: list[torch.Tensor] = []
-    writes: list[torch.Tensor] = []
+def _access(func: Any, name: str, argument: Any) -> tuple[bool, bool]:
+    """Whether an argument is read, and whether it is written."""
     if name in _METADATA or torch.Tag.inplace_view in func.tags:
-        return reads, writes
-    for argument in func._schema.arguments:
-        found = tensors(given.get(argument.name))
-        written = bool(argument.alias_info and argument.alias_info.is_write)
-        if argument.name in ("running_mean", "running_var"):
-            if given.get("train"):  # the backward pass then uses the batch's own statistics
-                continue
-            written = written or (name in _UPDATING and given.get("training", True))
-        if name.startswith("_fused_") and argument.name == "grads" and given.get("grad_scale") is None:
-            written = False  # an optimizer writes them only to unscale them
-        if name in _RESTRIDING and argument.name == "self":
-            found = [found[0].as_strided(given["size"], given["stride"], given.get("storage_offset"))]
-        if name == "as_strided_scatter" and argument.name == "self":  # it copies the whole storage
-            found = [found[0].as_strided([found[0].untyped_storage().nbytes() // found[0].itemsize], [1], 0)]
-        if written:
-            writes += found
-        shape_only = name in SHAPED_LIKE and argument.name in ("self", "other")
-        if not (shape_only or argument.is_out or (written and name in _OVERWRITING)):
-            reads += found
-    return reads, writes
+        return False, False
+    written = bool(argument.alias_info and argument.alias_info.is_write)
+    shape_only = name in SHAPED_LIKE and argument.name in ("self", "other")
+    return not (shape_only or argument.is_out or (written and name in _OVERWRITING)), written
+
+
+def _this_time(name: str, key: str, given: dict[str, Any], found: Any, written: bool) -> tuple[Any, bool]:
+    """What is used of an argument, and whether it is written, where other arguments decide."""
+    if key in ("running_mean", "running_var"):
+        if given.get("train"):  # the backward pass then uses the batch's own statistics
+            return [], False
+        return found, written or (name in _UPDATING and given.get("training", True))
+    if name.startswith("_fused_") and key == "grads" and given.get("grad_scale") is None:
+        return found, False  # an optimizer writes them only to unscale them
+    if name in _RESTRIDING and key == "self":
+        return [found[0].as_strided(given["size"], given["stride"], given.get("storage_offset"))], written
+    if name == "as_strided_scatter" and key == "self":  # it copies the whole storage
+        return [
+            found[0].as_strided([found[0].untyped_storage().nbytes() // found[0].itemsize], [1], 0)
+        ], written
+    return found, written
 
 
 def waits(name: str, given: dict[str, Any], call: Call, memory: Memory) -> bool:

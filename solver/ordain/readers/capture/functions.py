@@ -27,6 +27,7 @@ _CALLING_BACK = {"apply_", "map_", "map2_", "triplet_margin_with_distance_loss"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
 # `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
 _SCALARS = {"item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
+_SHOWING = _PRINTING | _SCALARS
 # The second result of these is a CPU tensor of lengths, wherever the data is.
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
 # These read an argument, given by its position and name, straight from host memory.
@@ -122,6 +123,8 @@ class Functions(TorchFunctionMode):
                 return self._move(tensor.detach(), "host").numpy(force=True)
             case "numpy" | "__array__":
                 array = forward(func, tensor, *args, **kwargs)
+                device.values.seen("numpy", [tensor])
+                self._memory.reserved.discard(tensor.untyped_storage())
                 shares = isinstance(array.base, torch.Tensor) and self._memory.block(array.base)
                 if not shares:
                     device.fetch(name, [tensor])
@@ -137,7 +140,7 @@ class Functions(TorchFunctionMode):
                     refuse(TypeError(f"{name} is only implemented on CPU tensors"))
                 spans = self._memory.spans
                 device.timeline.host_op(name, spans(tensors([args, kwargs])), spans([tensor]))
-            case _ if (name in _PRINTING or name in _SCALARS) and self._memory.block(tensor):
+            case _ if name in _SHOWING and (self._memory.block(tensor) or device.values.is_invented(tensor)):
                 with torch._C._DisableTorchDispatch():
                     value = forward(func, tensor, *args, **kwargs)
                 device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])

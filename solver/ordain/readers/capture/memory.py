@@ -5,10 +5,12 @@ from __future__ import annotations
 import weakref
 from collections import UserList, deque
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
 import torch
+from sortedcontainers import SortedKeyList
 
 from ordain.readers.capture.steps import Block, Queue, Span
 from ordain.readers.capture.timeline import Timeline
@@ -18,27 +20,41 @@ _functorch = torch._C._functorch
 without_functions = torch._C.DisableTorchFunction
 key_of = torch._C.StorageBase._cdata.__get__
 address_of = torch._C.StorageBase.data_ptr
+_has_storage, _key_of_tensor = torch._C._has_storage, torch._C._storage_address
+
+PLAIN = {torch.Tensor, torch.nn.Parameter}
+"""The types with no `__torch_function__` or `__torch_dispatch__` of their own."""
+_LEAVES = {int, float, bool, str, slice, type(None), torch.dtype, torch.device, torch.Size}
+_UNSEEN: Any = object()
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
     """The tensors among nested arguments or results."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple | deque | UserList):
-        return [tensor for part in value if not isinstance(part, int | float) for tensor in tensors(part)]
-    return []
+    found = []
+    if isinstance(value, (tuple, list, dict, deque, UserList)):
+        for part in value.values() if isinstance(value, dict) else value:
+            if type(part) in PLAIN:
+                found.append(part)
+            elif type(part) not in _LEAVES:
+                found += tensors(part)
+    return found
+
+
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """The storage of a plain strided CPU tensor, and None for any other."""
     with without_functions():
-        while _functorch.is_functorch_wrapped_tensor(tensor):
-            tensor = _functorch.get_unwrapped(tensor)
+        tensor = _unwrapped(tensor)
         plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
         plain = plain and not (tensor._python_dispatch or tensor.is_quantized)
-        if not plain or not torch._C._has_storage(tensor):
+        if not plain or not _has_storage(tensor):
             return None
         return tensor.untyped_storage()
 
@@ -74,17 +90,21 @@ class Memory:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, Block | None] = {}
+        """For each live storage that has been met, the block that it owns or lies in."""
+        self._borrowers: set[int] = set()
+        """The storages on memory that is not their own, as from NumPy, DLPack or a slice."""
         self._watchers: dict[int, weakref.ref[Any]] = {}
-        self._aliases: dict[int, Block | None] = {}
-        """The block that each storage on borrowed memory lies in, as from NumPy, DLPack or a slice."""
-        self._exposed: dict[int, Block] = {}
-        """Host blocks that NumPy has seen."""
+        self._addresses, self._exposed = _Addresses(), _Addresses()
+        """All blocks, and the host blocks that NumPy has seen."""
+        self.reserved: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The storages that are only address space. PyTorch cannot resize them, but they share nothing."""
 
     def adopt(self, storage: Any, kind: Any, home: Queue, owner: torch.Tensor | None = None) -> Block:
         """Takes a storage to have been allocated just now, for the tensor `owner`."""
         timeline, key = self._timeline, key_of(storage)
-        self._release(key)
+        if key in self._blocks:
+            self._release(key)
         timeline.collect()
         name = timeline.sites.here().name or "tensor"
         block = Block(name, kind, home=home, born=timeline.allocator.freed, since=len(timeline.steps))
@@ -93,45 +113,60 @@ class Memory:
             block.address, block.size = address_of(storage), storage.nbytes()
         if owner is not None and owner.is_contiguous():
             block.shape = tuple(owner.shape)
-        self._blocks[key] = block
-        self._watch(storage)
+        self._addresses.unsorted.append(block)
+        self._note(storage, key, block)
         return block
 
     def expose(self, storage: Any) -> None:
-        if key_of(storage) in self._blocks:
-            self._exposed[key_of(storage)] = self._blocks[key_of(storage)]
+        if (block := self.block_of(storage)) and not self.is_borrowed(storage):
+            self._exposed.add(block)
 
     def block_of(self, storage: Any) -> Block | None:
         if storage is None:
             return None
         key = key_of(storage)
-        if key not in self._blocks and key not in self._aliases and not storage.resizable():
-            self.borrows(storage)
-        return self._blocks.get(key) or self._aliases.get(key)
+        if key not in self._blocks:
+            if self.may_be_shared(storage):
+                self.borrows(storage)
+            else:
+                self._note(storage, key, None)
+        return self._blocks[key]
+
+    def may_be_shared(self, storage: Any) -> bool:
+        """Whether something other than PyTorch, such as NumPy, may see its bytes."""
+        return not storage.resizable() and storage not in self.reserved
 
     def borrows(self, storage: Any) -> None:
-        self._aliases[key_of(storage)] = _containing(address_of(storage), self._blocks)
-        self._watch(storage)
+        self._borrowers.add(key_of(storage))
+        self._note(storage, key_of(storage), self._addresses.containing(address_of(storage)))
 
     def block_at(self, address: int) -> Block | None:
-        return _containing(address, self._exposed)
+        return self._exposed.containing(address)
 
     def is_borrowed(self, storage: Any) -> bool:
         """Whether it sees a block that it does not own."""
-        return self.block_of(storage) is not None and key_of(storage) not in self._blocks
+        return self.block_of(storage) is not None and key_of(storage) in self._borrowers
 
     def block(self, tensor: torch.Tensor) -> Block | None:
+        if type(tensor) in PLAIN and _has_storage(tensor):
+            block = self._blocks.get(_key_of_tensor(tensor), _UNSEEN)
+            if block is not _UNSEEN:
+                return block
         return self.block_of(storage_of(tensor))
 
     def gpu_of(self, tensor: torch.Tensor) -> int | None:
         """The index of the device that holds it, and None for any other tensor."""
-        for block in map(self.block, contents(tensor)):
-            if block and block.kind == "device":
+        for part in (tensor,) if type(tensor) in PLAIN else contents(tensor):
+            if (block := self.block(part)) and block.kind == "device":
                 return block.home.device
         return None
 
     def gpus_of(self, given: Iterable[torch.Tensor]) -> list[int]:
-        return [index for index in dict.fromkeys(map(self.gpu_of, given)) if index is not None]
+        found = []
+        for tensor in given:
+            if (index := self.gpu_of(tensor)) is not None and index not in found:
+                found.append(index)
+        return found
 
     def on_device(self, tensor: torch.Tensor) -> bool:
         return self.gpu_of(tensor) is not None
@@ -145,38 +180,63 @@ class Memory:
         found = []
         with without_functions():
             for tensor in given:
-                while _functorch.is_functorch_wrapped_tensor(tensor):
-                    tensor = _functorch.get_unwrapped(tensor)
                 block = self.block(tensor)
-                if block and block.size and tensor.numel():
-                    size = tensor.element_size()
-                    storage = tensor.untyped_storage()
-                    offset = 0 if key_of(storage) in self._blocks else address_of(storage) - block.address
-                    offset += tensor.storage_offset() * size
-                    strides = tuple(stride * size for stride in tensor.stride())
-                    found.append(Span(block, offset, tuple(tensor.shape), strides, size))
+                if not block or not block.size:
+                    continue
+                tensor = _unwrapped(tensor)
+                if layout := _layout(tensor.shape, tensor.stride(), tensor.itemsize):
+                    offset = tensor.storage_offset() * layout[2]
+                    if self._borrowers and _key_of_tensor(tensor) in self._borrowers:
+                        offset += address_of(tensor.untyped_storage()) - block.address
+                    found.append(tuple.__new__(Span, (block, offset, *layout)))
         return found
 
     def close(self) -> None:
         """Tensors that outlive the capture are the CPU tensors that they always were."""
         self._watchers.clear()
         self._blocks.clear()
-        self._aliases.clear()
-        self._exposed.clear()
+        self._borrowers.clear()
+        self._addresses, self._exposed = _Addresses(), _Addresses()
 
-    def _watch(self, storage: Any) -> None:
-        key = key_of(storage)
-        self._watchers[key] = weakref.ref(storage, lambda _: self._release(key))
+    def _note(self, storage: Any, key: int, block: Block | None) -> None:
+        self._blocks[key] = block
+        self._watchers[key] = weakref.ref(storage, partial(self._release, key))
 
-    def _release(self, key: int) -> None:
+    def _release(self, key: int, _: Any = None) -> None:
         self._watchers.pop(key, None)
-        self._exposed.pop(key, None)
-        self._aliases.pop(key, None)
-        if block := self._blocks.pop(key, None):
+        block = self._blocks.pop(key, None)
+        if key in self._borrowers:
+            self._borrowers.remove(key)
+        elif block:
             block.freed = True
             if block.kind == "device":
                 self._timeline.released.append(block)
 
 
-def _containing(address: int, blocks: dict[int, Block]) -> Block | None:
-    return next((block for block in list(blocks.values()) if 0 <= address - block.address < block.size), None)
+class _Addresses:
+    """Finds the live block at an address. Few runs ask, so the blocks are sorted only when one does."""
+
+    def __init__(self) -> None:
+        self.unsorted: list[Block] = []
+        self._sorted = SortedKeyList(key=lambda block: block.address)
+
+    def add(self, block: Block) -> None:
+        if self.containing(block.address) is not block:
+            self.unsorted.append(block)
+
+    def containing(self, address: int) -> Block | None:
+        while self.unsorted:
+            if (block := self.unsorted.pop()).size and not block.freed:
+                self._sorted.add(block)
+        while position := self._sorted.bisect_key_right(address):
+            block = self._sorted[position - 1]
+            if not block.freed:
+                return block if address < block.address + block.size else None
+            del self._sorted[position - 1]
+        return None
+
+
+@lru_cache(4096)
+def _layout(shape: torch.Size, strides: tuple[int, ...], size: int) -> tuple[Any, Any, int] | None:
+    """The shape, strides and item size of a span, or None for an empty one."""
+    return (tuple(shape), tuple(stride * size for stride in strides), size) if all(shape) else None

@@ -8,8 +8,10 @@ import torch
 
 from ordain.readers.capture import effects
 from ordain.readers.capture.device import Device
+from ordain.readers.capture.effects import Operator
 from ordain.readers.capture.faults import forward, refuse
-from ordain.readers.capture.memory import key_of, storage_of, tensors
+from ordain.readers.capture.memory import PLAIN, storage_of, tensors
+from ordain.readers.capture.stand_ins import StandIns
 from ordain.readers.capture.steps import Span
 
 # Arguments that may be on the host when the others are on the device.
@@ -22,81 +24,117 @@ _SAME_DEVICE = {"mm", "addmm", "bmm", "baddbmm", "mv", "dot", "cat", "convolutio
 class Kernels:
     def __init__(self, device: Device) -> None:
         self._device, self._memory, self._timeline = device, device.memory, device.timeline
+        self._operators: dict[int, Operator] = {}
+        self._stand_in = StandIns(device)
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         device, memory = self._device, self._memory
-        given = dict(zip((argument.name for argument in func._schema.arguments), args)) | kwargs
-        inputs, call = tensors(given), device.call
-        gpus = memory.gpus_of(inputs)
-        on_device, index = bool(gpus), gpus[0] if gpus else call.gpu
+        operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), Operator(func))
+        given = dict(zip(operator.arguments, args), **kwargs)
+        inputs, reads, writes = operator.uses(given)
+        call, (gpus, tracked, mixed) = device.call, self._sides(operator, inputs)
         if len(gpus) > 1:
             self._check_peers(func, name, given, inputs)
-        self._check_known(func, inputs, given, on_device)
-        storages = {key_of(s) for s in map(storage_of, inputs) if s is not None}
-        reads, writes = effects.uses(func, name, given)
-        read = memory.spans(reads)
+        read = memory.spans(reads) if tracked and not operator.is_view else []
 
-        result = forward(func, *args, **kwargs)
+        if device.values.may_invent:
+            result = self._stand_in.run(operator, args, kwargs, given, inputs, reads, writes)
+        else:
+            result = forward(func, *args, **kwargs)
 
-        if not inputs or any(argument.name == "device" for argument in func._schema.arguments):
-            inherited = on_device or (not inputs and call.on_device)
-            place = call.place or ("device" if inherited else "host")
+        index = gpus[0] if gpus else call.gpu
+        if not inputs or operator.takes_device:
+            place = call.place or ("device" if gpus or (not inputs and call.on_device) else "host")
             index = call.gpu if call.place == "device" else index
         else:
-            place = "device" if on_device or (call.place == "device" and name != "lift_fresh") else "host"
-        if name == "_to_copy" and on_device and place == "host" and given.get("non_blocking"):
+            place = "device" if gpus or (call.place == "device" and name != "lift_fresh") else "host"
+        if place == "host" and not tracked:
+            return result
+        if name == "_to_copy" and gpus and place == "host" and given.get("non_blocking"):
             place = "pinned"
         outputs = tensors(result)
-        fresh = [t for t in outputs if not t.is_meta and _key(t) not in storages and not memory.block(t)]
-        if len(gpus) > 1 and name.startswith("_foreach_"):
-            for tensor, like in zip(fresh, tensors(args[0])):
-                device.allocate(tensor, place, memory.gpu_of(like))
+        fresh = [tensor for tensor in outputs if not memory.block(tensor) and _is_new(tensor, inputs)]
         if place != "host":
-            for tensor in fresh:
-                if not memory.block(tensor):
+            for position, tensor in enumerate(fresh):
+                if len(gpus) > 1 and name.startswith("_foreach_"):
+                    index = memory.gpu_of(args[0][position])
+                if not position or not memory.block(tensor):
                     device.allocate(tensor, place, index)
-        for tensor in tensors(given.get("self")) if name.startswith("resize") else writes:
-            if (storage := storage_of(tensor)) is not None:
-                block = memory.block_of(storage)
-                device.resized(storage)
-                if effects.fills_new_memory() and not writes and memory.block_of(storage) is not block:
-                    self._launch(name, [], memory.spans([tensor]))
+        if operator.is_view and fresh:
+            read = memory.spans(reads)
+        for tensor in tensors(given.get("self")) if operator.resizes else writes:
+            if block := memory.block(tensor):
+                device.resized(storage_of(tensor))
+                if not writes and effects.fills_new_memory() and memory.block(tensor) is not block:
+                    self._launch(operator.label, [], memory.spans([tensor]))
 
-        if name == "_to_copy" and memory.gpu_of(result) != memory.gpu_of(args[0]):
-            self._copy(name, result, args[0], bool(given.get("non_blocking")))
-        elif name in ("copy_", "_foreach_copy_") and len(set(map(memory.gpu_of, inputs))) > 1:
+        if name == "_to_copy":
+            self._copy(operator.label, result, args[0], bool(given.get("non_blocking")))
+        elif name in ("copy_", "_foreach_copy_") and gpus and (mixed or len(gpus) > 1):
             for target, source in zip(tensors(args[0]), tensors(args[1])):
-                self._copy(name, target, source, bool(given.get("non_blocking")))
+                self._copy(operator.label, target, source, bool(given.get("non_blocking")))
         elif name == "fill_" and set(memory.gpus_of(inputs[1:])) - {memory.gpu_of(args[0])}:
-            device.fetch(f"aten.{name}", reads)  # as in `host[:2] = x[0]`
-            self._launch(name, [], memory.spans(writes))
-        elif not effects.only_allocates(name) and (fresh or writes or not outputs):
-            if on_device:
+            device.fetch(operator.label, reads)  # as in `host[:2] = x[0]`
+            self._launch(operator.label, [], memory.spans(writes))
+        elif (fresh or writes or not outputs) and (not operator.only_allocates or effects.fills_new_memory()):
+            if gpus and mixed:
                 self._check_sides(name, given)
-            if on_device and effects.waits(name, given, call, memory):
-                device.fetch(f"aten.{name}", reads)
+            if gpus and effects.waits(name, given, call, memory):
+                device.fetch(operator.label, reads)
                 if not outputs:
                     return result
-            self._launch(name, read, memory.spans(writes + fresh), func.namespace)
+            self._launch(operator.label, read, memory.spans(writes + fresh))
         return result
 
-    def _copy(self, name: str, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
-        memory = self._memory
-        if memory.gpu_of(target) == memory.gpu_of(source):
-            self._launch(name, memory.spans([source]), memory.spans([target]))
-        elif memory.on_device(target) and memory.on_device(source):
-            self._device.peer_copy(f"aten.{name}", target, source)
-        else:
-            self._device.transfer(f"aten.{name}", target, source, non_blocking)
+    def _sides(self, operator: Operator, inputs: list[torch.Tensor]) -> tuple[list[int], bool, bool]:
+        """The GPUs of the inputs, whether any input has a block, and whether any is not on a GPU."""
+        memory, doubt = self._memory, self._timeline.doubt
+        gpus: list[int] = []
+        others, tracked = [], False
+        for tensor in inputs:
+            block = memory.block(tensor)
+            if block and block.kind == "device":
+                index: int | None = block.home.device
+            else:
+                index = None if type(tensor) in PLAIN else memory.gpu_of(tensor)
+                others.append(tensor)
+                if tensor.is_cuda:
+                    doubt("a real CUDA tensor, made outside the capture, is not modelled")
+            if index is not None and index not in gpus:
+                gpus.append(index)
+            tracked = tracked or block is not None or index is not None
+        if operator.func.namespace != "aten":
+            effects.check_namespace(self._device, operator.func.name(), tracked)
+        if tracked:
+            self._device.backward.check_followed()
+            if operator.name == "_lazy_clone":
+                doubt("a copy-on-write tensor (_lazy_clone) is not modelled")
+            if "_nested_" in operator.name or (others and None in map(storage_of, others)):
+                doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
+        return gpus, tracked, bool(others)
 
-    def _launch(self, name: str, reads: list[Span], writes: list[Span], namespace: str = "aten") -> None:
+    def _copy(self, label: str, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
+        memory = self._memory
+        there, here = memory.gpu_of(target), memory.gpu_of(source)
+        if there == here:
+            self._launch(label, memory.spans([source]), memory.spans([target]))
+        elif None not in (there, here):
+            self._device.peer_copy(label, target, source)
+        else:
+            self._device.transfer(label, target, source, non_blocking)
+
+    def _launch(self, label: str, reads: list[Span], writes: list[Span]) -> None:
         """A device's memory is used on its current stream, and the host's, such as a scalar, at the call."""
-        (near, far), (near_written, far_written) = _sides(reads), _sides(writes)
-        self._timeline.host_op(f"{namespace}.{name}", near, near_written)
-        self._device.arrays.written(near_written)
-        for index in dict.fromkeys(span.block.home.device for span in far + far_written):
-            read, written = ([s for s in each if s.block.home.device == index] for each in (far, far_written))
-            self._timeline.op(f"{namespace}.{name}", self._device.queue_on(index), read, written)
+        parts: dict[int | None, tuple[list[Span], list[Span]]] = {}
+        for side, spans in enumerate((reads, writes)):
+            for span in spans:
+                index = span.block.home.device if span.block.kind == "device" else None
+                (parts.get(index) or parts.setdefault(index, ([], [])))[side].append(span)
+        if near := parts.pop(None, None):
+            self._timeline.host_op(label, *near)
+            self._device.arrays.written(near[1])
+        for index, (read, written) in parts.items():
+            self._timeline.op(label, self._device.queue_on(index), read, written)
 
     def _check_peers(self, func: Any, name: str, given: dict[str, Any], inputs: list[torch.Tensor]) -> None:
         """Few operators take tensors of several GPUs. Most of the rest refuse them."""
@@ -124,19 +162,6 @@ class Kernels:
             )
         self._timeline.lose_track(f"{name} is given tensors of several GPUs, which is not modelled")
 
-    def _check_known(self, func: Any, inputs: list[torch.Tensor], given: Any, on_device: bool) -> None:
-        if any(tensor.is_cuda for tensor in inputs):
-            self._timeline.doubt("a real CUDA tensor, made outside the capture, is not modelled")
-        tracked = on_device or any(map(self._memory.block, inputs))
-        effects.check_namespace(self._device, func.name(), tracked)
-        if not tracked:
-            return
-        self._device.backward.check_followed()
-        if func is torch.ops.aten._lazy_clone.default:
-            self._timeline.doubt("a copy-on-write tensor (_lazy_clone) is not modelled")
-        if any(storage_of(tensor) is None for tensor in inputs):
-            self._timeline.doubt("a sparse, nested, quantized or wrapper tensor on the GPU is not modelled")
-
     def _check_sides(self, name: str, given: dict[str, Any]) -> None:
         for key, value in given.items():
             if key not in _HOST_ARGUMENTS and not (name in effects.SHAPED_LIKE and key == "self"):
@@ -147,10 +172,11 @@ class Kernels:
                         )
 
 
-def _key(tensor: torch.Tensor) -> int | None:
-    storage = storage_of(tensor)
-    return None if storage is None else key_of(storage)
-
-
-def _sides(spans: list[Span]) -> tuple[list[Span], list[Span]]:
-    return [s for s in spans if s.block.kind != "device"], [s for s in spans if s.block.kind == "device"]
+def _is_new(tensor: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
+    """Whether a result that has no block is more than a view of an input."""
+    if tensor.is_meta:
+        return False
+    for other in inputs:
+        if torch._C._is_alias_of(tensor, other):
+            return storage_of(tensor) is None
+    return True

@@ -64,7 +64,8 @@ class Storages(Patches):
             return part
 
         def resize(original: Any, storage: Any, size: int) -> Any:
-            original(storage, size)
+            if not device.values.resize(storage, size):
+                original(storage, size)
             device.resized(storage)
             return storage
 
