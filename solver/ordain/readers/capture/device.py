@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -31,10 +31,12 @@ class Call(NamedTuple):
     """Where it was asked to put its result: "device", "host" or "pinned"."""
     on_device: bool = False
     """Whether it was given a device tensor, whose device its temporaries then share."""
-    arguments: frozenset[int] = frozenset()
-    """The `id` of each tensor that it was given."""
+    arguments: Sequence[torch.Tensor] = ()
     gpu: int | None = None
     """The device that `place` or `on_device` means, if not the current one."""
+
+    def was_given(self, tensor: torch.Tensor) -> bool:
+        return any(tensor is argument for argument in self.arguments)
 
 
 _NO_CALL, _IN_BACKWARD = Call(), Call(on_device=True)
@@ -181,8 +183,6 @@ class Device:
 
     def fetch(self, name: str, given: list[torch.Tensor]) -> None:
         """The host takes the values of tensors: from the device by a blocking copy on the current stream."""
-        if name != "print" and not name.startswith("aten."):
-            self.values.seen(name, given)
         spans = self.memory.spans(given)
         self.timeline.host_op(name, reads=[span for span in spans if span.block.kind != "device"])
         remote = [span for span in spans if span.block.kind == "device"]
@@ -190,6 +190,8 @@ class Device:
             queue = self.queue_on(index)
             self.timeline.op(name, queue, reads=[s for s in remote if s.block.home.device == index])
             self.timeline.synchronize(queue)
+        if name != "print" and not name.startswith("aten."):
+            self.values.seen(name, given)
 
     def peer_copy(self, name: str, target: torch.Tensor, source: torch.Tensor) -> None:
         """`copy_device_to_device`: on the source's stream, between two barriers with the target's."""

@@ -29,6 +29,15 @@ _UPDATING = {"native_batch_norm", "batch_norm_update_stats"}
 _RESTRIDING = {"as_strided_copy", "_reshape_alias_copy"}
 # These must tell the host a size before they can write their result.
 _COUNTING = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
+_WAITING = {
+    *_COUNTING,
+    "_local_scalar_dense",
+    "index_put_",
+    "equal",
+    "allclose",
+    "index",
+    "repeat_interleave",
+}
 # Functions that wait for a value on CUDA too. Others, such as `one_hot`, call `item` in their CPU code only.
 _WAITING_CALLS = {
     *("__contains__", "__getitem__", "is_nonzero", "equal", "allclose", "nonzero", "argwhere", "where"),
@@ -66,6 +75,7 @@ class Operator:
         self.arguments = tuple(argument.name for argument in arguments)
         self.takes_device, self.resizes = "device" in self.arguments, name.startswith("resize")
         self.only_allocates = name in _UNINITIALISED
+        self.may_wait = name in _WAITING
         self.has_out = any(argument.is_out for argument in arguments)
         self._operands = [
             (argument.name, *_access(func, name, argument))
@@ -127,7 +137,7 @@ def _this_time(name: str, key: str, given: dict[str, Any], found: Any, written: 
 
 def waits(name: str, given: dict[str, Any], call: Call, memory: Memory) -> bool:
     """Whether the CUDA kernel is sure to make the host wait for the current stream."""
-    if name == "_local_scalar_dense" and id(given["self"]) in call.arguments:
+    if name == "_local_scalar_dense" and call.was_given(given["self"]):
         return True  # a tensor given as a number, as in `torch.zeros(n)`
     if name == "index_put_" and call.name == "__setitem__" and given["values"].numel() > 1:
         return _has_mask(given, memory)  # one value is a masked fill, which counts nothing

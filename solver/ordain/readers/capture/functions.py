@@ -141,10 +141,10 @@ class Functions(TorchFunctionMode):
                 spans = self._memory.spans
                 device.timeline.host_op(name, spans(tensors([args, kwargs])), spans([tensor]))
             case _ if name in _SHOWING and (self._memory.block(tensor) or device.values.is_invented(tensor)):
+                if name not in _SCALARS or tensor.numel() == 1:  # otherwise it raises at once
+                    device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
                 with torch._C._DisableTorchDispatch():
-                    value = forward(func, tensor, *args, **kwargs)
-                device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
-                return value
+                    return forward(func, tensor, *args, **kwargs)
             case _ if name in POINTERS and self._memory.block(tensor):
                 device.pointers.taken(name)
         return NotImplemented
@@ -178,7 +178,7 @@ class Functions(TorchFunctionMode):
             kwargs = {key: self._watched(value) for key, value in kwargs.items()}
         outs, start = tensors(kwargs.get("out")), len(device.timeline.steps)
         with (
-            device.calling(Call(name, place, on_device, frozenset(map(id, given)), index)),
+            device.calling(Call(name, place, on_device, given, index)),
             _autocast(device, on_device),
         ):
             result = forward(func, *args, **kwargs)

@@ -105,14 +105,12 @@ class Memory:
         timeline, key = self._timeline, key_of(storage)
         if key in self._blocks:
             self._release(key)
-        timeline.collect()
-        name = timeline.sites.here().name or "tensor"
-        block = Block(name, kind, home=home, born=timeline.allocator.freed, since=len(timeline.steps))
-        block.follows = timeline.clock(home).get(home, 0)
+        block = Block(timeline.sites.tensor(), kind, home=home)
         if owner is None or not owner._is_zerotensor():  # autograd's zeros have a device, but no memory
             block.address, block.size = address_of(storage), storage.nbytes()
         if owner is not None and owner.is_contiguous():
             block.shape = tuple(owner.shape)
+        timeline.allocate(block)
         self._addresses.unsorted.append(block)
         self._note(storage, key, block)
         return block
@@ -210,7 +208,7 @@ class Memory:
         elif block:
             block.freed = True
             if block.kind == "device":
-                self._timeline.released.append(block)
+                self._timeline.release(block)
 
 
 class _Addresses:

@@ -24,18 +24,20 @@ _SAME_DEVICE = {"mm", "addmm", "bmm", "baddbmm", "mv", "dot", "cat", "convolutio
 class Kernels:
     def __init__(self, device: Device) -> None:
         self._device, self._memory, self._timeline = device, device.memory, device.timeline
-        self._operators: dict[int, Operator] = {}
+        self._operators: dict[Any, Operator] = {}
         self._stand_in = StandIns(device)
 
     def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         device, memory = self._device, self._memory
-        operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), Operator(func))
+        operator = self._operators.get(func) or self._operators.setdefault(func, Operator(func))
         given = dict(zip(operator.arguments, args), **kwargs)
         inputs, reads, writes = operator.uses(given)
         call, (gpus, tracked, mixed) = device.call, self._sides(operator, inputs)
         if len(gpus) > 1:
             self._check_peers(func, name, given, inputs)
         read = memory.spans(reads) if tracked and not operator.is_view else []
+        if waits := gpus and operator.may_wait and effects.waits(name, given, call, memory):
+            device.fetch(operator.label, reads)
 
         if device.values.may_invent:
             result = self._stand_in.run(operator, args, kwargs, given, inputs, reads, writes)
@@ -79,11 +81,8 @@ class Kernels:
         elif (fresh or writes or not outputs) and (not operator.only_allocates or effects.fills_new_memory()):
             if gpus and mixed:
                 self._check_sides(name, given)
-            if gpus and effects.waits(name, given, call, memory):
-                device.fetch(operator.label, reads)
-                if not outputs:
-                    return result
-            self._launch(operator.label, read, memory.spans(writes + fresh))
+            if outputs or not waits:
+                self._launch(operator.label, read, memory.spans(writes + fresh))
         return result
 
     def _sides(self, operator: Operator, inputs: list[torch.Tensor]) -> tuple[list[int], bool, bool]:
@@ -148,7 +147,7 @@ class Kernels:
             )
             if all(len(gpus_of([*row, *single])) < 2 for row in rows):
                 return
-        direct = gpus_of(tensor for tensor in inputs if id(tensor) in self._device.call.arguments)
+        direct = gpus_of(tensor for tensor in inputs if self._device.call.was_given(tensor))
         if (
             len(direct) > 1
             and (name in _SAME_DEVICE or torch.Tag.pointwise in func.tags)

@@ -23,7 +23,7 @@ _HANDING_OVER = {
 _TRUSTED = tuple(
     _TORCH + os.path.normpath(path)
     for path in (
-        *("_tensor.py", "_utils.py", "utils/dlpack.py", "nn/", "autograd/"),
+        *("_tensor.py", "_utils.py", "utils/dlpack.py", "nn/", "autograd/", "cuda/graphs.py"),
         *("_library/", "_subclasses/", "_dynamo/", "_functorch/", "fx/"),
     )
 )

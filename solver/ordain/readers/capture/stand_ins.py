@@ -132,7 +132,8 @@ class StandIns:
                 return [torch.zeros(1, dtype=torch.int64).expand(mask.numel())] * mask.dim()
             return mask.nonzero().unbind(1)
 
-        tensor, zeros = given.get("self"), aten.new_zeros.default
+        tensor: Any = given.get("self")
+        zeros = aten.new_zeros.default
         if operator.func is aten.nonzero.default:
             return zeros, (torch.empty(0, dtype=torch.int64), [tensor.numel(), tensor.dim()])
         if operator.func is aten.masked_select.default:
@@ -166,7 +167,7 @@ class StandIns:
     def _plan(self, func: Any, args: Any, kwargs: dict[str, Any]) -> _Plan | None:
         """None for an operator that only its kernel can answer for, also with an error."""
         kwargs = {name: value for name, value in kwargs.items() if name != "generator"}
-        key = (id(func), _key(args), tuple(kwargs), _key(list(kwargs.values())), torch.get_default_dtype())
+        key = (func, _key(args), tuple(kwargs), _key(list(kwargs.values())), torch.get_default_dtype())
         if key not in self._plans:
             log = logging.getLogger(FakeTensorMode.__module__)
             silent, log.disabled = log.disabled, True

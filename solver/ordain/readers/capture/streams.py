@@ -44,14 +44,18 @@ class Streams:
         priority = min(max(priority, _HIGHEST), 0)
         pool = self._pools[index, priority]
         if len(pool) < _POOL:
-            pool.append(Stream(Queue(self._name("Stream"), index), next(self._numbers), priority))
+            pool.append(
+                Stream(
+                    Queue(self.device.timeline.sites.handle("stream"), index), next(self._numbers), priority
+                )
+            )
             self.queue_of(pool[-1])
         else:
             pool.rotate(-1)
         return pool[-1]
 
     def event(self) -> Event:
-        return Event(Marker(self._name("Event")))
+        return Event(Marker(self.device.timeline.sites.handle("event")))
 
     def default(self, index: int | None = None) -> Stream:
         return self.stream_of(default_on(self.device.named(index)))
@@ -76,7 +80,7 @@ class Streams:
     def poll(self, subject: Marker | Queue, work: Clock) -> bool:
         """`query()` may well say False, also several times. A loop that asks until True is a wait."""
         timeline = self.device.timeline
-        if timeline.has_ended(work):
+        if timeline.is_over(subject, work):
             return True
         timeline.assumptions[_POLLED] = None
         site = timeline.sites.here()
@@ -86,10 +90,6 @@ class Streams:
             return False
         timeline.synchronize(subject)
         return True
-
-    def _name(self, kind: str) -> str:
-        name = self.device.timeline.sites.here().name
-        return name if name and "(" not in name else kind.lower()
 
 
 def _streams() -> Streams:
@@ -142,7 +142,8 @@ class Stream:
         return 0, _HIGHEST
 
     def is_capturing(self) -> bool:
-        return False
+        graphs = _streams().device.timeline.graphs
+        return graphs is not None and graphs.captures(self._queue)
 
     def __enter__(self) -> Stream:
         streams = _streams()

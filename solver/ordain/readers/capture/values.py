@@ -25,7 +25,7 @@ _META = (
 )
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _device = torch._C.StorageBase.device.__get__
-_swap = torch._C.StorageBase._swap_data_ptr_  # type: ignore[attr-defined]
+_swap = torch._C.StorageBase._swap_data_ptr_
 
 
 class Values:
@@ -56,8 +56,8 @@ class Values:
     def replaced(self, tensor: torch.Tensor) -> None:
         """Notes that true values were written over all of a tensor."""
         storage = storage_of(tensor)
-        if storage in self._invented and tensor.nbytes == storage.nbytes() and tensor.is_contiguous():
-            self._invented.remove(storage)
+        if storage is not None and tensor.nbytes == storage.nbytes() and tensor.is_contiguous():
+            self._invented.discard(storage)
 
     def is_invented(self, tensor: torch.Tensor) -> bool:
         return self.may_invent and any(storage_of(part) in self._invented for part in contents(tensor))
