@@ -70,7 +70,10 @@ def test_the_steps_are_those_of_a_real_run(monkeypatch, name, options):
                 optimizer.step()
                 optimizer.zero_grad()
                 loss.item()
-        return [record for record in trace if record["kind"] != "assumption"]
+        records = [record for record in trace if record["kind"] != "assumption"]
+        for record in records:  # autocast empties its cache in the order of addresses
+            record.get("meta", {}).pop("died", None)
+        return records
 
     real, dry = map(steps, (False, True))
     assert dry == real and len(real) > 100

@@ -93,7 +93,8 @@ class StandIns:
             func, args, kwargs = *counted, {}
         in_place = bool(writes) and not operator.has_out and len(func._schema.returns) <= 1
         in_place = in_place and all(each.alias_info for each in func._schema.returns)
-        large = not all(values.fits(tensor.numel(), tensor.dtype) for tensor in (*invented, *writes))
+        large = not all(values.fits(tensor.numel(), tensor.dtype) for tensor in writes)
+        large = large or not all(map(values.is_readable, reads))
 
         plan = self._plan(func, args, kwargs) if values.meta and not in_place else None
         if large and (in_place or operator.name in ("equal", "allclose")):

@@ -45,6 +45,13 @@ class Values:
         limit = FLOATS if dtype.is_floating_point or dtype.is_complex else INTEGERS
         return not self.meta or count * dtype.itemsize <= limit
 
+    def is_readable(self, tensor: torch.Tensor) -> bool:
+        """Whether it is small, or holds true data that has its memory already, as a loaded file does."""
+        if self.fits(tensor.numel(), tensor.dtype) or (storage := storage_of(tensor)) is None:
+            return True
+        absent = storage in self._invented or storage in self._memory.reserved
+        return not absent and tensor.nbytes <= storage.nbytes()
+
     def invent(self, given: Iterable[torch.Tensor]) -> None:
         """Marks the tensors, and with them all that is computed from them."""
         self.may_invent = True
