@@ -46,7 +46,7 @@ def run_job(script: Script, launch: Launch) -> Trace:
     results = dict(sorted(hub.results.items()))
     for rank, result in results.items():
         if isinstance(result, str):
-            raise CaptureError(f"the capture of rank {rank} failed with\n{result}")
+            raise CaptureError(f"on rank {rank}, {result}")
         files.depends_on(*result.inputs)
     trace = _Captured()
     for rank, loss in hub.losses.items():
@@ -100,8 +100,9 @@ def _run_rank(script: Script, launch: Launch, rank: int, pipe: Connection) -> No
             error = script.run(capturing(), actor_of(rank))
         if os.getpid() == process:  # the script may have forked
             end(error is not None)
-    except Exception:
-        _finish(pipe, traceback.format_exc(), True)
+    except Exception as error:
+        place = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
+        _finish(pipe, f"{error}, at {place.filename}:{place.lineno}", True)
 
 
 def _reseed() -> None:

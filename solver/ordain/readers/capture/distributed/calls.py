@@ -26,11 +26,13 @@ class Call:
     writes: list[Tensor] = field(default_factory=list)
     sends: Parts = field(default_factory=dict)
     receives: Parts = field(default_factory=dict)
-    reduction: Any = None
+    reduction: str = ""
     """With one, the parts that arrive are combined in the same tensors."""
     action: Literal["send", "recv", "collective"] = "collective"
     peer: int = 0
     tag: int = 0
+    factor: Any = 1
+    """What PREMUL_SUM multiplies by."""
 
 
 def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call | None:
@@ -38,8 +40,8 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
     lists = [value for value in given.values() if isinstance(value, Tensor | list)]
     first, second = (tensors(value) for value in [*lists, [], []][:2])
     root = given.get("root_rank", 0)
-    op = dist.ReduceOp.unbox(given["reduce_op"]) if "reduce_op" in given else None
-    how, at = [op.op.name.lower()] if op is not None else [], [f"root {root}"]
+    op = dist.ReduceOp.RedOpType(given["reduce_op"].op()).name if "reduce_op" in given else ""
+    how, at = [op.lower()], [f"root {root}"]
     at_root = rank == root
 
     def each(parts: list[Tensor]) -> Parts:
@@ -92,10 +94,10 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
             return Call("barrier")
         case "send":
             peer, tag = given["dst"], given["tag"]
-            return Call("message", [sizes(first)], first, [], {peer: first}, {}, None, "send", peer, tag)
+            return Call("message", [sizes(first)], first, [], {peer: first}, {}, "", "send", peer, tag)
         case "recv_":
             peer, tag = given["src"], given["tag"]
-            return Call("message", [sizes(first)], [], first, {}, {peer: first}, None, "recv", peer, tag)
+            return Call("message", [sizes(first)], [], first, {}, {peer: first}, "", "recv", peer, tag)
     return None
 
 

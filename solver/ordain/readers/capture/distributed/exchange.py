@@ -75,7 +75,7 @@ class Pending:
     """By the partner's rank."""
     expected: dict[int, str]
     targets: dict[int, list[_Target | None]]
-    reduction: Any
+    reduction: str
     written: list[Span]
     """Empty once its values have come too late."""
 
@@ -152,17 +152,15 @@ class Exchange:
         packed: dict[int, _Parcel] = {}
         for parts in call.sends.values():
             if id(parts) not in packed:
-                values = [self._packed(part, call.reduction) for part in parts]
+                values = [self._packed(part, call.factor) for part in parts]
                 packed[id(parts)] = _Parcel(name, sizes(parts), values)
         return {team[peer]: packed[id(parts)] for peer, parts in call.sends.items()}
 
-    def _packed(self, tensor: Tensor, reduction: Any) -> bytes | None:
+    def _packed(self, tensor: Tensor, factor: Any) -> bytes | None:
         if not getattr(self._device, "has_values", lambda _: True)(tensor) or not tensor.numel():
             return None
         flat = tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format).view(-1)
-        if reduction is not None and reduction.op.name == "PREMUL_SUM":
-            flat.mul_(reduction.__getstate__()[1])
-        return flat.view(torch.uint8).numpy().tobytes()
+        return (flat if factor == 1 else flat.mul_(factor)).view(torch.uint8).numpy().tobytes()
 
     def _invent(self, call: Call, team: Sequence[int], pending: Pending) -> None:
         """Alone, a rank takes each other to send what it sends itself. A broadcast changes nothing."""
@@ -180,13 +178,13 @@ class Exchange:
                 call.step.name += f" (expects {size} from rank{peer}, and is sent {parcels[peer].sizes})"
                 call.step.meeting = call.step.meeting._replace(signature=f"rank{self._rank}")
                 return self._give_up(call)
-        if call.reduction is None:
+        if not call.reduction:
             for peer, targets in call.targets.items():
                 for target, values in zip(targets, parcels[peer].values):
                     if target and values:
                         target.fill(_unpacked(values, target.dtype))
             return None
-        how, rows = call.reduction.op.name, zip(*(parcel.values for parcel in parcels.values()))
+        how, rows = call.reduction, zip(*(parcel.values for parcel in parcels.values()))
         for target, row in zip(next(iter(call.targets.values()), []), rows):
             if target and all(row):
                 total = reduce(_COMBINING[how], (_unpacked(values, target.dtype) for values in row))
@@ -195,7 +193,7 @@ class Exchange:
 
     def _give_up(self, call: Pending) -> None:
         """Zeros are safe as indices and sizes, which what the memory held may not be."""
-        for targets in call.targets.values() if call.reduction is None else ():
+        for targets in call.targets.values() if not call.reduction else ():
             for target in filter(None, targets):
                 target.fill(None)
         call.targets, call.written = {}, []

@@ -165,7 +165,7 @@ class Groups(Patches):
         network = self._network
 
         def from_python(original: Any, *args: Any, **kwargs: Any) -> Any:
-            with network.from_python():
+            with network.from_python([*args, *kwargs.values()]):
                 return original(*args, **kwargs)
 
         def barrier(group: Any, opts: Any = None, timeout: Any = None) -> Any:

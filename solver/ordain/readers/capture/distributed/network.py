@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -49,6 +49,7 @@ class Group:
 @dataclass
 class _Thread(threading.local):
     from_python: bool = False
+    factor: Any = 1
     works: list[Work] = field(default_factory=list)
 
 
@@ -71,13 +72,16 @@ class Network:
         self._timeline.after_host_waits = self.exchange.after_host_wait
 
     @contextmanager
-    def from_python(self) -> Iterator[None]:
+    def from_python(self, arguments: Iterable[Any]) -> Iterator[None]:
         """C++ keeps no Python object alive. A handle that is on its way to Python needs only get there."""
         outer, self._local.from_python = self._local.from_python, True
+        for op in (getattr(argument, "reduceOp", argument) for argument in arguments):
+            if isinstance(op, dist.ReduceOp) and op == dist.ReduceOp.PREMUL_SUM:  # the dispatcher hides this
+                self._local.factor = op.__getstate__()[1]
         try:
             yield
         finally:
-            self._local.from_python, self._local.works = outer, []
+            self._local.from_python, self._local.works, self._local.factor = outer, [], 1
 
     def keep(self, work: Any) -> None:
         if isinstance(work, Work):
@@ -108,7 +112,7 @@ class Network:
             refuse(
                 NotImplementedError(f"{func.name()} is not modelled{'' if plain else ' on such a tensor'}")
             )
-        on_device = any(map(memory.on_device, tensors(given)))
+        call.factor, on_device = self._local.factor, any(map(memory.on_device, tensors(given)))
         if call.name == "barrier" or not self._local.from_python:  # C++ cannot see which tensors are on a GPU
             on_device = on_device or "cpu" not in group.backends
         work = self.issue(group, call, given.get("async_op", True), on_device)

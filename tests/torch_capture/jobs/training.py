@@ -1,0 +1,138 @@
+"""PyTorch's own parallel wrappers on a small model: training.py KIND [OPTION...] [layers=N] [steps=N]."""
+
+import os
+import sys
+from functools import partial
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed import fsdp
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+kind, options = sys.argv[1], set(sys.argv[2:])
+numbers = {"layers": 4, "steps": 3} | {k: int(v) for k, _, v in (o.partition("=") for o in options) if v}
+gpu = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+torch.cuda.set_device(gpu)
+dist.init_process_group("nccl", device_id=gpu if "eager" in options else None)
+world = dist.get_world_size()
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(8, 16), nn.Linear(16, 8)
+
+    def forward(self, x):
+        return x + self.down(self.up(x).relu())
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(Layer() for _ in range(numbers["layers"]))
+        self.head = nn.Linear(8, 4)
+        self.spare = nn.Linear(2, 2) if "unused" in options else None
+
+    def forward(self, x):
+        for layer in self.layers:
+            recomputed = "checkpoint" in options
+            x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False) if recomputed else layer(x)
+        return self.head(x)
+
+
+def fsdp2(model):
+    keys = {"mesh": init_device_mesh("cuda", (world,))}
+    if "hsdp" in options:
+        keys["mesh"] = init_device_mesh("cuda", (2, world // 2), mesh_dim_names=("replicate", "shard"))
+    if "tp" in options:
+        mesh = init_device_mesh("cuda", (world // 2, 2), mesh_dim_names=("dp", "tp"))
+        keys["mesh"] = mesh["dp"]
+        for layer in model.layers:
+            parallelize_module(layer, mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    if "bf16" in options:
+        keys["mp_policy"] = fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    if "reduce16" in options:
+        keys["mp_policy"] = fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.bfloat16)
+    if "offload" in options:
+        keys["offload_policy"] = fsdp.CPUOffloadPolicy()
+    if "keep" in options or "partly" in options:
+        keys["reshard_after_forward"] = False if "keep" in options else 2
+    for module in (*model.layers, model):
+        fsdp.fully_shard(module, **keys)
+    if "prefetch" in options:
+        for k, layer in enumerate(model.layers):
+            layer.set_modules_to_forward_prefetch(list(model.layers[k + 1 : k + 3]))
+    if "hook" in options:
+        for layer in model.layers:
+            layer.set_all_reduce_hook(lambda output: output.mul_(1))
+    if "async" in options:
+        model._set_unshard_async_op(True)
+    return model
+
+
+def fsdp1(model):
+    hybrid = "hsdp" in options
+    strategy = "HYBRID_SHARD" if hybrid else "SHARD_GRAD_OP" if "keep" in options else "FULL_SHARD"
+    return fsdp.FullyShardedDataParallel(
+        model,
+        auto_wrap_policy=ModuleWrapPolicy({Layer}),
+        device_id=gpu,
+        sharding_strategy=fsdp.ShardingStrategy["NO_SHARD" if "whole" in options else strategy],
+        device_mesh=init_device_mesh("cuda", (2, world // 2)) if hybrid else None,
+        mixed_precision=fsdp.MixedPrecision(torch.bfloat16, torch.bfloat16) if "bf16" in options else None,
+        cpu_offload=fsdp.CPUOffload("offload" in options),
+        use_orig_params="orig" in options,
+        forward_prefetch="prefetch" in options,
+        limit_all_gathers="unlimited" not in options,
+    )
+
+
+def ddp(model):
+    model = nn.parallel.DistributedDataParallel(
+        model,
+        device_ids=[gpu.index],
+        bucket_cap_mb=0.001,
+        find_unused_parameters="unused" in options,
+        gradient_as_bucket_view="view" in options,
+        static_graph="static" in options,
+    )
+    if "bf16" in options:
+        model.register_comm_hook(None, default_hooks.bf16_compress_hook)
+    if "hook" in options:
+        model.register_comm_hook(None, default_hooks.allreduce_hook)
+    if "builtin" in options:
+        model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    if "power" in options:
+        state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2, min_compression_rate=0.5)
+        model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    return model
+
+
+torch.manual_seed(0)
+model = {"fsdp2": fsdp2, "fsdp1": fsdp1, "ddp": ddp}[kind](Model().to(gpu))
+optimizer = torch.optim.Adam(model.parameters(), foreach=False if "tp" in options else None)
+torch.manual_seed(dist.get_rank() // (2 if "tp" in options else 1))
+batch = partial(torch.randn, 4, 8, device=gpu)
+for _ in range(numbers["steps"]):
+    if "accumulate" in options:
+        model(batch()).sum().backward()
+    if "nosync" in options and kind == "fsdp2":
+        model.set_requires_gradient_sync(False)
+        model(batch()).sum().backward()
+        model.set_requires_gradient_sync(True)
+    elif "nosync" in options:
+        with model.no_sync():
+            model(batch()).sum().backward()
+    loss = model(batch()).square().mean()
+    loss.backward()
+    if "clip" in options:
+        model.clip_grad_norm_(1.0) if kind == "fsdp1" else nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad(set_to_none="zeros" not in options)
+if "print" in options:
+    print(f"rank {dist.get_rank()}: {loss.item():.6f}")
+dist.destroy_process_group()
