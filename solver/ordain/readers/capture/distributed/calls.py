@@ -13,6 +13,7 @@ from torch import Tensor
 from ordain.readers.capture.faults import refuse
 from ordain.readers.capture.memory import tensors
 
+_invoke = torch._C.ScriptMethod.__call__  # a capture replaces it
 Parts = Mapping[int, Sequence[Tensor]]
 """Tensors by the rank in the group that they go to, or come from."""
 
@@ -40,7 +41,7 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
     lists = [value for value in given.values() if isinstance(value, Tensor | list)]
     first, second = (tensors(value) for value in [*lists, [], []][:2])
     root = given.get("root_rank", 0)
-    op = dist.ReduceOp.RedOpType(given["reduce_op"].op()).name if "reduce_op" in given else ""
+    op = dist.ReduceOp.RedOpType(_invoke(given["reduce_op"].op)).name if "reduce_op" in given else ""
     how, at = [op.lower()], [f"root {root}"]
     at_root = rank == root
 
