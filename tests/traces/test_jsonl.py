@@ -37,7 +37,7 @@ def place(**keys):
         ('{"kind": "wait", "stream": "s"}', 'either "event" or "on"'),
         ('{"kind": "wait", "stream": "s", "event": "e", "on": "t"}', 'either "event" or "on"'),
         ('{"kind": "synchronize", "stream": "s", "event": "e"}', "not both"),
-        ('{"kind": "trace", "version": 2}', "version 1, not 2"),
+        ('{"kind": "trace", "version": 3}', "version 1 or 2, not 3"),
         ('{"kind": "stream", "name": "s", "role": "fast"}', "a role is"),
         ('{"kind": "stream", "name": "host", "role": "default"}', "the host has no role"),
         ('{"kind": "buffer", "name": "x", "shape": [2, 2]}', "already used with rank 1"),

@@ -24,14 +24,8 @@ _LONGEST_NAME = 40
 _MOST_FRAMES = 3
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _MACHINERY = (_TORCH, f"{Path(__file__).parents[2]}{os.sep}")
-_PACKAGES = tuple(sysconfig.get_path(key) + os.sep for key in ("purelib", "platlib"))
-_NOT_USERS = (
-    *_MACHINERY,
-    *_PACKAGES,
-    sysconfig.get_path("stdlib") + os.sep,
-    sysconfig.get_path("scripts") + os.sep + "ordain",
-    "<frozen",
-)
+_PACKAGES = tuple(f"{os.sep}{kind}-packages{os.sep}" for kind in ("site", "dist"))
+_PYTHON = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep + "ordain", "<frozen")
 # The parts of PyTorch that schedule work of their own. The rest does what its caller's line says.
 _TORCH_LIBRARIES = tuple(
     _TORCH + part.replace("/", os.sep)
@@ -82,21 +76,23 @@ def is_machinery(frame: FrameType) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     """Whether the frame is outside all of Python's library and the installed packages."""
-    return not frame.f_code.co_filename.startswith(_NOT_USERS)
+    return _KINDS[frame.f_code.co_filename] == _USERS
 
 
 class _Kinds(dict[object, int]):
     def __missing__(self, file: object) -> int:
-        if not isinstance(file, str) or not file.startswith(_NOT_USERS):
-            kind = _USERS
-        elif file.startswith(_TORCH_LIBRARIES) or (
-            file.startswith(_PACKAGES) and not file.startswith(_MACHINERY)
-        ):
+        path = file if isinstance(file, str) else ""
+        if path.startswith(_MACHINERY):
+            kind = _LIBRARY if path.startswith(_TORCH_LIBRARIES) else _PASSED
+        elif any(folder in path for folder in _PACKAGES):
             kind = _LIBRARY
         else:
-            kind = _PASSED
+            kind = _PASSED if path.startswith(_PYTHON) else _USERS
         self[file] = kind
         return kind
+
+
+_KINDS = _Kinds()
 
 
 class _Running(NamedTuple):
@@ -115,7 +111,6 @@ class Sites:
     def __init__(self) -> None:
         self.scope = _Scope()
         self._enclosing: set[Line] = set()
-        self._kinds = _Kinds()
         self._known: dict[tuple[int, ...], Site] = {}
         self._walked: dict[tuple[int, ...], Site] = {}
         self._codes: list[CodeType] = []
@@ -127,7 +122,7 @@ class Sites:
     def here(self) -> Site:
         """The innermost frame of the user's own code, with the frames of libraries that it has called."""
         frame: FrameType | None = sys._getframe(1)
-        kinds, frames = self._kinds, []
+        kinds, frames = _KINDS, []
         key: tuple[int, ...] = ()
         while frame:
             # Most frames are passed by their module, as each use of `f_code` calls the audit hooks.
