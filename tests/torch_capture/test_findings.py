@@ -227,7 +227,7 @@ def test_a_bad_source_is_an_error(source, message):
 )
 def test_a_tensor_is_named_by_its_role(judge, code, name):
     verdict = judge(MODEL, code)
-    assert re.search(rf"ing {re.escape(name)}(\[.*\])? when", verdict.findings[0].message), text_of(verdict)
+    assert re.search(rf"ing {re.escape(name)}(\[.*\])? when", text_of(verdict)), text_of(verdict)
 
 
 def test_no_name_is_the_line_that_ran_a_model(judge):
@@ -253,7 +253,9 @@ def test_a_stream_is_named_as_code_would(judge, code, name):
         assert finding.instances[1].stream == name
         assert judge(code, use.format(code_of(finding)))
     else:
-        assert finding.suggestion.startswith("make the stream made at script.py:2 wait for the default stream")
+        assert finding.suggestion.startswith(
+            "make the stream made at script.py:2 wait for the default stream"
+        )
 
 
 def test_advice_spells_a_path_as_python_does(judge):

@@ -100,6 +100,8 @@ class Change(NamedTuple):
     exact_text: str = ""
     """Where `text` leaves a choice of places: the words for the one that was tried on the other findings."""
     buffers: frozenset[str] = frozenset()
+    indirect: bool = False
+    """Whether its race is a poor example of a fault, as one in reused memory is."""
 
 
 class Adviser(Protocol):

@@ -75,13 +75,15 @@ class _Trial:
         self._first, self._second = number[first], number[second]
 
     def grouped(self) -> list[tuple[Finding, int | None]]:
-        """The change that removes most takes all of those first. A tie goes to the earliest."""
+        """The change that removes most takes those first. A tie goes to the plainest, then the earliest."""
         result: list[tuple[Finding, int | None]] = [
             (self._placed(k), None) for k in range(len(self._findings))
         ]
         tried, free = self._tried(), np.ones(len(result), np.bool_)
         while tried := [each for each in tried if free[each[0]]]:
-            lead, change, removed = max(tried, key=lambda each: int((each[2] & free).sum()))
+            lead, change, removed = max(
+                tried, key=lambda each: (int((each[2] & free).sum()), not each[1].indirect)
+            )
             free[lead] = False
             if followers := np.flatnonzero(removed & free).tolist():
                 result[lead] = replace(result[lead][0], suggestion=change.exact_text or change.text), None

@@ -60,8 +60,13 @@ class Advice:
         if finding.rule != "race" or len(finding.instances) != 2 or not buffer:
             return []
         first, second = finding.instances
+        if buffer.kind != "reused":
+            return [self._wait(first, second)]
+        return [change._replace(indirect=True) for change in self._for_reuse(buffer, first, second)]
+
+    def _for_reuse(self, buffer: Buffer, first: Instance, second: Instance) -> list[Change]:
         earlier = self._local(first.stream)
-        if buffer.kind != "reused" or earlier.startswith(_NCCL):
+        if earlier.startswith(_NCCL):
             return [self._wait(first, second)]
         if earlier == buffer.home:
             risk = f"{_tensor(buffer.successor)} may get memory that {_stream(earlier)} is still using"

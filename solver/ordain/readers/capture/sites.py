@@ -25,7 +25,11 @@ _MOST_FRAMES = 3
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _MACHINERY = (_TORCH, f"{Path(__file__).parents[2]}{os.sep}")
 _PACKAGES = tuple(f"{os.sep}{kind}-packages{os.sep}" for kind in ("site", "dist"))
-_PYTHON = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep + "ordain", "<frozen")
+_PYTHON = (
+    sysconfig.get_path("stdlib") + os.sep,
+    sysconfig.get_path("scripts") + os.sep + "ordain",
+    "<frozen",
+)
 # The parts of PyTorch that schedule work of their own. The rest does what its caller's line says.
 _TORCH_LIBRARIES = tuple(
     _TORCH + part.replace("/", os.sep)

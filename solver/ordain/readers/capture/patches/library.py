@@ -60,6 +60,11 @@ class Library(Patches):
             roles.moved(module)
             return result
 
+        def make_grads(original: Any, *args: Any, **kwargs: Any) -> Any:
+            with roles.backward():
+                return original(*args, **kwargs)
+
+        self._wrap(torch.autograd, "_make_grads", make_grads)
         # Not guarded: what a module's own code raises is the user's, whatever it says.
         self._undo.enter_context(mock.patch.object(torch.nn.Module, "_call_impl", call))
         self._wrap(torch.nn.Module, "_apply", apply)
