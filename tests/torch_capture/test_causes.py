@@ -20,6 +20,7 @@ statements = st.one_of(
     st.builds("with torch.cuda.stream({}): {}.add_({})".format, streams, names, names),
     st.builds("with torch.cuda.stream({}): {}.sum()".format, streams, names),
     st.builds("with torch.cuda.stream({}): {}[2:].zero_()".format, streams, names),
+    st.builds("with torch.cuda.stream({}): {} = torch.ones(4, device='cuda')".format, streams, names),
     st.builds("{}.wait_stream({})".format, streams, streams),
     st.builds("if turn == {}: {}.neg_()".format, st.integers(0, 1), names),
     st.builds("{}.copy_(helper() + c)".format, names),
@@ -30,14 +31,19 @@ def identity(finding):
     return finding.kind, *((instance.stage, instance.line) for instance in finding.instances)
 
 
-def repaired(lines, suggestion):
+def repaired(lines, finding):
     """The advice goes on the line that it names, so that no line moves."""
-    code, side, number = re.fullmatch(r"call `(.*)` just (before|after) line (\d+)", suggestion).groups()
+    code = re.search("call `(.*?)`", finding.suggestion)[1]
+    if "record_stream" in code:
+        side, number = "after", finding.instances[0].line
+        used = re.findall(r"\b[abc]\b", lines[number - 2].replace("helper()", "a"))
+        calls = (f"{name}.{code[code.index('record_stream') :]}" for name in used)
+        code = "; ".join(calls) if "likewise" in finding.suggestion else code
+    else:
+        side, number = re.search(r"(before|after) line (\d+)$", finding.suggestion).groups()
     changed = list(lines)
-    indent, statement = re.fullmatch(r"( *)(.*)", lines[int(number) - 2]).groups()
-    head, colon, body = statement.rpartition(": ")
-    body = f"{code}; {body}" if side == "before" else f"{body}; {code}"
-    changed[int(number) - 2] = indent + head + colon + body
+    head, body = re.fullmatch(r"( *(?:.*: )?)(.*)", lines[int(number) - 2]).groups()
+    changed[int(number) - 2] = head + (f"{code}; {body}" if side == "before" else f"{body}; {code}")
     return changed
 
 
@@ -51,7 +57,7 @@ def test_the_advice_removes_all_that_is_counted_under_it(judge, body):
         if followers := {identity(finding) for finding in findings if finding.cause == k}:
             assert lead.cause is None
             if "between these two steps" not in lead.suggestion:
-                left = judge("\n".join(repaired(lines, lead.suggestion))).findings
+                left = judge("\n".join(repaired(lines, lead))).findings
                 assert not followers & set(map(identity, left))
 
 
