@@ -163,7 +163,7 @@ def alloc(cells: Any, pool: Any = None) -> None:
 
 
 def free(cells: Any, pool: Any = None, recorded: Sequence[Any] = ()) -> None:
-    """Releases cells, in stream order. A `pool` has them once the `recorded` streams' work so far has ended."""
+    """Releases cells, in stream order. A `pool` has them after the `recorded` streams' work so far."""
     _parsed_only()
 
 

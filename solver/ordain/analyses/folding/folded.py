@@ -1,0 +1,205 @@
+"""A loop program that is fitted to runs, and its unrolling, by which it is tested."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import permutations, zip_longest
+from typing import NamedTuple
+
+from ordain.analyses.folding.fitting import Function, Level, NoFitError, as_formula, as_term, fitted, piece_at
+from ordain.analyses.folding.nesting import (
+    Leaf,
+    Loop,
+    Node,
+    Where,
+    leaves,
+    moved,
+    nested,
+    phased,
+    repeats_of,
+    size_of,
+    unrolled,
+    widened,
+)
+from ordain.analyses.folding.runs import Item, Key, Run
+from ordain.model import terms
+from ordain.model.terms import Formula, Term, Var
+
+MAX_STATEMENTS = 1500
+_GROWTHS = (24, MAX_STATEMENTS)  # a long loop of fixed length is first tried as a loop
+
+
+class Array(NamedTuple):
+    """The buffers or events that one statement is the first to name."""
+
+    name: str
+    is_event: bool
+    members: tuple[Term, ...]
+    cells: tuple[Term, ...]
+
+
+class Statement(NamedTuple):
+    when: Formula
+    key: Key
+    target: Function | None
+    """The label is an array's number. The values are the member's index, and then the box."""
+
+
+class Repeat(NamedTuple):
+    when: Formula
+    variable: str
+    turns: Term
+    falls: bool
+    body: tuple[Statement | Repeat, ...]
+
+
+class Folded(NamedTuple):
+    body: tuple[Statement | Repeat, ...]
+    arrays: tuple[Array, ...]
+    streams: tuple[str, ...]
+
+    def gives(self, run: Run, values: Mapping[str, int]) -> bool:
+        """Whether, unrolled at these values, it is that run."""
+        items = zip_longest(self._items(self.body, dict(values), {}), run.items)
+        return all(a and b and (a.key[:-1], *a[1:]) == (b.key[:-1], *b[1:]) for a, b in items)
+
+    def _items(
+        self, body: Sequence[Statement | Repeat], values: dict[str, int], things: dict[Hashable, int]
+    ) -> Iterator[Item]:
+        for part in body:
+            if not terms.substitute(part.when, values):
+                continue
+            if isinstance(part, Repeat):
+                turns = range(_value(part.turns, values))
+                for turn in reversed(turns) if part.falls else turns:
+                    yield from self._items(part.body, {**values, part.variable: turn}, things)
+            elif part.target is None:
+                yield Item(part.key)
+            else:
+                piece = piece_at(part.target, values)
+                numbers = tuple(_value(term, values) for term in piece.values)
+                rank = len(self.arrays[piece.label].members)
+                thing = things.setdefault((piece.label, numbers[:rank]), len(things))
+                yield Item(part.key, thing, numbers[rank:])
+
+
+def _value(term: Term, values: Mapping[str, int]) -> int:
+    value = terms.substitute(term, values)
+    assert isinstance(value, int)
+    return value
+
+
+def foldings(runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> Iterator[Folded]:
+    """Guesses. The runs are the corners of a box, and the last of `sizes` changes from each to the next."""
+    repeats, seen = repeats_of(runs), set()
+    for growth in _GROWTHS if repeats is not None else ():
+        if size_of(nodes := unrolled(repeats or (), growth)) > MAX_STATEMENTS or size_of(nodes) in seen:
+            continue
+        seen.add(size_of(nodes))
+        nodes, outlines = widened(phased(nodes)), []
+        for axes in permutations([1 << k for k in range(len(sizes))]):
+            nest = unrolled(nested(nodes, axes), growth)
+            if (outline := list(_outline(nest))) not in outlines:
+                outlines.append(outline)
+                with suppress(NoFitError):
+                    yield _Folder(runs, sizes).fold(nest)
+
+
+def _outline(nodes: Sequence[Node]) -> Iterator[dict[int, int]]:
+    for node in nodes:
+        if isinstance(node, Loop):
+            yield node.longest
+            yield from _outline(node.body)
+
+
+class _Folder:
+    def __init__(self, runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> None:
+        self._runs, self._sizes = runs, sizes
+        self._falling: set[Loop] = set()
+        self._arrays: list[Array] = []
+        self._members: dict[tuple[int, int | None], tuple[int, tuple[int, ...]]] = {}
+        """For a run and a thing in it: its array and its index."""
+
+    def fold(self, nodes: list[Node]) -> Folded:
+        births: dict[tuple[int, int | None], Item] = {}
+        for number, run in enumerate(self._runs):
+            for item in run.items:
+                births.setdefault((number, item.thing), item)
+        nodes = self._turned(nodes)
+        for leaf in leaves(nodes):
+            if born := {
+                where: item.thing
+                for where, item in leaf.at.items()
+                if item.thing is not None and item is births[where[0], item.thing]
+            }:
+                self._declare(leaf, born)
+        body = self._body(nodes, [(number,) for number in range(len(self._runs))], ())
+        return Folded(body, tuple(self._arrays), self._runs[0].streams)
+
+    def _turned(self, nodes: list[Node]) -> list[Node]:
+        """With a loop that goes back over earlier buffers, as a backward pass does, counting down."""
+        result = []
+        for node in nodes:
+            if isinstance(node, Loop):
+                falls = any(_falls(leaf, node.depth) for leaf in leaves(node.body))
+                node = Loop(self._turned(_counted_down(node) if falls else node.body), node.at)
+                self._falling |= {node} if falls else set()
+            result.append(node)
+        return result
+
+    def _declare(self, leaf: Leaf, born: Mapping[Where, int]) -> None:
+        first = next(iter(born))
+        axes = [
+            axis for axis in range(1, len(first)) if len({(w[0], w[axis]) for w in born}) > len(self._runs)
+        ]
+        if len({(w[0], *(w[axis] for axis in axes)) for w in born}) < len(born):
+            axes = list(range(1, len(first)))
+        extents: dict[Where, tuple[int, ...]] = {}
+        for where, thing in born.items():
+            index = tuple(where[axis] for axis in axes)
+            self._members[where[0], thing] = len(self._arrays), index
+            needed = (*(i + 1 for i in index), *self._runs[where[0]].things[thing].shape)
+            extents[where[:1]] = tuple(map(max, needed, extents.get(where[:1], needed)))
+        shape = piece_at(fitted({w: (0, each) for w, each in extents.items()}, (), self._sizes), {}).values
+        name = self._runs[first[0]].things[born[first]].name
+        self._arrays.append(Array(name, leaf.key.kind == "record", shape[: len(axes)], shape[len(axes) :]))
+
+    def _body(
+        self, nodes: Sequence[Node], turns: Sequence[Where], levels: tuple[Level, ...]
+    ) -> tuple[Statement | Repeat, ...]:
+        body: list[Statement | Repeat] = []
+        for node in nodes:
+            when: Formula = len(node.at) == len(turns) or as_formula(
+                fitted({where: (where in node.at, ()) for where in turns}, levels, self._sizes)
+            )
+            if isinstance(node, Leaf):
+                body.append(Statement(when, node.key, self._target(node, levels)))
+                continue
+            count = as_term(fitted({where: (0, (n,)) for where, n in node.at.items()}, levels, self._sizes))
+            level = Level(Var(f"i.{len(levels)}"), count, node.at)
+            inner = [(*where, turn) for where, n in node.at.items() for turn in range(n)]
+            parts = self._body(node.body, inner, (*levels, level))
+            body.append(Repeat(when, level.variable.name, count, node in self._falling, parts))
+        return tuple(body)
+
+    def _target(self, leaf: Leaf, levels: tuple[Level, ...]) -> Function | None:
+        if leaf.key.origin is None:
+            return None
+        samples = {}
+        for where, item in leaf.at.items():
+            array, index = self._members[where[0], item.thing]
+            samples[where] = array, index + item.box
+        return fitted(samples, levels, self._sizes)
+
+
+def _falls(leaf: Leaf, d: int) -> bool:
+    pairs = ((item, leaf.at.get((*w[:d], w[d] + 1, *w[d + 1 :]))) for w, item in leaf.at.items())
+    votes = Counter(after[1:] < item[1:] for item, after in pairs if after and item.thing is not None)
+    return votes[True] > 2 * votes[False]
+
+
+def _counted_down(loop: Loop) -> list[Node]:
+    d = loop.depth
+    return moved(loop.body, lambda w: (*w[:d], loop.at[w[:d]] - 1 - w[d], *w[d + 1 :]))
