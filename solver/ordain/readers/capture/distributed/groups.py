@@ -19,7 +19,7 @@ from ordain.readers.capture.distributed.futures import Callbacks, Future, collec
 from ordain.readers.capture.distributed.network import Group, Network
 from ordain.readers.capture.distributed.store import Store
 from ordain.readers.capture.faults import refuse
-from ordain.readers.capture.patches.base import Patches, class_for
+from ordain.readers.capture.patches.base import Patches, class_for, nothing
 
 _NCCL_VERSION = (2, 28, 9)
 _MODELLED = {"nccl": dist.ProcessGroup.BackendType.NCCL, "gloo": dist.ProcessGroup.BackendType.GLOO}
@@ -210,11 +210,8 @@ class Groups(Patches):
                 network.issue(network.groups[group.group_name], Call("barrier"), True, False).wait() and None
             ),
         )
-        self._set(
-            dist.ProcessGroup,
-            _set_sequence_number_for_group=lambda _: None,
-            _get_sequence_number_for_group=lambda _: 0,
-        )
+        for owner in (dist.ProcessGroup, FakeProcessGroup):
+            self._set(owner, _set_sequence_number_for_group=nothing, _get_sequence_number_for_group=lambda _: 0)
         self._wrap(dist, "batch_isend_irecv", batch)
         self._wrap(torch._C._distributed_c10d, "_register_work", handing_over)
         self._wrap(dist.Reducer, "_set_forward_pass_work_handle", handing_over)
