@@ -117,13 +117,13 @@ def test_this_is_named_with_its_line(judge, line, named):
     assert named in verdict.reason and "script.py:3: " in verdict.reason
 
 
-def test_a_bare_thread_is_noticed(judge):
+def test_a_bare_thread_is_followed(judge):
     verdict = judge(
         X,
         "import _thread, threading; done = threading.Event()",
         "_thread.start_new_thread(lambda: (x.zero_(), done.set()), ()); done.wait()",
     )
-    assert "second thread" in verdict.reason
+    assert verdict.status == "proved" and "each thread" in verdict.assumptions[1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Ordinary CUDA code runs, what cannot be modelled is named, and PyTorch is left as it was."""
 
+import queue
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -160,17 +161,14 @@ def test_names_imported_before_the_capture_work():
 @pytest.mark.parametrize(
     ("lines", "named"),
     [
-        ("g = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): x + 1\ng.replay()", "CUDA graph"),
         ("x.data_ptr()", "raw pointer"),
         ("side.cuda_stream", "raw stream"),
         ("torch.cuda.ExternalStream(7)", "ExternalStream"),
         ("class Mine(torch.cuda.Event): pass\nMine()", "subclass Mine"),
-        ("torch.compile(torch.sin)(x)", "torch.compile"),
         ("import multiprocessing as mp; p = mp.Process(target=int); p.start(); p.join()", "process"),
         ("torch.cuda.cudart().cudaHostRegister(0, 0, 0)", "cudaHostRegister"),
         ("x.to_sparse()", "sparse"),
         ("x + torch.ones(4, 4)", "both CPU and GPU"),
-        ("import threading; t = threading.Thread(target=x.zero_); t.start(); t.join()", "thread"),
         ("h = torch.ones(4, 4).pin_memory(); a = h.numpy(); h.copy_(x, non_blocking=True)", "NumPy"),
         (
             """
@@ -199,21 +197,10 @@ def test_what_is_not_modelled_is_named(judge, lines, named):
 
 
 def test_races_count_only_up_to_something_that_may_order_streams(judge):
-    graph = "g = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): y = x + 1\ng.replay(); y.sum()"
     race = "with side: x.zero_()"
-    assert judge(X, graph).status == "unknown"
-    assert judge(X, race, graph).status == "violated"
+    assert judge(X, "side.cuda_stream", race).status == "unknown"
+    assert judge(X, race, "side.cuda_stream").status == "violated"
     assert judge(X, "x.data_ptr()", race).status == "violated"
-
-
-def test_a_pool_and_a_compiled_function_from_before_the_capture_are_noticed():
-    compiled = torch.compile(lambda t: t + 1, backend="eager")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
-        with ordain.torch.capture() as trace:
-            pool.submit(compiled(torch.ones(2, device="cuda")).zero_).result()
-    reason = ordain.check(trace).reason
-    assert "thread" in reason and "torch.compile" in reason
 
 
 def test_a_thread_that_cannot_be_watched_is_named(judge):
@@ -247,6 +234,7 @@ def snapshot():
         torch.ScriptFunction,
         threading.Thread,
         ThreadPoolExecutor,
+        *(threading, threading.Event, queue, queue.Queue, torch.autograd.Function),
     ]
     return {(id(owner), key): id(value) for owner in owners for key, value in vars(owner).items()}
 

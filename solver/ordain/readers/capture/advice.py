@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,11 +15,13 @@ Line = tuple[str, int]
 
 _CODE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
 _NCCL = "nccl"
+_BRANCH = " in the graph "
 
 
 class Buffer(NamedTuple):
     kind: str
-    """That of its block, or "reused" for memory that passes from one tensor to the next."""
+    """That of its block, or "reused" for memory that passes from one tensor to the next. In CUDA graphs that
+    is "pooled", and memory that a graph uses after it has passed on is "lost"."""
     tensor: str
     successor: str = ""
     home: str = ""
@@ -33,11 +35,16 @@ class Advice:
     enclosing: frozenset[Line] = frozenset()
     """The lines within which other lines issue work, such as a `backward()` that runs hooks."""
     actors: frozenset[str] = frozenset()
+    lanes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """With threads, the stream and the thread that each stream of the trace stands for."""
 
     def __or__(self, other: Advice) -> Advice:
         """For the trace that holds the steps of both."""
         return Advice(
-            {**self.buffers, **other.buffers}, self.enclosing | other.enclosing, self.actors | other.actors
+            {**self.buffers, **other.buffers},
+            self.enclosing | other.enclosing,
+            self.actors | other.actors,
+            {**self.lanes, **other.lanes},
         )
 
     def worded(self, finding: Finding) -> Finding:
@@ -50,6 +57,8 @@ class Advice:
             finding = replace(finding, suggestion=text)
         if not (element := finding.element):
             return finding
+        if finding.rule == "use_after_free" and (lost := self.buffers.get(element.buffer)):
+            finding = replace(finding, suggestion=_keep(lost))
         name = re.sub(r"#\d+$", "", self._local(element.buffer))
         shown = str(replace(element, buffer=name)) if _CODE.fullmatch(name) else name
         return replace(finding, message=finding.message.replace(str(element), shown))
@@ -60,7 +69,12 @@ class Advice:
         if finding.rule != "race" or len(finding.instances) != 2 or not buffer:
             return []
         first, second = finding.instances
+        if first.issuer == second.issuer and _BRANCH in first.stream + second.stream:
+            return [Change("in the graph's capture, make the second step's stream wait for the first's")]
         if buffer.kind != "reused":
+            threads = [self.lanes.get(self._unranked(each.stream), ("", ""))[1] for each in (first, second)]
+            if threads[0] != threads[1]:
+                return [self._hand_over(first, second, threads)]
             return [self._wait(first, second)]
         return [change._replace(indirect=True) for change in self._for_reuse(buffer, first, second)]
 
@@ -74,6 +88,16 @@ class Advice:
             text = f"{risk}; {order} after allocating it and before {second.place(first)}"
             return [Change(text, None if second.issuer in self.enclosing else "before")]
         return [self._record_stream(buffer, first), self._wait(first, second)]
+
+    def _hand_over(self, first: Instance, second: Instance, threads: list[str]) -> Change:
+        earlier, later = self._local(first.stream), self._local(second.stream)
+        text = (
+            f"let {threads[1]} reach {second.place(first)} only after {threads[0]} has passed"
+            f" {first.place(second)}, as by a queue, an event or a join"
+        )
+        if earlier not in (later, HOST):
+            text += f", and between the two {_order(later, earlier)}"
+        return Change(text)
 
     def _wait(self, first: Instance, second: Instance) -> Change:
         earlier, later = self._local(first.stream), self._local(second.stream)
@@ -127,8 +151,21 @@ class Advice:
 
     def _local(self, name: str) -> str:
         """What its own rank calls a stream or a buffer."""
+        name = self._unranked(name)
+        return self.lanes[name][0] if name in self.lanes else name
+
+    def _unranked(self, name: str) -> str:
         actor, _, rest = name.partition(".")
         return (rest or HOST) if actor in self.actors else name
+
+
+def _keep(lost: Buffer) -> str:
+    if not lost.successor:
+        return f"a CUDA graph keeps only the address; keep {_tensor(lost.tensor)} until its last replay"
+    return (
+        f"{_tensor(lost.successor)} may have the same memory, as their graphs share a pool; replay them in"
+        f" the order of their capture, or clone {_tensor(lost.tensor)} before the other runs"
+    )
 
 
 def _order(later: str, earlier: str) -> str:

@@ -7,6 +7,7 @@ Each device has a thread of the engine, in which the other devices have their de
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -32,7 +33,7 @@ def _stream(node: Any, index: int) -> Queue:
     return node.metadata[_KEY].on(node.metadata.setdefault(_GPU, index))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pass:
     """One run of the engine."""
 
@@ -57,7 +58,9 @@ class _Pass:
     leaves: dict[Queue, None] = field(default_factory=dict)
 
 
-class Backward:
+class Backward(threading.local):
+    """Each thread has its own passes, and its own numbers for nodes."""
+
     def __init__(self, timeline: Timeline, memory: Memory, state: Any) -> None:
         self._timeline, self._memory, self._state = timeline, memory, state
         self._passes: list[_Pass] = []
@@ -65,11 +68,11 @@ class Backward:
 
     @property
     def on_device(self) -> bool:
-        return bool(self._passes) and self._timeline.is_own_thread() and self._passes[-1].queue is not None
+        return bool(self._passes) and self._passes[-1].queue is not None
 
     def switch(self, current: Current) -> None:
         """Makes streams current. Nodes are numbered as they are made, so the number tells their streams."""
-        if current.chosen != self._state.current.chosen and self._timeline.may_issue():
+        if current.chosen != self._state.current.chosen:
             self._numbers.append(torch.autograd._get_sequence_nr())
             self._currents.append(current)
         self._state.current = current
@@ -124,7 +127,7 @@ class Backward:
 
     def catch_up(self) -> None:
         """Follows the engine to the node that it is at. Asked for on demand, as no hook runs early enough."""
-        if not self._passes or not self._timeline.is_own_thread() or self._passes[-1].over:
+        if not self._passes or self._passes[-1].over:
             return
         this, node = self._passes[-1], torch._C._current_autograd_node()
         if node is this.outer:
@@ -136,7 +139,7 @@ class Backward:
     def check_followed(self) -> None:
         """Notices work of a pass that did not start in `run`, as one from C++ does not."""
         task = torch._C._current_graph_task_id()
-        if task < 0 or not self._timeline.is_own_thread():
+        if task < 0:
             return
         if self._passes and self._passes[-1].task < 0:
             self._passes[-1].task = task
@@ -146,7 +149,7 @@ class Backward:
     def summing(self, operands: Sequence[Any]) -> Queue | None:
         """Where an addition is the engine's sum of two gradients, orders it and gives its stream."""
         self.catch_up()
-        if not self._passes or not self._timeline.is_own_thread() or not self._passes[-1].sums:
+        if not self._passes or not self._passes[-1].sums:
             return None
         this, block = self._passes[-1], self._memory.block(tensors(operands)[-1])
         entry = next((entry for entry in this.sums if entry[0] is block), None)
@@ -187,6 +190,8 @@ class Backward:
 
     @guarded
     def _returned(self, this: _Pass, grads: Sequence[Any], _: Any) -> None:
+        if this not in self._passes:
+            return  # another thread's pass runs the same node
         self.catch_up()
         if isinstance(this.node, torch._C._functions.AccumulateGrad):
             self._name_gradient(this.node.variable)

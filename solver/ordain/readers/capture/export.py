@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -11,7 +12,7 @@ from ordain.model.actor_builder import ActorBuilder
 from ordain.model.trace import Place, Site, Window
 from ordain.readers.capture.advice import Advice, Buffer
 from ordain.readers.capture.meetings import add_meeting
-from ordain.readers.capture.steps import DEFAULT, HOST, Block, Reuse, Span, Step
+from ordain.readers.capture.steps import DEFAULT, HOST, Block, Lost, Queue, Reuse, Span, Step
 
 
 class _Names(dict[Any, str]):
@@ -31,8 +32,16 @@ class _Names(dict[Any, str]):
         return name
 
 
-def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Advice:
-    """Adds the steps as the builder's actor's, and returns what words suggestions for findings on them."""
+def export(
+    steps: list[Step],
+    left_out: set[Step],
+    builder: ActorBuilder,
+    lanes: Iterable[tuple[Queue, Queue, str]] = (),
+) -> Advice:
+    """Adds the steps as the builder's actor's, and returns what words suggestions for findings on them.
+
+    With threads, `lanes` gives the stream and the thread that each queue of the steps stands for.
+    """
     kept = [0, *accumulate(step not in left_out for step in steps)]
     steps = [step for step in steps if step not in left_out]
     prefix = builder.actor and f"{builder.actor}."
@@ -48,6 +57,8 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
     host, _ = streams[HOST], streams[DEFAULT]
 
     def life(block: Block) -> dict[str, Any]:
+        if not block.dated:
+            return {"memory": block.kind, "pool": "shared by threads or CUDA graphs"}
         return {
             "memory": block.kind,
             "stream": streams[block.home],
@@ -64,7 +75,9 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
         if name not in buffers:
             if isinstance(thing, Reuse):
                 use = step.site.issuer, streams[step.queue]
-                buffers[name] = Buffer("reused", thing.old.name, thing.new.name, streams[thing.old.home], use)
+                successor = "" if thing.new is thing.old else thing.new.name
+                kind = "lost" if isinstance(thing, Lost) else "pooled" if thing.old.pool else "reused"
+                buffers[name] = Buffer(kind, thing.old.name, successor, streams[thing.old.home], use)
                 builder.buffer(name, (), {"memory": "reused"})
             else:
                 buffers[name] = Buffer(thing.kind, thing.name)
@@ -97,7 +110,8 @@ def export(steps: list[Step], left_out: set[Step], builder: ActorBuilder) -> Adv
         else:
             builder.synchronize(stream, event, site)
     enclosing = frozenset(step.site.issuer for step in steps if step.site.encloses)
-    return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])))
+    threads = {streams[queue]: (streams[stream], thread) for queue, stream, thread in lanes}
+    return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])), threads)
 
 
 def _window(name: str, span: Span, unit: int) -> Place:

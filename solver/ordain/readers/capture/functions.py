@@ -176,7 +176,7 @@ class Functions(TorchFunctionMode):
         if name in _CALLING_BACK:
             args = [self._watched(value) for value in args]
             kwargs = {key: self._watched(value) for key, value in kwargs.items()}
-        outs, start = tensors(kwargs.get("out")), len(device.timeline.steps)
+        outs, start = tensors(kwargs.get("out")), len(device.timeline.issued())
         with (
             device.calling(Call(name, place, on_device, given, index)),
             _autocast(device, on_device),
@@ -205,7 +205,7 @@ class Functions(TorchFunctionMode):
         """Under a dispatch mode some functions, such as `matrix_rank`, leave their `out` untouched."""
         timeline = self._device.timeline
         written = {
-            span.block for step in timeline.steps[start:] for span in step.writes if isinstance(span, Span)
+            span.block for step in timeline.issued()[start:] for span in step.writes if isinstance(span, Span)
         }
         blocks = {span.block for span in self._memory.spans(outs) if span.block.kind == "device"}
         if blocks and not blocks & written and not name.startswith("empty"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -17,8 +16,11 @@ from ordain.readers.capture.faults import CaptureError, summary
 from ordain.readers.capture.patches import patch
 from ordain.readers.capture.sites import is_users
 from ordain.readers.capture.steps import HOST, Step
+from ordain.readers.capture.threads.frames import runs_users_code, still_at_work
+from ordain.readers.capture.threads.lanes import merged
 
 _ONE_RUN = "a captured trace covers the sizes and the path of that run only"
+_DAEMONS = "the daemon threads that were left when the code ended would have issued no more CUDA work"
 _running = threading.Lock()
 
 
@@ -35,7 +37,7 @@ class Session:
             undo.callback(_running.release)
             undo.callback(self._raise_fault)
             undo.callback(device.close)
-            if any(map(_runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
+            if any(map(runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
                 device.timeline.doubt("a thread that started before the capture cannot be watched")
             patch(device, undo)
             try:
@@ -44,8 +46,17 @@ class Session:
                 if not isinstance(error, SystemExit) or error.code not in (0, None):
                     device.timeline.doubts["stopped"] = _stopped(error)
                 raise
-            if any(_runs_users_code(new) for new in set(threading.enumerate()) - threads if not new.daemon):
-                device.timeline.doubt("a thread was still running when the capture ended")
+            self._outlive([new for new in threading.enumerate() if new not in threads])
+
+    def _outlive(self, threads: list[threading.Thread]) -> None:
+        """The work that a thread is yet to issue is not in the trace."""
+        timeline = self.device.timeline
+        working = {entry.thread.name for entry in timeline.history.entries or () if entry.action == "step"}
+        busy = still_at_work([thread for thread in threads if not thread.daemon or thread.name in working])
+        if busy or any(runs_users_code(thread) for thread in threads if not thread.daemon):
+            timeline.doubt("a thread was still running when the capture ended")
+        elif any(map(runs_users_code, threads)):
+            timeline.assumptions[_DAEMONS] = None
 
     def _raise_fault(self) -> None:
         if error := self.device.faults.internal:
@@ -55,9 +66,10 @@ class Session:
         """Adds all that was captured so far."""
         timeline = self.device.timeline
         self.device.arrays.compare()
-        for text in (_ONE_RUN, *timeline.assumptions):
+        lanes = merged(timeline)
+        for text in (_ONE_RUN, *timeline.assumptions, *(lanes.assumptions if lanes else ())):
             builder.assumption(text)
-        for text in timeline.doubts.values():
+        for text in (*timeline.doubts.values(), *(lanes.doubts.values() if lanes else ())):
             builder.gap(text)
         if error := self.device.faults.internal:
             builder.gap(f"the capture failed with {summary(error)}")
@@ -65,6 +77,8 @@ class Session:
             builder.gap("the code issued no CUDA work, so there was nothing to check")
         if timeline.end is not None:
             builder.gap("as that may order streams, the work after it was not checked")
+        if lanes:
+            return export(lanes.steps, set(), builder, lanes.lanes)
         steps = timeline.steps[: timeline.end]
         return export(steps, _first_turns(steps), builder)
 
@@ -92,8 +106,3 @@ def _stopped(error: BaseException) -> str:
         if is_users(frame)
     ]
     return f"{''.join(places[-1:])}the code stopped early with {summary(error)}"
-
-
-def _runs_users_code(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
-    return frame is not None and any(is_users(each) for each, _ in traceback.walk_stack(frame))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from ordain.readers.capture.sites import Site
+
+T = TypeVar("T")
 
 Clock = dict["Queue", int]
 """For each queue, how many of its steps are sure to have ended."""
@@ -66,6 +68,8 @@ class Block:
     died: int | None = None
     """How many blocks had been freed before it was."""
     pool: Pool | None = None
+    dated: bool = True
+    """Whether these dates say which blocks may share memory. With CUDA graphs or threads they do not."""
 
 
 class Span(NamedTuple):
@@ -129,7 +133,7 @@ class Step:
     meeting: Meeting | None = None
 
 
-def join(clock: Clock, other: Clock) -> None:
+def join(clock: dict[T, int], other: dict[T, int]) -> None:
     for queue, tick in other.items():
         if tick > clock.get(queue, 0):
             clock[queue] = tick

@@ -22,6 +22,10 @@ class Diversion(Protocol):
     @property
     def capturing(self) -> bool: ...
 
+    def captures(self, queue: Queue | None) -> bool: ...
+
+    def steps(self) -> list[Step] | None: ...
+
     def takes(self, step: Step) -> bool: ...
 
     def allocating(self, block: Block) -> None: ...
@@ -48,7 +52,7 @@ class Timeline:
         self.before_host_waits: Callable[[], None] | None = None
         self.after_host_waits: Callable[[Clock], None] | None = None
         self.graphs: Diversion | None = None
-        """Set when the first CUDA graph is made."""
+        """Set when the first CUDA graph is captured."""
         self.freed_at: dict[Block, Site | None] = {}
         """The line that freed each block that a graph uses."""
         self.history = History()
@@ -66,15 +70,20 @@ class Timeline:
         """Whether a CUDA graph is being captured."""
         return self.graphs is not None and self.graphs.capturing
 
+    def issued(self) -> list[Step]:
+        """The steps that the current stream's next one is added to: those of its graph, while it captures."""
+        captured = self.graphs.steps() if self.graphs else None
+        return self.steps if captured is None else captured
+
     def doubt(self, what: str, site: Site | None = None) -> None:
         """Names something that the trace leaves out, with the first line that did it."""
         if what not in self.doubts:
             site = site or self.sites.here()
             self.doubts[what] = f"{site.file}:{site.line}: {what}" if site.file else what
 
-    def lose_track(self, what: str) -> None:
+    def lose_track(self, what: str, site: Site | None = None) -> None:
         """A doubt about what may order work. A race after it might not be real, so the trace ends."""
-        self.doubt(what)
+        self.doubt(what, site)
         if self.end is None:
             self.end, self.entries_at_end = len(self.steps), len(self.history.entries or ())
 
@@ -104,6 +113,9 @@ class Timeline:
 
     def recorded(self, event: Marker) -> Clock:
         return self._records.get(event, {})
+
+    def was_recorded(self, event: Marker | None) -> bool:
+        return event in self._records
 
     def has_ended(self, work: Clock) -> bool:
         """Whether this thread has waited for all of it."""

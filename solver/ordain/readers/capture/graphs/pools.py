@@ -11,8 +11,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
+from typing import Any
 
-from ordain.readers.capture.steps import Block, Clock, Lost, Pool, Queue, Reuse, Span, Step
+from ordain.readers.capture.steps import Block, Lost, Pool, Queue, Reuse, Span, Step, T
 
 
 def _died(block: Block) -> float:
@@ -27,18 +28,18 @@ class Sharing:
     """Finds the steps that may use the same private memory at once."""
 
     def __init__(self) -> None:
-        self._uses: dict[tuple[Pool | None, Queue], dict[object, list[tuple[int, Step, Block, bool]]]] = (
+        self._uses: dict[tuple[Pool | None, Queue], dict[Any, list[tuple[int, Step, Block, bool]]]] = (
             defaultdict(lambda: defaultdict(list))
         )
 
-    def use(self, step: Step, lane: object, tick: int, before: Clock) -> Iterator[tuple[Step, Reuse]]:
+    def use(self, step: Step, lane: T, tick: int, before: dict[T, int]) -> Iterator[tuple[Step, Reuse]]:
         """Notes a step, and gives for each of its blocks the latest that it races with on any other lane."""
         writes = {span.block: False for span in _private(step.reads)}
         writes |= {span.block: True for span in _private(step.writes)}
         for block, written in writes.items():
             lanes = self._uses[block.pool, block.home]
             for other, uses in lanes.items():
-                ended = tick if other is lane else before.get(other, 0)  # type: ignore[call-overload]
+                ended = tick if other is lane else before.get(other, 0)
                 for at, earlier, shared, also_written in reversed(uses):
                     if at <= ended:
                         break

@@ -16,10 +16,14 @@ from ordain.readers.capture.device import Device
 from ordain.readers.capture.dispatch import Operators
 from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.functions import Functions, intercepting
+from ordain.readers.capture.patches.compiler import Compiler
 from ordain.readers.capture.patches.cuda import Cuda
+from ordain.readers.capture.patches.graphs import Graphs
+from ordain.readers.capture.patches.handovers import Handovers
 from ordain.readers.capture.patches.library import Library
 from ordain.readers.capture.patches.peers import Peers
 from ordain.readers.capture.patches.storages import Storages
+from ordain.readers.capture.patches.threads import Threads
 from ordain.readers.capture.patches.unlaunched import Unlaunched
 from ordain.readers.capture.patches.unmodelled import Unmodelled
 from ordain.readers.capture.streams import Streams
@@ -36,6 +40,10 @@ def patch(device: Device, undo: ExitStack) -> None:
     Storages(streams, undo).apply()
     Unmodelled(streams, undo).apply()
     Unlaunched(streams, undo).apply()
+    Graphs(streams, undo).apply()
+    Threads(streams, undo).apply()
+    Handovers(streams, undo).apply()
+    Compiler(streams, undo).apply()
     Operators.intercepting = intercepting
     undo.enter_context(Functions(device))
     undo.enter_context(Operators(device))

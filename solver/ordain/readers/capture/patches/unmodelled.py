@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import inspect
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from itertools import takewhile
 from multiprocessing.process import BaseProcess
@@ -19,11 +15,8 @@ from typing import Any
 import torch
 import torch._dynamo  # PyTorch imports it on demand, and its tables must not take in the replacements
 
-from ordain.readers.capture.device import Device
-from ordain.readers.capture.dispatch import Operators, is_on_stack
-from ordain.readers.capture.faults import forward
-from ordain.readers.capture.functions import Functions, intercepting, is_intercepting
-from ordain.readers.capture.patches.base import MEMORY, Inert, Patches, class_for, nothing
+from ordain.readers.capture.functions import Functions, is_intercepting
+from ordain.readers.capture.patches.base import MEMORY, Patches, class_for
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.sites import is_machinery
 
@@ -34,24 +27,10 @@ class Unmodelled(Patches):
     def apply(self) -> None:
         self._features()
         self._modes()
-        self._threads()
+        self._processes()
 
     def _features(self) -> None:
-        def uncompiled(model: Any = None, **_: Any) -> Any:
-            return uncompiled if model is None else model
-
-        def stance(original: Any, callback: Any) -> Any:
-            return self._doubting("torch.compile", nothing)() if callback else original(callback)
-
-        graph = self._doubting("a CUDA graph", lambda *_, **__: Inert(), orders=True)
-        self._set(torch.cuda.CUDAGraph, __new__=staticmethod(graph))
-        self._set(torch.cuda.graph, default_capture_stream=None)
-        self._set(
-            torch.cuda.graphs, _cuda_isCurrentStreamCapturing=lambda: False, _graph_pool_handle=lambda: (0, 0)
-        )
         self._set(torch.cuda, cudart=lambda: _Runtime(self._doubting))
-        self._set(torch, compile=self._doubting("torch.compile", uncompiled))
-        self._wrap(torch._dynamo.eval_frame, "_callback_from_stance", stance)
         for owner in (torch._C.ScriptFunction, torch._C.ScriptMethod):
             self._set(owner, __call__=self._doubting("TorchScript", owner.__call__))
 
@@ -88,20 +67,8 @@ class Unmodelled(Patches):
             if not type(mode).__module__.startswith("torch."):
                 timeline.doubt(f"the mode {type(mode).__name__}, entered before the capture, is not modelled")
 
-    def _threads(self) -> None:
-        """PyTorch's modes belong to one thread. Others get them too, so that their CUDA work is noticed."""
+    def _processes(self) -> None:
         device = self._device
-
-        def watched(work: Callable[..., Any]) -> Callable[..., Any]:
-            def run(*args: Any, **kwargs: Any) -> Any:
-                with _watching(device):
-                    return forward(work, *args, **kwargs)
-
-            return run
-
-        def start(original: Any, thread: threading.Thread) -> None:
-            thread.run = watched(thread.run)  # type: ignore[method-assign]
-            original(thread)
 
         def start_process(original: Any, process: Any) -> None:
             if getattr(process, "_target", None) is not torch.utils.data._utils.worker._worker_loop:
@@ -114,30 +81,13 @@ class Unmodelled(Patches):
             return original()
 
         self._wrap(os, "fork", fork)
-        self._wrap(_thread, "start_new_thread", lambda original, work, *args: original(watched(work), *args))
-        self._wrap(threading.Thread, "start", start)
         self._wrap(BaseProcess, "start", start_process)
-        self._wrap(
-            ThreadPoolExecutor,
-            "submit",
-            lambda original, pool, work, /, *args, **kwargs: original(pool, watched(work), *args, **kwargs),
-        )
 
 
 def _is_handed_on() -> bool:
     """Whether the function mode has been called since the user's code last ran."""
     frames = takewhile(is_machinery, (frame for frame, _ in traceback.walk_stack(sys._getframe())))
     return any(frame.f_code is _HANDLER for frame in frames)
-
-
-def _watching(device: Device) -> ExitStack:
-    """Puts the modes on this thread. `with mode:` would also set flags that all threads share."""
-    undo = ExitStack()
-    undo.enter_context(intercepting(device))
-    if not is_on_stack(device):
-        torch._C._push_on_torch_dispatch_stack(Operators(device))
-        undo.callback(torch._C._pop_torch_dispatch_stack, None)
-    return undo
 
 
 class _Runtime:

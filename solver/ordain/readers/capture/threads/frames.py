@@ -1,0 +1,81 @@
+"""What the stack of a thread shows: the tensors that it keeps, and whether it can go on."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from ordain.readers.capture.sites import is_users
+
+_POLL, _MOST_POLLS, _QUIET_POLLS = 0.005, 600, 8
+
+
+def blocked(wait: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Gives a wait in compiled code a frame to be known by."""
+    return wait(*args, **kwargs)
+
+
+_WAITING = {blocked.__code__, threading.Condition.wait.__code__}
+
+
+def held_tensors() -> Iterator[torch.Tensor]:
+    """Those in the variables of the user's frames, and in tuples there, that no other thread can rebind."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if is_users(frame):
+            values = _own_values(frame)
+            while values:
+                value = values.pop()
+                if type(value) is tuple:
+                    values += value
+                elif issubclass(type(value), torch.Tensor):
+                    yield value
+
+
+def _own_values(frame: FrameType) -> list[torch.Tensor]:
+    shared, variables = _rebound(frame.f_code), frame.f_locals
+    values = [value for name, value in list(variables.items()) if name not in shared]
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and isinstance(variables, dict):
+        variables.clear()  # this copy would keep the tensors alive
+    return values
+
+
+@lru_cache(maxsize=1024)
+def _rebound(code: CodeType) -> frozenset[str]:
+    names = {*code.co_cellvars, *code.co_freevars}
+    names.update(
+        op.argval for op in dis.get_instructions(code) if op.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+    )
+    return frozenset(
+        names.union(*(_rebound(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+    )
+
+
+def runs_users_code(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and any(is_users(each) for each, _ in traceback.walk_stack(frame))
+
+
+def still_at_work(threads: Sequence[threading.Thread]) -> bool:
+    """Gives threads a few seconds to leave the user's code, or to block."""
+    quiet = 0
+    for _ in range(_MOST_POLLS):
+        quiet = 0 if any(map(_is_at_work, threads)) else quiet + 1
+        if quiet > _QUIET_POLLS or not any(thread.ident in sys._current_frames() for thread in threads):
+            return False
+        time.sleep(_POLL)
+    return True
+
+
+def _is_at_work(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_code not in _WAITING and runs_users_code(thread)
