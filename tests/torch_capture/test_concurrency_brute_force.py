@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+from itertools import pairwise
 
 import torch
 from hypothesis import event, given, settings
@@ -59,7 +60,7 @@ def judged(threads, timing):
     gates = {step: _thread.allocate_lock() for step in timing}
     for step in timing[1:]:
         gates[step].acquire()
-    following = dict(zip(timing, timing[1:]))
+    following = dict(pairwise(timing))
 
     def work(thread):
         for index, (kind, *rest) in enumerate(threads[thread]):

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from ordain.readers.capture.allocator import Allocator, share
-from ordain.readers.capture.graphs.pools import Contents, Sharing
+from ordain.readers.capture.history import History
+from ordain.readers.capture.private_pools import Contents, Sharing
 from ordain.readers.capture.sites import Site, Sites
 from ordain.readers.capture.steps import HOST, Block, Clock, Lost, Marker, Queue, Span, Step, join
-from ordain.readers.capture.threads.history import History
 
 SCRATCH = "no kernel or copy takes temporary memory of its own, which could share a block with a tensor here"
 

@@ -11,10 +11,10 @@ from concurrent.futures import Future, _base
 from functools import partial
 from typing import Any
 
+from ordain.readers.capture.history import Entry, History, Permits
 from ordain.readers.capture.patches.base import Patches
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.threads.frames import blocked
-from ordain.readers.capture.threads.history import Entry, History, Permits
 
 # These guard their own state with locks, and what they hand over is followed at their methods.
 _INTERNAL = (

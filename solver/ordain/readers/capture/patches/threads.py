@@ -16,10 +16,10 @@ import torch
 from ordain.readers.capture.dispatch import Operators, is_on_stack
 from ordain.readers.capture.faults import forward, summary
 from ordain.readers.capture.functions import intercepting
+from ordain.readers.capture.history import Entry, Thread
 from ordain.readers.capture.memory import tensors
 from ordain.readers.capture.patches.base import Patches
 from ordain.readers.capture.threads.frames import held_tensors
-from ordain.readers.capture.threads.history import Entry, Thread
 
 
 class Threads(Patches):

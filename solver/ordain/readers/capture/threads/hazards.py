@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from ordain.readers.capture.graphs.pools import Sharing
+from ordain.readers.capture.private_pools import Sharing
 from ordain.readers.capture.steps import HOST, Block, Queue, Reuse, Span, join
 from ordain.readers.capture.threads.order import Ended, Known, Lane, Node, Order
 

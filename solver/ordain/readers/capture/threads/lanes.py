@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
 from ordain.readers.capture.allocator import share
+from ordain.readers.capture.history import Entry
 from ordain.readers.capture.sites import Site
 from ordain.readers.capture.steps import HOST, Block, Marker, Queue, Reuse, Span, Step
 from ordain.readers.capture.threads.hazards import conflicts, reuses, rival_records
-from ordain.readers.capture.threads.history import Entry
 from ordain.readers.capture.threads.order import Lane, Node, Order
 from ordain.readers.capture.threads.timings import MOST_DELAYED, rivals, timings
 from ordain.readers.capture.timeline import Timeline

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ordain.readers.capture.history import Entry, Permits, Thread
 from ordain.readers.capture.steps import HOST, Block, Marker, Queue, Span, Step, join
-from ordain.readers.capture.threads.history import Entry, Permits, Thread
 
 Known = dict[Thread, int]
 """For each thread, the position of its last entry that is sure to have happened."""

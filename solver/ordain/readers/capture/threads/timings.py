@@ -8,8 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ordain.readers.capture.history import Entry, Permits, Thread
 from ordain.readers.capture.steps import Block, Span
-from ordain.readers.capture.threads.history import Entry, Permits, Thread
 from ordain.readers.capture.threads.order import Order
 
 MOST_DELAYED = 8
