@@ -21,7 +21,7 @@ from ordain.api.trace import Trace
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, check_outputs, depends_on, job
 from ordain.model.verdict import Verdict
-from ordain.torch import script
+from ordain.torch import recording
 
 _MOST_NAMES = 3
 
@@ -84,7 +84,7 @@ def _apart(file: str, args: Sequence[str], launch: Mapping[str, Any], options: M
     def work() -> Capture:
         torch.set_num_threads(1)  # OpenMP's threads are gone in a forked child
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return Capture.of(script.captured(file, args, **launch), options)
+        return Capture.of(recording.captured(file, args, **launch), options)
 
     def died(*_: object) -> Capture:
         return Capture(Verdict("unknown", reason="the script's process died, or ran out of memory"), ())

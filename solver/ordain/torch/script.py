@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from ordain.api.check import check
@@ -14,11 +14,9 @@ from ordain.api.trace import Trace
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, job
 from ordain.model.verdict import Verdict
-from ordain.torch.capturing import _Captured
 from ordain.torch.launch import Launch
+from ordain.torch.recording import trace_of
 from ordain.torch.running import Script, compiled
-
-_TORCHRUN = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 def check_script(
@@ -31,16 +29,29 @@ def check_script(
     rank: int | None = None,
     devices: int | None = None,
     meta: bool = False,
+    for_all: str | Sequence[str] = (),
+    program: PathLike | None = None,
     **options: Any,
 ) -> Verdict:
     """Runs a script as `python path args...` would, under `capture`, and checks its trace.
 
     With `ranks` it runs as that many processes, as under torchrun, or as the one `rank` of them alone. Each
-    sees `devices` GPUs. With `meta` their tensors take no memory. The trace is saved to `output`. The other
-    keywords are those of `ordain.check`.
+    sees `devices` GPUs. With `meta` their tensors take no memory. The trace is saved to `output`. With
+    `for_all` it is proved for every value of each `{name}` in `args`, by a `program` that can be saved. The
+    other keywords are those of `ordain.check`.
     """
     file, launch = os.fspath(path), Launch(ranks, rank, devices, meta)
     script = Script(file, compiled(file), args)
+    if for_all:
+        from ordain.torch.for_all import check_for_all
+
+        if output is not None:
+            raise InputError("-o saves one run; with --for-all, save the program with --program")
+        return check_for_all(
+            file, args, for_all, program=program, launch=asdict(launch), timeout=timeout, **options
+        )
+    if program is not None:
+        raise InputError("--program saves what --for-all has folded; give that too")
     if output is not None:
         if os.path.exists(output) and os.path.samefile(output, file):
             raise InputError("the trace would overwrite the script; choose another name", Position(file))
@@ -51,32 +62,10 @@ def check_script(
     def work() -> Verdict:
         if timeout is not None and "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)  # this is a forked child, where OpenMP's threads are gone
-        trace = _run(script, launch)
+        trace = trace_of(script, launch)
         if output is not None:
             trace.save(output)
         return check(trace, **options)
 
     with job():
         return replace(limited_verdict(work, timeout), file=file)
-
-
-def captured(path: PathLike, args: Sequence[str] = (), **launch: Any) -> Trace:
-    """The trace of one run of a script. The keywords are those of `Launch`."""
-    file = os.fspath(path)
-    return _run(Script(file, compiled(file), args), Launch(**launch))
-
-
-def _run(script: Script, launch: Launch) -> Trace:
-    if launch.ranks:
-        from ordain.torch.ranks import run_job
-
-        return run_job(script, launch)
-    from ordain.readers.capture.session import Session
-
-    trace, session = _Captured(), Session()
-    session.device.count, session.device.meta = launch.gpus, launch.meta
-    error = script.run(session.running())
-    trace._advice = session.fill(trace._builder)
-    if isinstance(error, KeyError) and str(error).strip("'") in _TORCHRUN:
-        trace.gap("a script for torchrun needs `ordain capture SCRIPT --ranks N`")
-    return trace

@@ -13,6 +13,7 @@ import typer
 from ordain.cli import options
 from ordain.cli.exports import Exports
 from ordain.cli.output import finish
+from ordain.model.files import check_outputs
 
 
 def capture(
@@ -29,6 +30,12 @@ def capture(
     meta: Annotated[
         bool, typer.Option("--meta", help="Allocate no device memory, and invent values.")
     ] = False,
+    for_all: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Prove it for every value of {NAME} in ARGS.")
+    ] = None,
+    program: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the program that --for-all folds the runs into.")
+    ] = None,
     rules: options.Rules = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
@@ -43,6 +50,7 @@ def capture(
     import ordain.torch
 
     exports = Exports([script, *(rules or ())], timeout, html=html, sarif=sarif, chrome=chrome, trace=output)
+    check_outputs(program, html, sarif, chrome)
     with _printing_to_stderr() if as_json else nullcontext():
         verdict = ordain.torch.check_script(
             script,
@@ -52,6 +60,8 @@ def capture(
             rank=rank,
             devices=devices,
             meta=meta,
+            for_all=for_all or (),
+            program=program,
             rules=rules,
             allow=allow,
             deny=deny,

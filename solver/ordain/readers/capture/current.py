@@ -11,10 +11,12 @@ import torch
 
 from ordain.readers.capture.steps import DEFAULT, Queue
 
+_without_functions = torch._C.DisableTorchFunction  # a capture replaces it
+
 
 @cache
 def cuda(index: int) -> torch.device:
-    with torch._C.DisableTorchFunction():
+    with _without_functions():
         return torch.device("cuda", index)
 
 

@@ -24,7 +24,7 @@ def is_custom(func: Any) -> bool:
     return isinstance(func, OpOverload | OpOverloadPacket) and _namespace(func) not in _KNOWN
 
 
-def call(mode: Any, device: Device, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call(mode: Any, device: Device, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """For the function mode. Some kernels run above the dispatch mode, which never sees their operator."""
     if _namespace(func) in (*_TRANSPARENT, "c10d"):
         result = forward(func, *args, **kwargs)
@@ -37,7 +37,7 @@ def call(mode: Any, device: Device, func: Any, types: Any, args: Any, kwargs: di
             elif _has_kernel(overload, "AutogradCUDA"):
                 device.timeline.doubt(f"the AutogradCUDA kernel of {overload.name()} is not modelled")
         with mode, device.calling(None):
-            result = forward(torch.overrides.redispatch_function, func, types, args, kwargs)
+            result = forward(torch.overrides.redispatch_function, func, (), args, kwargs)
     device.backward.note(tensor.grad_fn for tensor in tensors(result))
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ordain.readers.capture.device import Call, Device
+from ordain.readers.capture.device import Call
 from ordain.readers.capture.memory import PLAIN, Memory, tensors
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -44,19 +44,6 @@ _WAITING_CALLS = {
     *("masked_select", "bincount", "unique", "unique_consecutive", "repeat_interleave"),
     *("item", "__bool__", "__int__", "__float__", "__complex__", "__index__"),
 }
-_KNOWN = {"aten", "prims", "prim", "profiler"}
-# Compiled operators, which reach only the tensors that they are given. One in Python can reach any.
-_SELF_CONTAINED = {"quantized", "mkldnn", "onednn", "mkl", "torchvision", "torchaudio", "image"}
-
-
-def check_namespace(device: Device, operator: str, tracked: bool) -> None:
-    """Only PyTorch's own schemas are trusted. `tracked` is whether it is given device or pinned memory."""
-    namespace = operator.partition("::")[0]
-    if "c10d" in namespace:
-        if tracked:
-            device.timeline.lose_track(f"the distributed collective {operator} is not modelled")
-    elif namespace not in _KNOWN and (tracked or namespace not in _SELF_CONTAINED):
-        device.timeline.doubt(f"the custom operator {operator} is not modelled")
 
 
 def fills_new_memory() -> bool:

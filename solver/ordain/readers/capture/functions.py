@@ -10,10 +10,10 @@ import torch
 import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
+from ordain.readers.capture import custom
 from ordain.readers.capture.current import cuda
 from ordain.readers.capture.device import Call, Device
 from ordain.readers.capture.dispatch import is_watching
-from ordain.readers.capture.effects import check_namespace
 from ordain.readers.capture.faults import forward, guarded, refuse
 from ordain.readers.capture.memory import tensors, without_functions
 from ordain.readers.capture.pointers import POINTERS
@@ -167,9 +167,8 @@ class Functions(TorchFunctionMode):
             place, kwargs["pin_memory"] = "pinned", False
         if on_device or place in ("device", "pinned") or any(map(self._memory.block, given)):
             self._check_watched(name)
-        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            operator = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
-            check_namespace(device, operator, on_device)
+        if custom.is_custom(func):
+            return custom.call(self, device, func, args, kwargs)
         if name in _FROM_DATA and not _gives_sizes(name, args):
             return self._from_data(func, name, args, kwargs, place, index)
         device.fetch(name, _read_by_the_host(name, args, kwargs))

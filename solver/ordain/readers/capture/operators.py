@@ -102,8 +102,6 @@ class Kernels:
             if index is not None and index not in gpus:
                 gpus.append(index)
             tracked = tracked or block is not None or index is not None
-        if operator.func.namespace != "aten":
-            effects.check_namespace(self._device, operator.func.name(), tracked)
         if tracked:
             self._device.backward.check_followed()
             if operator.name == "_lazy_clone":

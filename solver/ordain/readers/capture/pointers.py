@@ -25,6 +25,7 @@ _TRUSTED = tuple(
     for path in (
         *("_tensor.py", "_utils.py", "utils/dlpack.py", "nn/", "autograd/", "cuda/graphs.py"),
         *("_library/", "_subclasses/", "_dynamo/", "_functorch/", "fx/"),
+        *("distributed/fsdp/", "distributed/utils.py", "distributed/_functional_collectives.py"),
     )
 )
 _SAVING = _TORCH + "serialization.py"  # it writes out only what was noted as fetched

@@ -51,10 +51,10 @@ class _Target(NamedTuple):
         geometry: Any = tensor.storage_offset(), tensor.shape, tensor.stride()
         return _Target(weakref.ref(storage), storage.nbytes(), tensor.dtype, geometry)
 
-    def fill(self, values: Tensor | None) -> None:
-        if (storage := self.storage()) is not None and storage.nbytes() >= self.nbytes:
-            alias = torch.empty(0, dtype=self.dtype).set_(storage, *self.geometry)
-            alias.zero_() if values is None else alias.copy_(values.view(alias.shape))
+    def tensor(self) -> Tensor | None:
+        if (storage := self.storage()) is None or storage.nbytes() < self.nbytes:
+            return None
+        return torch.empty(0, dtype=self.dtype).set_(storage, *self.geometry)
 
 
 class _Parcel(NamedTuple):
@@ -63,6 +63,7 @@ class _Parcel(NamedTuple):
     name: str
     sizes: str
     values: list[bytes | None]
+    invented: bool = False
 
 
 @dataclass(eq=False)
@@ -74,7 +75,7 @@ class Pending:
     keys: dict[int, Hashable]
     """By the partner's rank."""
     expected: dict[int, str]
-    targets: dict[int, list[_Target | None]]
+    targets: dict[int, list[_Target]]
     reduction: str
     written: list[Span]
     """Empty once its values have come too late."""
@@ -91,12 +92,9 @@ class Exchange:
         me, partners = self._rank, team if call.action == "collective" else [team[call.peer]]
         line = (communicator, call.action) if call.action == "collective" else (communicator, "message")
         self._turns[key := (communicator, call.action, *partners[:1])] += 1
-        turn, has_values = self._turns[key], getattr(self._device, "has_values", lambda _: True)
+        turn = self._turns[key]
         with unseen():
-            targets = {
-                team[peer]: [_Target.of(part) if has_values(part) else None for part in parts]
-                for peer, parts in call.receives.items()
-            }
+            targets = {team[peer]: list(map(_Target.of, parts)) for peer, parts in call.receives.items()}
             expected = {team[peer]: sizes(parts) for peer, parts in call.receives.items()}
             keys: dict[int, Hashable] = {
                 peer: (*line, turn, peer, me) for peer in partners if call.action != "send"
@@ -153,11 +151,13 @@ class Exchange:
         for parts in call.sends.values():
             if id(parts) not in packed:
                 values = [self._packed(part, call.factor) for part in parts]
-                packed[id(parts)] = _Parcel(name, sizes(parts), values)
+                packed[id(parts)] = _Parcel(
+                    name, sizes(parts), values, any(map(self._device.values.is_invented, parts))
+                )
         return {team[peer]: packed[id(parts)] for peer, parts in call.sends.items()}
 
     def _packed(self, tensor: Tensor, factor: Any) -> bytes | None:
-        if not getattr(self._device, "has_values", lambda _: True)(tensor) or not tensor.numel():
+        if not self._device.has_values(tensor) or not tensor.numel():
             return None
         flat = tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format).view(-1)
         return (flat if factor == 1 else flat.mul_(factor)).view(torch.uint8).numpy().tobytes()
@@ -165,9 +165,12 @@ class Exchange:
     def _invent(self, call: Call, team: Sequence[int], pending: Pending) -> None:
         """Alone, a rank takes each other to send what it sends itself. A broadcast changes nothing."""
         own = self._parcels(call, team, pending.name).get(self._rank)
+        own = own and own._replace(invented=own.invented or len(team) > 1)
         if own and all(size == own.sizes for size in pending.expected.values()):
             self._deliver(pending, dict.fromkeys(team, own))
-        elif call.name != "broadcast":
+        elif call.name == "broadcast":
+            self._device.values.invent(call.writes)
+        else:
             self._give_up(pending)
 
     def _deliver(self, call: Pending, parcels: dict[int, _Parcel]) -> None:
@@ -181,22 +184,37 @@ class Exchange:
         if not call.reduction:
             for peer, targets in call.targets.items():
                 for target, values in zip(targets, parcels[peer].values):
-                    if target and values:
-                        target.fill(_unpacked(values, target.dtype))
+                    self._fill(
+                        target, _unpacked(values, target.dtype) if values else None, parcels[peer].invented
+                    )
             return None
-        how, rows = call.reduction, zip(*(parcel.values for parcel in parcels.values()))
+        invented, rows = any(p.invented for p in parcels.values()), zip(*(p.values for p in parcels.values()))
         for target, row in zip(next(iter(call.targets.values()), []), rows):
-            if target and all(row):
-                total = reduce(_COMBINING[how], (_unpacked(values, target.dtype) for values in row))
-                target.fill(total / len(row) if how == "AVG" else total)
+            total = None
+            if all(row):
+                total = reduce(
+                    _COMBINING[call.reduction], (_unpacked(values, target.dtype) for values in row)
+                )
+                total = total / len(row) if call.reduction == "AVG" else total
+            self._fill(target, total, invented)
         return None
 
     def _give_up(self, call: Pending) -> None:
-        """Zeros are safe as indices and sizes, which what the memory held may not be."""
-        for targets in call.targets.values() if not call.reduction else ():
-            for target in filter(None, targets):
-                target.fill(None)
+        for targets in call.targets.values():
+            for target in targets:
+                self._fill(target, None, True)
         call.targets, call.written = {}, []
+
+    def _fill(self, target: _Target, values: Tensor | None, invented: bool) -> None:
+        """Zeros are safe as indices and sizes, which what the memory held may not be."""
+        if (tensor := target.tensor()) is None or not tensor.numel():
+            return
+        if self._device.has_values(tensor):
+            tensor.zero_() if values is None else tensor.copy_(values.view(tensor.shape))
+        if invented or values is None:
+            self._device.values.invent([tensor])
+        else:
+            self._device.values.replaced(tensor)
 
 
 def _unpacked(values: bytes, dtype: torch.dtype) -> Tensor:

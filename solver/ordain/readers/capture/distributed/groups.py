@@ -211,7 +211,9 @@ class Groups(Patches):
             ),
         )
         for owner in (dist.ProcessGroup, FakeProcessGroup):
-            self._set(owner, _set_sequence_number_for_group=nothing, _get_sequence_number_for_group=lambda _: 0)
+            self._set(
+                owner, _set_sequence_number_for_group=nothing, _get_sequence_number_for_group=lambda _: 0
+            )
         self._wrap(dist, "batch_isend_irecv", batch)
         self._wrap(torch._C._distributed_c10d, "_register_work", handing_over)
         self._wrap(dist.Reducer, "_set_forward_pass_work_handle", handing_over)
