@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 from ordain.analyses.folding.folded import Folded, foldings
@@ -128,9 +128,14 @@ def _start(runs: Runs, cases: Sequence[Case], least: Values) -> dict[str, int]:
 
 
 def _wrong_corners(runs: Runs, cases: Sequence[Case], start: Values) -> Iterator[str]:
-    """For each, the parameter that is least there."""
+    """Tries the two least values of each parameter, and its origin. Gives the least one where that fails."""
     for case in cases:
-        low = {k: first for k, v in start.items() if (first := case.first(k, v)) < case.origin[k]}
-        for names in (each for count in range(2, len(low) + 1) for each in combinations(low, count)):
-            if not case.holds_at(runs, {**case.origin, **{name: low[name] for name in names}}):
-                yield min(names, key=low.__getitem__)
+        lows = {
+            name: range(case.first(name, v), case.origin[name], case.periods[name])
+            for name, v in start.items()
+        }
+        for point in product(*([*lows[name][:2], case.origin[name]] for name in start)):
+            values = dict(zip(start, point))
+            low = [name for name in start if values[name] < case.origin[name]]
+            if len(low) > 1 and not case.holds_at(runs, values):
+                yield min(low, key=values.__getitem__)

@@ -44,7 +44,7 @@ class Level(NamedTuple):
     """An enclosing loop."""
 
     variable: Var
-    count: Term
+    turns: Term
     counts: Mapping[Where, int]
 
 
@@ -147,7 +147,7 @@ class _Fitter:
         """Each loop's variable, and then its turns to go."""
         yield from ((level.variable, self._columns[level.variable]) for level in self._levels)
         for level, counts in zip(self._levels, self._counts):
-            yield tidy(terms.sub(level.count, level.variable)), counts - self._columns[level.variable]
+            yield tidy(terms.sub(level.turns, level.variable)), counts - self._columns[level.variable]
 
     def _rows(self, chosen: int) -> np.ndarray:
         octets = np.frombuffer(chosen.to_bytes(len(self._samples) // 8 + 1, "little"), np.uint8)
@@ -182,8 +182,8 @@ class _Fitter:
         for width in range(_WIDEST):
             for level, counts in zip(self._levels, self._counts):
                 i, turns = level.variable, self._columns[level.variable]
-                early, late = terms.le(i, width), terms.le(i, tidy(terms.sub(level.count, width + 2)))
-                first, last = terms.eq(i, 0), terms.eq(i, tidy(terms.sub(level.count, 1)))
+                early, late = terms.le(i, width), terms.le(i, tidy(terms.sub(level.turns, width + 2)))
+                first, last = terms.eq(i, 0), terms.eq(i, tidy(terms.sub(level.turns, 1)))
                 tests.append((early if width else first, terms.negate(early), turns <= width))
                 tests.append((terms.negate(late) if width else last, late, turns >= counts - 1 - width))
         for modulus in _MODULI[:3]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice, pairwise, product
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ordain.analyses.folding.runs import Item, Key, Run
 
 Where = tuple[int, ...]
 """The number of a run, and then the turn of each enclosing loop."""
+_Parse = list[tuple[int, Any]]
+"""For each part, the number of its form and either an item or the turns of a loop."""
 
 _GUARD = 0.25  # what a condition costs, in statements
 _STRAY = 0.5  # what it costs to take a statement into a loop that has none like it
@@ -68,7 +71,7 @@ def moved(nodes: Sequence[Node], move: Callable[[Where], Where | None]) -> list[
     """The nodes with each instance at a new place, or gone."""
     result: list[Node] = []
     for node in nodes:
-        at: dict = {new: value for where, value in node.at.items() if (new := move(where))}
+        at: dict[Where, Any] = {new: value for where, value in node.at.items() if (new := move(where))}
         if at:
             result.append(Leaf(node.key, at) if isinstance(node, Leaf) else Loop(moved(node.body, move), at))
     return result
@@ -83,9 +86,8 @@ def repeats_of(runs: Sequence[Run]) -> list[Node] | None:
     return _gathered({(number,): parse for number, parse in enumerate(parses)})
 
 
-def _parsed(run: Run, forms: dict[Hashable, int]) -> list[tuple]:
-    """Pairs of a form's number and either an item or the turns of a loop."""
-    parse: list[tuple] = [(forms.setdefault(item.key, len(forms)), item) for item in run.items]
+def _parsed(run: Run, forms: dict[Hashable, int]) -> _Parse:
+    parse: _Parse = [(forms.setdefault(item.key, len(forms)), item) for item in run.items]
     period, numbers = 1, np.array([form for form, _ in parse])
     while 2 * period <= len(parse):
         same = np.concatenate(([False], numbers[period:] == numbers[:-period], [False]))
@@ -105,7 +107,7 @@ def _parsed(run: Run, forms: dict[Hashable, int]) -> list[tuple]:
     return parse
 
 
-def _gathered(parses: dict[Where, list[tuple]]) -> list[Node]:
+def _gathered(parses: dict[Where, _Parse]) -> list[Node]:
     nodes: list[Node] = []
     for position, (_, sample) in enumerate(next(iter(parses.values()))):
         at = {where: parse[position][1] for where, parse in parses.items()}
@@ -181,7 +183,7 @@ def _shifted(loop: Loop, cut: int) -> list[Node]:
 
 
 def widened(nodes: Sequence[Node]) -> list[Node]:
-    """With the irregular turns around each loop inside it, where that is simpler. Large loops choose first."""
+    """With each loop's irregular turns inside it, where that is simpler. Large loops choose first."""
     result = list(nodes)
     for loop in sorted((node for node in nodes if isinstance(node, Loop)), key=lambda loop: -loop.size):
         if loop in result:

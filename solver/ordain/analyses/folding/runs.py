@@ -121,7 +121,9 @@ def run_of(lines: Sequence[Line], actor: str | None, whole: bool) -> Run:
     shared = [block for block in blocks if block.is_shared]
     segments = _segments(steps, shared)
     entries = list(_ordering(steps))
-    things: dict[Hashable, Thing] = {e.thing: Thing(steps[e.thing]["event"]) for e in entries if _records(e)}
+    things: dict[Hashable, Thing] = {
+        n: Thing(s["event"]) for n, s in enumerate(steps) if s["kind"] == "record"
+    }
     kept = {block: _strongest(block.uses, segments) for block in shared}
     allocated, freed = set(shared), set(shared)
     for block, use, is_old in _witnesses(blocks):
@@ -139,10 +141,6 @@ def run_of(lines: Sequence[Line], actor: str | None, whole: bool) -> Run:
         if block.pool and block in freed and block.end[0] < len(steps):
             entries.append(_Entry(block.end, "free", block.pool, tuple(block.recorded), thing=block))
     return _numbered(sorted(entries, key=lambda entry: entry.time), things)
-
-
-def _records(entry: _Entry) -> bool:
-    return entry.kind == "record"
 
 
 def _name(place: Any) -> str:
@@ -186,7 +184,7 @@ def _blocks(lines: Iterable[Line], steps: Sequence[Line], whole: bool) -> list[_
 
 def _ordering(steps: Sequence[Line]) -> Iterator[_Entry]:
     """A wait with no record before it orders nothing, and is left out."""
-    latest: dict[str, int] = {}
+    latest: dict[str | None, int] = {}
     for number, step in enumerate(steps):
         kind, stream, event = step["kind"], step.get("stream", HOST), step.get("event")
         if kind == "record":
@@ -202,7 +200,7 @@ def _ordering(steps: Sequence[Line]) -> Iterator[_Entry]:
 
 def _segments(steps: Sequence[Line], shared: Sequence[_Block]) -> list[tuple[int, int]]:
     """For each step, a value that later steps of its stream have too until the stream synchronises."""
-    marked = defaultdict(list)
+    marked: dict[float, list[str]] = defaultdict(list)
     for block in shared:
         marked[block.end[0]] += block.recorded
     cuts, everywhere, segments = Counter[str | None](), 0, []
