@@ -7,6 +7,7 @@ from typing import Any
 _EXPORTS = {
     "capture": ("capturing", "capture"),
     "check_script": ("script", "check_script"),
+    "kernel": ("declaring", "kernel"),
     "Partitioner": ("partitioner", "Partitioner"),
     "CapabilityBasedPartitioner": ("partitioner", "Partitioner"),
 }

@@ -70,10 +70,10 @@ class Arrays:
         watched._arrays = weakref.ref(self)
         return watched
 
-    def uploading(self, step: Step, source: torch.Tensor) -> None:
+    def uploading(self, step: Step, source: torch.Tensor, by_pytorch: bool = True) -> None:
         for span in self._memory.spans([source]):
             # `record_event` in CachingHostAllocator.h finds a block by its own storage, or by its start.
-            held = not (span.offset and self._memory.is_borrowed(storage_of(source)))
+            held = by_pytorch and not (span.offset and self._memory.is_borrowed(storage_of(source)))
             if not held:
                 self._unheld.append((step, span.block))
             if span.block in self._roots:
@@ -112,7 +112,7 @@ class Arrays:
             if block.freed:
                 self._timeline.doubt(
                     "the reuse of pinned memory that is freed during this copy is not modelled"
-                    " (PyTorch does not hold it, as the source is a part taken through NumPy or DLPack)",
+                    " (PyTorch holds it only for its own copies, and not for a part from NumPy or DLPack)",
                     step.site,
                 )
         self._uploads = [up for up in self._uploads if self._running(up.step) and not up.span.block.freed]

@@ -63,6 +63,8 @@ def kernel_of(device: Device, func: Any, given: list[torch.Tensor]) -> tuple[Any
 
 
 def _doubt(device: Device, func: Any, given: list[torch.Tensor]) -> None:
+    if device.declaring and device.declaring.covers(given):
+        return
     if _namespace(func) not in _SELF_CONTAINED or any(map(device.memory.block, given)):
         device.timeline.doubt(
             f"the custom operator {func.name()} is compiled, and not modelled; declare what it touches"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -18,6 +18,9 @@ from ordain.readers.capture.pointers import Pointers
 from ordain.readers.capture.steps import HOST, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 from ordain.readers.capture.values import Values
+
+if TYPE_CHECKING:
+    from ordain.readers.capture.declared import Declaration
 
 CUDA = cuda(0)
 _MORE = "each GPU that the code names exists, although device_count() did not count it at first"
@@ -130,6 +133,11 @@ class Device:
     @property
     def in_call(self) -> bool:
         return self._local.call is not None
+
+    @property
+    def declaring(self) -> Declaration | None:
+        """The declaration within which this thread is running."""
+        return self.pointers.declaration
 
     def calling(self, call: Call | None) -> _Calling:
         return _Calling(self._local, call)

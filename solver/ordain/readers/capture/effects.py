@@ -63,6 +63,7 @@ class Operator:
         self.takes_device, self.resizes = "device" in self.arguments, name.startswith("resize")
         self.only_allocates = name in _UNINITIALISED
         self.may_wait = name in _WAITING
+        self.is_foreign = func.namespace not in ("aten", "prims", "prim", "profiler")
         self.has_out = any(argument.is_out for argument in arguments)
         self._operands = [
             (argument.name, *_access(func, name, argument))

@@ -15,19 +15,26 @@ from ordain.readers.capture.current import cuda
 from ordain.readers.capture.device import Call, Device
 from ordain.readers.capture.dispatch import is_watching
 from ordain.readers.capture.faults import forward, guarded, refuse
-from ordain.readers.capture.memory import tensors, without_functions
+from ordain.readers.capture.memory import PLAIN, tensors, without_functions
 from ordain.readers.capture.pointers import POINTERS
 from ordain.readers.capture.steps import Span
 
 _DEVICE_ANSWERS = {"device", "is_cuda", "is_cpu"}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _PASSED_ON = {"device", "_parse_to", "__set__", "__delete__", "untyped_storage", "_set_grad_enabled"}
-_METADATA = {"size", "dim", "stride", "numel", "storage_offset", "element_size", "is_contiguous", "__len__"}
+_METADATA = {
+    *("size", "dim", "stride", "numel", "storage_offset", "element_size", "is_contiguous", "__len__"),
+    *("is_complex", "is_floating_point"),
+}
 _CALLING_BACK = {"apply_", "map_", "map2_", "triplet_margin_with_distance_loss"}
 _PRINTING = {"__repr__", "__format__", "tolist"}
 # `torch.Tensor([x[0]])` calls these with the dispatcher's modes off, so they are noted here instead.
 _SCALARS = {"item", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 _SHOWING = _PRINTING | _SCALARS
+_METHODS = {
+    *("to", "cuda", "cpu", "type_as", "type", "pin_memory", "is_pinned", "share_memory_", "get_device"),
+    *("numpy", "__array__", "copy_", "__setitem__", "apply_", "map_", "map2_", *_SHOWING, *POINTERS),
+}
 # The second result of these is a CPU tensor of lengths, wherever the data is.
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
 # These read an argument, given by its position and name, straight from host memory.
@@ -36,6 +43,7 @@ _HOST_READS = {
     "_reshape_from_tensor": (1, "shape"),
     **dict.fromkeys(("_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu"), (1, "batch_sizes")),
 }
+_READING = {*_HOST_READS, "__getitem__", "__setitem__"}
 # A shorter list that holds a tensor is taken as a tuple of indices: `treatSequenceAsTuple`.
 _LONG_INDEX = 32
 
@@ -57,29 +65,33 @@ class Functions(TorchFunctionMode):
     def __init__(self, device: Device) -> None:
         super().__init__()
         self._device, self._memory = device, device.memory
+        self._constructors = torch.utils._device._device_constructors()
 
     @guarded
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        kwargs, name = dict(kwargs) if kwargs else {}, getattr(func, "__name__", "")
         if self._device.closed:  # a thread may outlive the capture
             return forward(func, *args, **kwargs)
-        if any(map(_overrides, types)):
-            return NotImplemented  # a subclass goes first, so that this mode is on for all that it calls
-        if isinstance(func, torch._ops.OpOverload) and self._device.in_call:  # from another dispatch mode
-            return forward(func, *args, **kwargs)
+        for kind in types:
+            if kind not in PLAIN and _overrides(kind):
+                return NotImplemented  # a subclass goes first, so that this mode is on for all that it calls
         if name == "__get__":
             name = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
             if name in _DEVICE_ANSWERS and (index := self._memory.gpu_of(args[0])) is not None:
                 return cuda(index) if name == "device" else name == "is_cuda"
             if name not in POINTERS:
                 return forward(func, *args)
-        if name == "device" and args and isinstance(args[0], int):
-            return forward(func, "cuda", args[0])
-        if name == "_parse_to" and (gpus := self._memory.gpus_of(tensors(args))):
-            return forward(func, cuda(gpus[0]), args[0].dtype, *args[1:], **kwargs)
-        if name in _PASSED_ON:
+        if isinstance(func, torch._ops.OpOverload) and self._device.in_call:  # from another dispatch mode
             return forward(func, *args, **kwargs)
-        if args and isinstance(args[0], torch.Tensor):
+        if name in _PASSED_ON:
+            if name == "device" and args and isinstance(args[0], int):
+                return forward(func, "cuda", args[0])
+            if name == "_parse_to" and (gpus := self._memory.gpus_of(tensors(args))):
+                return forward(func, cuda(gpus[0]), args[0].dtype, *args[1:], **kwargs)
+            return forward(func, *args, **kwargs)
+        if name in _METADATA and len(args) == 1 and not kwargs:
+            return forward(func, *args)
+        if name in _METHODS and args and isinstance(args[0], torch.Tensor):
             answer = self._method(func, name, args[0], args[1:], kwargs)
             if answer is not NotImplemented:
                 return answer
@@ -146,43 +158,49 @@ class Functions(TorchFunctionMode):
                 with torch._C._DisableTorchDispatch():
                     return forward(func, tensor, *args, **kwargs)
             case _ if name in POINTERS and self._memory.block(tensor):
-                device.pointers.taken(name)
+                device.pointers.taken(name, self._memory.spans([tensor]))
         return NotImplemented
 
     def _function(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        device, given = self._device, tensors([args, kwargs])
-        gpus = self._memory.gpus_of(given)
-        on_device = bool(gpus)
-        asked = kwargs.get("device")
-        if asked is None and func in torch.utils._device._device_constructors():
+        device, memory = self._device, self._memory
+        given = tensors(args) + tensors(kwargs) if kwargs else tensors(args)
+        for tensor in given:
+            if (index := memory.gpu_of(tensor)) is not None:
+                break
+        else:
+            index = None
+        on_device, place, asked = index is not None, None, kwargs.get("device")
+        if asked is None and func in self._constructors:
             # These do not follow a tensor that they are given, as in `torch.full((2,), x[0])`.
             follows = name in _FROM_DATA or "out" in kwargs
             asked = torch.utils._device.CURRENT_DEVICE or (None if follows else "cpu")
-        place, index = self._place(asked)
-        if index is None and gpus:
-            index = gpus[0]
+        if asked is not None:
+            place, chosen = self._place(asked)
+            index = index if chosen is None else chosen
         if place:
             kwargs["device"] = "cpu"
         if kwargs.get("pin_memory") and place != "device" and (place or not on_device):
             place, kwargs["pin_memory"] = "pinned", False
-        if on_device or place in ("device", "pinned") or any(map(self._memory.block, given)):
+        if on_device or place in ("device", "pinned") or any(map(memory.block, given)):
             self._check_watched(name)
         if custom.is_custom(func):
             return custom.call(self, device, func, args, kwargs)
         if name in _FROM_DATA and not _gives_sizes(name, args):
             return self._from_data(func, name, args, kwargs, place, index)
-        device.fetch(name, _read_by_the_host(name, args, kwargs))
+        if name in _READING:
+            device.fetch(name, _read_by_the_host(name, args, kwargs))
         if name in _CALLING_BACK:
             args = [self._watched(value) for value in args]
             kwargs = {key: self._watched(value) for key, value in kwargs.items()}
-        outs, start = tensors(kwargs.get("out")), len(device.timeline.issued())
-        with (
-            device.calling(Call(name, place, on_device, given, index)),
-            _autocast(device, on_device),
-        ):
-            result = forward(func, *args, **kwargs)
-        if outs:
-            self._check_written(name, outs, start)
+        start = len(device.timeline.issued()) if "out" in kwargs else None
+        with device.calling(Call(name, place, on_device, given, index)):
+            if on_device and torch.is_autocast_enabled("cuda"):
+                with _autocast(device):
+                    result = forward(func, *args, **kwargs)
+            else:
+                result = forward(func, *args, **kwargs)
+        if start is not None:
+            self._check_written(name, tensors(kwargs["out"]), start)
         if name in _PACKING:
             with device.calling(Call(name, "host")):
                 result = (result[0], result[1].to(result[1].dtype, copy=True))
@@ -317,8 +335,7 @@ def as_users(device: Device, function: Callable[..., Any]) -> Callable[..., Any]
 def _overrides(kind: Any) -> bool:
     """Whether the type has a `__torch_function__` that PyTorch is yet to call."""
     return (
-        kind is not torch.Tensor
-        and kind.__torch_function__ is not torch._C._disabled_torch_function_impl
+        kind.__torch_function__ is not torch._C._disabled_torch_function_impl
         and torch._C._is_torch_function_enabled()
     )
 
@@ -334,16 +351,12 @@ def _read_by_the_host(name: str, args: Any, kwargs: dict[str, Any]) -> list[torc
         if isinstance(args[1], tuple):
             return tensors([part for part in args[1] if not isinstance(part, torch.Tensor)])
         return tensors(args[1]) if isinstance(args[1], list) and len(args[1]) >= _LONG_INDEX else []
-    if name not in _HOST_READS:
-        return []
     position, keyword = _HOST_READS[name]
     found = args[position] if len(args) > position else kwargs.get(keyword)
     return [found] if isinstance(found, torch.Tensor) and found.dtype is torch.int64 else []
 
 
-def _autocast(device: Device, on_device: bool) -> AbstractContextManager[Any]:
+def _autocast(device: Device) -> AbstractContextManager[Any]:
     """CUDA's autocast as the CPU's, so that its casts, and its cache of cast weights, are seen."""
-    if on_device and torch.is_autocast_enabled("cuda"):
-        device.timeline.assumptions["autocast casts just the operators that it casts on the CPU"] = None
-        return torch.autocast("cpu", torch.get_autocast_dtype("cuda"))
-    return nullcontext()
+    device.timeline.assumptions["autocast casts just the operators that it casts on the CPU"] = None
+    return torch.autocast("cpu", torch.get_autocast_dtype("cuda"))

@@ -181,7 +181,8 @@ class Memory:
                 block = self.block(tensor)
                 if not block or not block.size:
                     continue
-                tensor = _unwrapped(tensor)
+                if not _has_storage(tensor):
+                    tensor = _unwrapped(tensor)
                 if layout := _layout(tensor.shape, tensor.stride(), tensor.itemsize):
                     offset = tensor.storage_offset() * layout[2]
                     if self._borrowers and _key_of_tensor(tensor) in self._borrowers:

@@ -44,6 +44,8 @@ class Kernels:
         else:
             result = forward(func, *args, **kwargs)
 
+        if operator.is_view and not operator.resizes and type(result) in PLAIN and memory.block(result):
+            return result
         index = gpus[0] if gpus else call.gpu
         if not inputs or operator.takes_device:
             place = call.place or ("device" if gpus or (not inputs and call.on_device) else "host")
@@ -70,7 +72,9 @@ class Kernels:
                 if not writes and effects.fills_new_memory() and memory.block(tensor) is not block:
                     self._launch(operator.label, [], memory.spans([tensor]))
 
-        if name == "_to_copy":
+        if operator.is_foreign and (declared := device.declaring) and declared.covers(inputs):
+            declared.made(fresh)
+        elif name == "_to_copy":
             self._copy(operator.label, result, args[0], bool(given.get("non_blocking")))
         elif name in ("copy_", "_foreach_copy_") and gpus and (mixed or len(gpus) > 1):
             for target, source in zip(tensors(args[0]), tensors(args[1])):

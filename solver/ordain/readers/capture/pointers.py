@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
+from collections.abc import Sequence
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import torch
 
 from ordain.readers.capture.sites import is_machinery
+from ordain.readers.capture.steps import Span
 from ordain.readers.capture.timeline import Timeline
+
+if TYPE_CHECKING:
+    from ordain.readers.capture.declared import Declaration
 
 POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface__", "_cdata"}
 _CAPTURE = os.path.dirname(__file__) + os.sep
@@ -45,16 +52,23 @@ def caller(also: str = "") -> FrameType:
     return frame
 
 
-class Pointers:
+class Pointers(threading.local):
+    declaration: Declaration | None = None
+    """That of the kernel which this thread is launching."""
+
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
 
-    def taken(self, name: str) -> None:
-        """Notes a way to tracked memory that goes round the dispatcher."""
+    def taken(self, name: str, spans: Sequence[Span] | None = None) -> None:
+        """Notes a way to tracked memory that goes round the dispatcher. With no `spans`, to any."""
+        if self.declaration and spans is not None and self.declaration.admits(spans):
+            return
         if name == "_cdata":  # PyTorch tells its objects apart by it
             trusted = is_machinery(caller())
         else:
             files = _TRUSTED if name in POINTERS or "dlpack" in name else ()
             trusted = caller(_STORAGE).f_code.co_filename.startswith((_SAVING, *files))
         if not trusted:
-            self._timeline.doubt(f"a raw pointer ({name}), as for a custom kernel, is not modelled")
+            self._timeline.doubt(
+                f"a raw pointer ({name}), as for a custom kernel, is not modelled; declare what it touches"
+            )

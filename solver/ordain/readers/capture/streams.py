@@ -113,7 +113,9 @@ class Stream:
 
     @property
     def cuda_stream(self) -> int:
-        _streams().device.timeline.lose_track("a raw stream handle, as for a custom kernel, is not modelled")
+        device = _streams().device
+        if not device.declaring or device.declaring.queue is not self._queue:
+            device.timeline.lose_track("a raw stream handle, as for a custom kernel, is not modelled")
         return self.stream_id
 
     native_handle = cuda_stream

@@ -12,8 +12,9 @@ from ordain.readers.capture.device import Call
 from ordain.readers.capture.functions import intercepting
 from ordain.readers.capture.memory import without_functions
 from ordain.readers.capture.patches.base import Patches
-from ordain.readers.capture.pointers import caller
+from ordain.readers.capture.pointers import POINTERS, caller
 from ordain.readers.capture.sites import is_machinery
+from ordain.readers.capture.steps import Span
 
 _BASE = torch._C.StorageBase
 # These touch no bytes, or do so through the dispatcher.
@@ -103,13 +104,13 @@ class Storages(Patches):
         memory, pointers = self._device.memory, self._device.pointers
 
         def method(name: str, original: Any, storage: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if memory.block_of(storage):
-                pointers.taken(name)
+            if block := memory.block_of(storage):
+                pointers.taken(name, [Span(block, 0, (block.size,), (1,))] if name in POINTERS else None)
             return original(storage, *args, **kwargs)
 
         def function(name: str, original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
             if isinstance(tensor, torch.Tensor) and memory.block(tensor):
-                pointers.taken(name)
+                pointers.taken(name, memory.spans([tensor]))
             return original(tensor, *args, **kwargs)
 
         for name, value in vars(_BASE).items():
