@@ -154,6 +154,9 @@ def _order(finding: Finding) -> str:
     """The end of the interleaving, without the steps that only order others."""
     parties = {(instance.number, instance.index) for instance in finding.instances}
     steps = list(finding.interleaving or ())
+    if finding.actors:
+        rank = finding.instances[0].stream.partition(".")[0]
+        steps = [step for step in steps if step.stream.partition(".")[0] == rank]
     while steps and (steps[-1].number, steps[-1].index) not in parties:
         steps.pop()
     ordering = ("record", "wait", "synchronize")

@@ -35,6 +35,8 @@ class Advice:
     enclosing: frozenset[Line] = frozenset()
     """The lines within which other lines issue work, such as a `backward()` that runs hooks."""
     actors: frozenset[str] = frozenset()
+    events: Mapping[tuple[Line, str], str] = field(default_factory=dict)
+    """The event that is recorded straight after the work of a line on a stream."""
     lanes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """With threads, the stream and the thread that each stream of the trace stands for."""
 
@@ -44,6 +46,7 @@ class Advice:
             {**self.buffers, **other.buffers},
             self.enclosing | other.enclosing,
             self.actors | other.actors,
+            {**self.events, **other.events},
             {**self.lanes, **other.lanes},
         )
 
@@ -111,7 +114,9 @@ class Advice:
             order = f"a copy with non_blocking=True goes on after it returns; {_order(later, earlier)}"
             other = ", or record an event after the copy and call its synchronize()"
         else:
-            order, other = _order(later, earlier), ""
+            event = self.events.get((first.issuer, earlier), "")
+            order = _order(later, earlier)
+            other = f" (the event `{event}` marks the end of the first step)" * bool(_CODE.fullmatch(event))
         if second.issuer not in self.enclosing:
             follows = first.issuer[0] != second.issuer[0] or first.issuer < second.issuer
             span = f"{after} and {before}" if follows else before

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.trace import Place, Site, Window
 from ordain.readers.capture.advice import Advice, Buffer
+from ordain.readers.capture.current import default_on
 from ordain.readers.capture.meetings import add_meeting
 from ordain.readers.capture.steps import DEFAULT, HOST, Block, Lost, Queue, Reuse, Span, Step
 
@@ -54,7 +55,12 @@ def export(
 
     # An event shares no name with a buffer, as both are cells to the rules.
     streams, names, buffers = _Names(), _Names(), {}
-    host, _ = streams[HOST], streams[DEFAULT]
+    host, default = streams[HOST], streams[DEFAULT]
+    defaults = [
+        queue for queue in {step.queue for step in steps} if queue and queue is default_on(queue.device)
+    ]
+    if builder.actor and len(defaults) == 1:  # so that each rank calls its own GPU's stream the same
+        streams[defaults[0]] = default
 
     def life(block: Block) -> dict[str, Any]:
         if not block.dated:
@@ -111,7 +117,18 @@ def export(
             builder.synchronize(stream, event, site)
     enclosing = frozenset(step.site.issuer for step in steps if step.site.encloses)
     threads = {streams[queue]: (streams[stream], thread) for queue, stream, thread in lanes}
-    return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])), threads)
+    events = {(work.site.issuer, streams[work.queue]): event for work, event in _recorded_after(steps)}
+    return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])), events, threads)
+
+
+def _recorded_after(steps: list[Step]) -> Iterator[tuple[Step, str]]:
+    """Ops with the event that another line records before any further work."""
+    work = None
+    for step in steps:
+        if step.kind != "record":
+            work = step if step.kind == "op" else None
+        elif work and step.event and work.queue is step.queue and work.site.issuer != step.site.issuer:
+            yield work, step.event.name
 
 
 def _window(name: str, span: Span, unit: int) -> Place:

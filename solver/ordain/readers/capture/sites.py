@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
 import sys
 import sysconfig
 import threading
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
@@ -42,6 +43,7 @@ _TORCH_LIBRARIES = tuple(
         *("nn/parallel/", "nn/utils/clip_grad.py", "amp/grad_scaler.py", "optim/"),
     )
 )
+_MADE_IN_CPP = dict.fromkeys(("Reducer", "_rebuild_buckets"), "a gradient bucket of DDP")
 _PASSED, _LIBRARY, _USERS = range(3)
 
 Line = tuple[str, int]
@@ -102,6 +104,7 @@ _KINDS = _Kinds()
 class _Running(NamedTuple):
     frame: Frame
     expression: Expression
+    is_decorator: bool
 
 
 class _Scope(threading.local):
@@ -179,18 +182,21 @@ class Sites:
         if not is_users(frames[-1]):
             own = next((k for k, frame in enumerate(frames) if not is_machinery(frame)), len(frames) - 1)
             frames = frames[: own + 1]
-        running = list(map(self._running, frames))
-        # A comprehension's frame stands for that of its function too.
-        running[1:-1] = [
-            outer for each, outer in itertools.pairwise(running[:-1]) if outer.frame[::2] != each.frame[::2]
-        ]
-        *inner, user = running
+        *called, user = map(self._running, frames)
+        inner: list[_Running] = []
+        for each in called:
+            # A comprehension's frame stands for that of its function too.
+            repeated = inner and (inner[-1].frame.function, inner[-1].frame.file) == each.frame[::2]
+            if not repeated and not each.is_decorator:
+                inner.append(each)
+        running = [*inner, user]
         level = next((k for k, each in enumerate(inner) if each.expression.use != "returned"), len(inner))
-        (function, _, _), expression = running[level]
+        (function, _, _), expression, _ = running[level]
         name = expression.name
         if level < len(inner):
-            name = _owned(name, running[level + 1].expression)
+            name = _owned(name, (caller.expression for caller in running[level + 1 :]))
             name = name if expression.is_bound else f"a temporary in {function}"
+            name = _MADE_IN_CPP.get(expression.callee.rpartition(".")[2], name)
         elif len(name) > _LONGEST_NAME and not expression.is_bound:
             name = name[: _LONGEST_NAME - 3] + "..."
         shown = [each.frame for each in inner if _does_work(each)] or [each.frame for each in inner[-1:]]
@@ -206,16 +212,18 @@ class Sites:
         expression = self._expressions(code.co_filename).get((last, end), Expression())
         # A comprehension goes by the function that holds it.
         function = next((part for part in code.co_qualname.split(".")[::-1] if part[:1] != "<"), code.co_name)
-        return _Running(Frame(function, frame.f_lineno or 0, code.co_filename), expression)
+        is_decorator = expression.is_forwarding and "<locals>" in code.co_qualname
+        return _Running(Frame(function, frame.f_lineno or 0, code.co_filename), expression, is_decorator)
 
 
 def _does_work(running: _Running) -> bool:
     return not running.expression.is_whole_body or running.frame.function == "forward"
 
 
-def _owned(name: str, caller: Expression) -> str:
-    """A library's `self.stream` as its caller knows it: `self._context.start()` gives `context.stream`."""
-    if not name.startswith("self."):
+def _owned(name: str, callers: Iterable[Expression]) -> str:
+    """A library's `self.stream` as its callers know it: `self._context.start()` gives `context.stream`."""
+    caller = next((each for each in callers if not re.fullmatch(r"(self|super\(\))\.\w+", each.callee)), None)
+    if not name.startswith("self.") or caller is None:
         return name
     owner, _, method = caller.callee.rpartition(".")
     if method[:1].isupper():  # a class

@@ -21,6 +21,8 @@ class Expression(NamedTuple):
     callee: str = ""
     is_whole_body: bool = False
     """Whether its function does nothing but pass its arguments on in this call."""
+    is_forwarding: bool = False
+    """Whether it is a call such as `function(*args, **kwargs)`."""
 
     @property
     def is_bound(self) -> bool:
@@ -35,7 +37,7 @@ def expressions(file: str) -> dict[_End, Expression]:
     def note(node: ast.expr, name: str, use: Use) -> None:
         if (end := (node.end_lineno, node.end_col_offset)) not in found:
             callee = _text(file, node.func) if isinstance(node, ast.Call) else ""
-            found[end] = Expression(name or _text(file, node), use, callee, node in wrappers)
+            found[end] = Expression(name or _text(file, node), use, callee, node in wrappers, _forwards(node))
 
     def bind(target: ast.expr | None, value: ast.expr, use: Use) -> None:
         item: Use = "collected" if target else use
@@ -74,7 +76,9 @@ def expressions(file: str) -> dict[_End, Expression]:
                 bind(target, value, "collected")
             case ast.Return(value=ast.expr() as value):
                 bind(None, value, "returned")
-            case ast.FunctionDef(body=[*before, ast.Return(value=ast.Call() as call)]):
+            case ast.FunctionDef(
+                body=[*before, ast.Return(ast.Call() as call) | ast.Expr(ast.Call() as call)]
+            ):
                 inner = (part for part in ast.walk(call) if part is not call)
                 if len(before) == bool(ast.get_docstring(node, clean=False)) and not any(
                     isinstance(part, ast.Call | ast.BinOp) for part in inner
@@ -83,6 +87,13 @@ def expressions(file: str) -> dict[_End, Expression]:
             case ast.Call() | ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.Subscript():
                 note(node, "", "")
     return found
+
+
+def _forwards(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(), args=[*_, ast.Starred()], keywords=[ast.keyword(arg=None)]):
+            return True
+    return False
 
 
 def _text(file: str, node: ast.expr) -> str:
