@@ -46,7 +46,6 @@ POSITIONS: Mapping[type, Sequence[str]] = {
 }
 """The fields that no verdict depends on, except to repeat them. Every other field is in the key."""
 
-_PLACE = ("line", "file", "source", "calls", "library", "library_source")
 _UNHURRIED = 0.9  # of the time that there was
 
 
@@ -149,7 +148,7 @@ def _restored(problem: Problem, verdict: Verdict) -> Verdict:
 
     def at(step: Instance) -> Instance:
         place = places[step.number]
-        return replace(step, **{name: getattr(place, name) for name in _PLACE})
+        return replace(step, line=place.line, file=place.file, source=place.source, calls=place.calls)
 
     def moved(f: Finding) -> Finding:
         order = f.interleaving and tuple(map(at, f.interleaving))

@@ -139,7 +139,15 @@ def _followers(findings: Sequence[Finding]) -> str:
         for file, row in dict.fromkeys(f.instances[-1].issuer for f in findings)
     ]
     listed = ", ".join(lines[:_NAMED]) + f" and {len(lines) - _NAMED} more" * (len(lines) > _NAMED)
-    return f"that change also removes {len(findings)} more race{'s' * (len(findings) > 1)}, at {listed}"
+    counts = Counter(finding.rule for finding in findings).items()
+    plurals = {"mismatch": "mismatches"}
+    what = (
+        f"{n} more {plurals.get(rule, rule + 's') if n > 1 else rule}"
+        for rule, n in counts
+        if rule != "deadlock"
+    )
+    hang = ["the deadlock"] * any(finding.rule == "deadlock" for finding in findings)
+    return f"that change also removes {' and '.join([*hang, *what])}, at {listed}"
 
 
 def _placed(instance: Instance) -> str:

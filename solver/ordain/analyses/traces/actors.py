@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ordain.algebra.rules import RuleSet
+from ordain.analyses.traces.calls import Calls
 from ordain.analyses.traces.sources import instances
 from ordain.model.trace import Run, TraceData
 from ordain.model.verdict import Finding, Verdict
@@ -39,6 +40,8 @@ def of_all_runs(trace: TraceData, run: Run, rules: RuleSet, verdict: Verdict) ->
         f if f.cause is None else replace(f, cause=places[id(verdict.findings[f.cause])]) for f in findings
     ]
     findings = [_compared(trace, f) if f.rule == "mismatch" else f for f in findings]
+    if findings and (trace.advise or trace.has_libraries):
+        findings = Calls(trace, run).explained(findings)
     return replace(verdict, findings=tuple(findings)).doubted(doubts)
 
 

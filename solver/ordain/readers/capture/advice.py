@@ -78,19 +78,19 @@ class Advice:
             threads = [self.lanes.get(self._unranked(each.stream), ("", ""))[1] for each in (first, second)]
             if threads[0] != threads[1]:
                 return [self._hand_over(first, second, threads)]
-            return [self._wait(first, second)]
+            return self._waits(first, second)
         return [change._replace(indirect=True) for change in self._for_reuse(buffer, first, second)]
 
     def _for_reuse(self, buffer: Buffer, first: Instance, second: Instance) -> list[Change]:
         earlier = self._local(first.stream)
         if earlier.startswith(_NCCL):
-            return [self._wait(first, second)]
+            return self._waits(first, second)
         if earlier == buffer.home:
             risk = f"{_tensor(buffer.successor)} may get memory that {_stream(earlier)} is still using"
             order = _order(self._local(second.stream), earlier)
             text = f"{risk}; {order} after allocating it and before {second.place(first)}"
             return [Change(text, None if second.issuer in self.enclosing else "before")]
-        return [self._record_stream(buffer, first), self._wait(first, second)]
+        return [self._record_stream(buffer, first), *self._waits(first, second)]
 
     def _hand_over(self, first: Instance, second: Instance, threads: list[str]) -> Change:
         earlier, later = self._local(first.stream), self._local(second.stream)
@@ -102,14 +102,14 @@ class Advice:
             text += f", and between the two {_order(later, earlier)}"
         return Change(text)
 
-    def _wait(self, first: Instance, second: Instance) -> Change:
+    def _waits(self, first: Instance, second: Instance) -> list[Change]:
         earlier, later = self._local(first.stream), self._local(second.stream)
         after, before = f"after {first.place(second)}", f"before {second.place(first)}"
         if earlier.startswith(_NCCL):
             where = "before the second of these steps" if second.issuer in self.enclosing else before
             stream = "" if later == HOST or later.startswith(_NCCL) else f", with {_stream(later)} current,"
             then = ", and then synchronize the current stream" * (later == HOST)
-            return Change(f"call `wait()` on the work of {first.place(second)}{stream} {where}{then}")
+            return [Change(f"call `wait()` on the work of {first.place(second)}{stream} {where}{then}")]
         if later == HOST:
             order = f"a copy with non_blocking=True goes on after it returns; {_order(later, earlier)}"
             other = ", or record an event after the copy and call its synchronize()"
@@ -117,13 +117,14 @@ class Advice:
             event = self.events.get((first.issuer, earlier), "")
             order = _order(later, earlier)
             other = f" (the event `{event}` marks the end of the first step)" * bool(_CODE.fullmatch(event))
+        changes = []
         if second.issuer not in self.enclosing:
             follows = first.issuer[0] != second.issuer[0] or first.issuer < second.issuer
             span = f"{after} and {before}" if follows else before
-            return Change(f"{order} {span}{other}", "before", f"{order} just {before}{other}")
+            changes.append(Change(f"{order} {span}{other}", "before", f"{order} just {before}{other}"))
         if first.issuer not in self.enclosing and not later.startswith(_NCCL):
-            return Change(f"{order} just {after}{other}", "after")
-        return Change(f"{order} between these two steps{other}")
+            changes.append(Change(f"{order} just {after}{other}", "after"))
+        return changes or [Change(f"{order} between these two steps{other}")]
 
     def _record_stream(self, buffer: Buffer, first: Instance) -> Change:
         stream = self._local(first.stream)

@@ -125,10 +125,10 @@ def _recorded_after(steps: list[Step]) -> Iterator[tuple[Step, str]]:
     """Ops with the event that another line records before any further work."""
     work = None
     for step in steps:
-        if step.kind != "record":
-            work = step if step.kind == "op" else None
-        elif work and step.event and work.queue is step.queue and work.site.issuer != step.site.issuer:
-            yield work, step.event.name
+        if step.kind == "op" and not step.meeting:
+            work = step
+        elif step.kind == "record" and step.event and work and work.queue is step.queue:
+            yield from [(work, step.event.name)] * (work.site.issuer != step.site.issuer)
 
 
 def _window(name: str, span: Span, unit: int) -> Place:

@@ -55,8 +55,9 @@ class Roles:
             for each, path in reversed(list(_tree(module, _variable(site.expression.callee, module)))):
                 self._paths[id(each)] = weakref.ref(each), path
                 self._name_parameters(each, path)
-        if outer is None:
-            self._enter(site)
+        if outer is None and self._enter(site):  # since `moved`, the parameters may have been sharded
+            for each, part in _tree(module, path):
+                self._name_parameters(each, self._path(each) or part)
         unnamed = [module]
 
         def namer(inner: Site) -> str:
@@ -108,10 +109,12 @@ class Roles:
                         for block in self._blocks(value):
                             block.name = f"the optimizer's {key} of {owner.name}"
 
-    def _enter(self, site: Site) -> None:
-        if site not in self._callers:
+    def _enter(self, site: Site) -> bool:
+        """Whether this is the line's first time."""
+        if is_new := site not in self._callers:
             self._callers.add(site)
             self._sites.look_outward_again()
+        return is_new
 
     def _path(self, module: torch.nn.Module) -> str:
         known, path = self._paths.get(id(module), (None, ""))

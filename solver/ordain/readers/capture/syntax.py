@@ -91,7 +91,7 @@ def expressions(file: str) -> dict[_End, Expression]:
 
 def _forwards(node: ast.expr) -> bool:
     match node:
-        case ast.Call(func=ast.Name(), args=[*_, ast.Starred()], keywords=[ast.keyword(arg=None)]):
+        case ast.Call(args=[*_, ast.Starred()], keywords=[ast.keyword(arg=None)]):
             return True
     return False
 
