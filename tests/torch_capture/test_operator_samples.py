@@ -4,9 +4,12 @@ import random
 from collections import Counter
 
 import pytest
+import torch
 
+import ordain
 from oracles.operator_samples import MODULES, OPERATORS, compare, module_cases, operator_cases
 from ordain.readers.capture import effects
+from ordain.readers.capture.operators import Kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -48,3 +51,25 @@ def test_the_comparison_catches_a_wrong_table(monkeypatch, table, wrong, operato
     monkeypatch.setattr(effects, table, wrong)
     with pytest.raises(AssertionError, match=message):
         outcomes(operator_cases(next(op for op in OPERATORS if op.name == operator)))
+
+
+def test_the_quick_way_records_what_the_general_one_does(monkeypatch):
+    def records():
+        with ordain.torch.capture() as trace:
+            model = torch.nn.TransformerEncoderLayer(8, 2, 16).cuda()
+            optimizer, side = torch.optim.AdamW(model.parameters()), torch.cuda.Stream()
+            for _ in range(2):
+                with side:
+                    x = torch.randn(6, 2, 8).cuda()[::2].mul_(2)
+                model(x).max(1).values.sum().backward()
+                optimizer.step()
+        return list(trace)
+
+    def on_no_gpu(*_):
+        return None
+
+    quick, general = (
+        monkeypatch.setattr(Kernels, "_on_one_gpu", way) or records()
+        for way in (Kernels._on_one_gpu, on_no_gpu)
+    )
+    assert quick == general

@@ -19,7 +19,7 @@ import torch
 
 from ordain.readers.capture.current import Current
 from ordain.readers.capture.faults import guarded
-from ordain.readers.capture.memory import Memory, storage_of, tensors
+from ordain.readers.capture.memory import Memory, storage_of, tensors, without_functions
 from ordain.readers.capture.steps import Block, Marker, Queue
 from ordain.readers.capture.timeline import Timeline
 
@@ -48,6 +48,8 @@ class _Pass:
     over: bool = False
     slots: dict[tuple[Any, int], Queue] = field(default_factory=dict)
     """The inputs of nodes that hold a gradient already, and the stream on which more are added to it."""
+    currents: dict[Queue, Current] = field(default_factory=dict)
+    """What is current for a node of each stream."""
     gpus: set[int] = field(default_factory=set)
     ready: dict[Any, dict[int, Marker | None]] = field(default_factory=lambda: defaultdict(dict))
     """For each node yet to run that has device gradients, the event after which each is there."""
@@ -78,7 +80,7 @@ class Backward(threading.local):
         self._state.current = current
 
     def note_results(self, results: Sequence[torch.Tensor]) -> None:
-        self.note(result.grad_fn for result in results)
+        self.note([result.grad_fn for result in results])
         for result in results if len(results) > 1 else ():
             if result.grad_fn and (index := self._memory.gpu_of(result)) is not None:
                 result.grad_fn.metadata.setdefault(_GPU, index)
@@ -91,7 +93,7 @@ class Backward(threading.local):
             node = stack.pop()
             if node is not None and node not in fresh and _KEY not in node.metadata:
                 fresh[node] = None
-                stack.extend(child for child, _ in node.next_functions)
+                stack += [child for child, _ in node.next_functions]
         # Accumulators have the greatest number, so each is met as a child before it is met itself.
         for node in sorted(fresh, key=lambda node: node._sequence_nr()):
             made_on = self._currents[bisect_right(self._numbers, node._sequence_nr()) - 1]
@@ -178,8 +180,11 @@ class Backward(threading.local):
             return
         queue = this.queue = _stream(node, self._state.current.device)
         threaded = torch._C._is_multithreading_enabled()
-        self.switch((Current() if threaded else this.caller).using(queue))
-        this.gpus.add(queue.device)
+        if queue not in this.currents:
+            this.currents[queue] = (Current() if threaded else this.caller).using(queue)
+            this.gpus.add(queue.device)
+        if self._state.current is not this.currents[queue]:
+            self.switch(this.currents[queue])
         if threaded and len(this.gpus) > 1:
             self._timeline.assumptions[_THREADS] = None
         for event in this.ready.pop(node).values():
@@ -194,7 +199,8 @@ class Backward(threading.local):
             return  # another thread's pass runs the same node
         self.catch_up()
         if isinstance(this.node, torch._C._functions.AccumulateGrad):
-            self._name_gradient(this.node.variable)
+            with without_functions():
+                self._name_gradient(this.node.variable)
         for grad, (node, slot) in zip(grads, this.node.next_functions):
             if node is not None and _is_needed(node):
                 self._send(this, grad, node, slot, this.queue)
@@ -210,8 +216,9 @@ class Backward(threading.local):
             if this.queue and node.next_functions:
                 this.ready.setdefault(node, {})  # it runs on its own stream all the same, with no wait
             return
-        block, index = self._memory.block(grad), self._memory.gpu_of(grad)
-        if storage_of(grad) is None:
+        block = self._memory.block(grad)
+        index = block.home.device if block and block.kind == "device" else self._memory.gpu_of(grad)
+        if block is None and storage_of(grad) is None:
             index = self._state.current.device if index is None else index
             if this.queue or self._memory.on_device(grad):
                 this.ready.setdefault(node, {})
@@ -225,7 +232,9 @@ class Backward(threading.local):
             this.sums.append((block, node, slot))
             return
         producer, consumer = producer or this.caller.on(index), _stream(node, index)
-        adder = next((q for q in (consumer, producer) if q.device == index), self._state.current.on(index))
+        adder = consumer if consumer.device == index else producer
+        if adder.device != index:
+            adder = self._state.current.on(index)
         this.slots[node, slot], event = adder, None
         if adder is consumer is not producer:
             block.recorded.add(consumer)

@@ -23,6 +23,10 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @cache
+def _kind_of(func: Any) -> tuple[str, bool, bool]:
+    return func.overloadpacket.__name__, _is_composite(func), custom.is_custom(func)
+
+
 def _is_composite(func: Any) -> bool:
     name, has_kernel = func.name(), torch._C._dispatch_has_kernel_for_dispatch_key
     return (
@@ -61,25 +65,27 @@ class Operators(TorchDispatchMode):
             if not isinstance(func, torch._ops.OpOverload):
                 self._timeline.doubt(f"the higher-order operator {func.name()} is not modelled")
                 return forward(func, *args, **kwargs)
-            if wrappers := [kind for kind in types if kind is not FakeTensor and _dispatches(kind)]:
+            if types and (
+                wrappers := [kind for kind in types if kind is not FakeTensor and _dispatches(kind)]
+            ):
                 return self._unwrap(wrappers[0], func, types, args, kwargs)
             if FakeTensor in types or _active_mode(_FAKE):  # DTensor works out shapes so
                 return forward(func, *args, **kwargs)
-            if _is_composite(func):  # in inference mode these arrive whole
+            name, is_composite, is_custom = _kind_of(func)
+            if is_composite:  # in inference mode these arrive whole
                 with self:
                     return forward(func._op_dk, _COMPOSITE, *args, **kwargs)
-            if func.namespace != "aten" and custom.is_custom(func):
+            if is_custom:
                 return self._custom(func, args, kwargs)
-            name = func.overloadpacket.__name__
             if self.network and (call := self.network.before_kernel(func, args, kwargs)):
                 with self._device.calling(call):
-                    return self._kernels.run(func, name, args, kwargs)
+                    return self._kernels.run(func, args, kwargs)
             if name in ("add", "add_") and (queue := self._device.backward.summing(args)):
                 if name == "add" and sums.is_in_place(args):
-                    func, name = torch.ops.aten.add_.Tensor, "add_"
+                    func = torch.ops.aten.add_.Tensor
                 with self._device.using(queue):
-                    return self._kernels.run(func, name, args, kwargs)
-            return self._kernels.run(func, name, args, kwargs)
+                    return self._kernels.run(func, args, kwargs)
+            return self._kernels.run(func, args, kwargs)
 
     def _unwrap(self, kind: Any, func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """A wrapper has no memory of its own. What it does with its contents comes back here."""
@@ -117,7 +123,7 @@ class Operators(TorchDispatchMode):
                         **kwargs,
                     )
                 )
-        return self._kernels.run(func, func.overloadpacket.__name__, args, kwargs)
+        return self._kernels.run(func, args, kwargs)
 
     def _as_users(self) -> AbstractContextManager[Any]:
         assert Operators.intercepting
@@ -137,8 +143,11 @@ def _dispatches(kind: Any) -> bool:
 
 
 def is_on_stack(device: Device) -> bool:
-    modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
-    return any(isinstance(mode, Operators) and mode._device is device for mode in modes)
+    for position in range(torch._C._len_torch_dispatch_stack()):
+        mode = torch._C._get_dispatch_stack_at(position)
+        if isinstance(mode, Operators) and mode._device is device:
+            return True
+    return False
 
 
 def is_watching(device: Device) -> bool:

@@ -12,6 +12,10 @@ from ordain.readers.capture.memory import PLAIN, Memory, tensors
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _METADATA = {"is_same_size", "is_set_to", "is_pinned", "_has_same_storage_numel", "_assert_tensor_metadata"}
+_VIEWS = {
+    *("t", "transpose", "permute", "view", "_unsafe_view", "expand", "as_strided", "squeeze", "unsqueeze"),
+    *("detach", "alias", "select", "slice", "split", "split_with_sizes", "unbind"),
+}
 # These take only the shape and type of `self`.
 SHAPED_LIKE = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like"),
@@ -78,6 +82,25 @@ class Operator:
             or name.startswith("_fused_")
             or "running_mean" in self.arguments
         )
+        self.only_views = func.namespace == "aten" and name in _VIEWS
+        self.positions = [(self.arguments.index(key), *access) for key, *access in self._operands]
+        in_place = any(written for *_, written in self._operands)
+        self.is_ordinary = not (
+            self.is_foreign
+            or self.is_view
+            or self.takes_device
+            or self.only_allocates
+            or self.has_out
+            or self.may_wait
+            or self._varies
+            or name.startswith(("_nested_", "_lazy_"))
+            or any(
+                arguments[position].kwarg_only or not read + written
+                for position, read, written in self.positions
+            )
+            or (in_place and not (torch.Tag.pointwise in func.tags or name.startswith("_foreach_")))
+        )
+        """Whether, given the tensors of one GPU, it is just a kernel there, which resizes none of them."""
 
     def uses(self, given: dict[str, Any]) -> tuple[list[torch.Tensor], ...]:
         """The tensors among the arguments, those that it reads, and those that it writes."""

@@ -47,11 +47,13 @@ def export(
     steps = [step for step in steps if step not in left_out]
     prefix = builder.actor and f"{builder.actor}."
     units: dict[Block, int] = {}
-    for step in steps:
-        for span in step.reads + step.writes:
-            if isinstance(span, Span):
-                unit = units.get(span.block, span.block.size)
-                units[span.block] = math.gcd(unit, span.itemsize, span.offset, *span.strides)
+    places: dict[Span | Reuse, Any] = dict.fromkeys(
+        part for step in steps for part in step.reads + step.writes
+    )
+    for span in places:
+        if isinstance(span, Span):
+            unit = units.get(span.block, span.block.size)
+            units[span.block] = math.gcd(unit, span.itemsize, span.offset, *span.strides)
 
     # An event shares no name with a buffer, as both are cells to the rules.
     streams, names, buffers = _Names(), _Names(), {}
@@ -72,7 +74,7 @@ def export(
             "freed": None if block.until is None else kept[min(block.until, len(kept) - 1)],
             "born": block.born,
             "died": block.died,
-            "recorded": sorted(streams[queue] for queue in block.recorded),
+            "recorded": sorted(map(streams.__getitem__, block.recorded)),
         }
 
     def place(step: Step, part: Span | Reuse) -> Place:
@@ -91,7 +93,8 @@ def export(
                 builder.buffer(
                     name, thing.shape if math.prod(thing.shape) == cells else (cells,), life(thing)
                 )
-        return name if isinstance(part, Reuse) else _window(name, part, units[part.block])
+        found = places[part] = name if isinstance(part, Reuse) else _window(name, part, units[part.block])
+        return found
 
     for step in steps:
         at = step.site
@@ -100,8 +103,8 @@ def export(
         event = names[step.event] if step.event else None
         if step.kind == "op":
             reads, writes = (
-                [place(step, part) for part in step.reads],
-                [place(step, part) for part in step.writes],
+                [places[part] or place(step, part) for part in step.reads],
+                [places[part] or place(step, part) for part in step.writes],
             )
             if step.meeting:
                 add_meeting(builder, step.meeting, step.name, stream or host, reads, writes, site)
@@ -133,6 +136,8 @@ def _recorded_after(steps: list[Step]) -> Iterator[tuple[Step, str]]:
 
 def _window(name: str, span: Span, unit: int) -> Place:
     """The same cells on the fewest axes. Order and repeats do not matter, so axes are sorted and dropped."""
+    if span.strides == (span.itemsize,) and span.shape[0] * span.itemsize == span.block.size:
+        return name
     axes = [(stride // unit, extent) for extent, stride in zip(span.shape, span.strides)]
     merged: list[tuple[int, int]] = []
     for stride, extent in sorted([*axes, (1, span.itemsize // unit)]):

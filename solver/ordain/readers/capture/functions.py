@@ -157,6 +157,13 @@ class Functions(TorchFunctionMode):
                     device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
                 with torch._C._DisableTorchDispatch():
                     return forward(func, tensor, *args, **kwargs)
+            case "item" if (
+                torch._C._len_torch_dispatch_stack() == 1 and type(tensor) in PLAIN and tensor.is_cpu
+            ):
+                with (
+                    torch._C._DisableTorchDispatch()
+                ):  # a number of the host's, as an optimizer's count of steps
+                    return forward(func, tensor)
             case _ if name in POINTERS and self._memory.block(tensor):
                 device.pointers.taken(name, self._memory.spans([tensor]))
         return NotImplemented

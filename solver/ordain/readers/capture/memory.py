@@ -26,6 +26,7 @@ PLAIN = {torch.Tensor, torch.nn.Parameter}
 """The types with no `__torch_function__` or `__torch_dispatch__` of their own."""
 _LEAVES = {int, float, bool, str, slice, type(None), torch.dtype, torch.device, torch.Size}
 _UNSEEN: Any = object()
+_span: Any = partial(tuple.__new__, Span)
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
@@ -92,6 +93,8 @@ class Memory:
         self._timeline = timeline
         self._blocks: dict[int, Block | None] = {}
         """For each live storage that has been met, the block that it owns or lies in."""
+        self._wholes: dict[int, Span] = {}
+        """All of each device block that has memory. Most tensors see just that, and share the one span."""
         self._borrowers: set[int] = set()
         """The storages on memory that is not their own, as from NumPy, DLPack or a slice."""
         self._watchers: dict[int, weakref.ref[Any]] = {}
@@ -100,19 +103,23 @@ class Memory:
         self.reserved: weakref.WeakSet[Any] = weakref.WeakSet()
         """The storages that are only address space. PyTorch cannot resize them, but they share nothing."""
 
-    def adopt(self, storage: Any, kind: Any, home: Queue, owner: torch.Tensor | None = None) -> Block:
+    def adopt(
+        self, storage: Any, kind: Any, home: Queue, owner: torch.Tensor | None = None, name: str = ""
+    ) -> Block:
         """Takes a storage to have been allocated just now, for the tensor `owner`."""
-        timeline, key = self._timeline, key_of(storage)
+        key = key_of(storage)
         if key in self._blocks:
             self._release(key)
-        block = Block(timeline.sites.tensor(), kind, home=home)
+        block = Block(name or self._timeline.sites.tensor(), kind, home=home)
         if owner is None or not owner._is_zerotensor():  # autograd's zeros have a device, but no memory
             block.address, block.size = address_of(storage), storage.nbytes()
         if owner is not None and owner.is_contiguous():
             block.shape = tuple(owner.shape)
-        timeline.allocate(block)
+        self._timeline.allocate(block)
         self._addresses.unsorted.append(block)
         self._note(storage, key, block)
+        if kind == "device" and block.size:
+            self._wholes[key] = _whole(block, 1 if owner is None else owner.itemsize)
         return block
 
     def expose(self, storage: Any) -> None:
@@ -173,13 +180,36 @@ class Memory:
         block = self.block(tensor)
         return block is not None and block.kind == "pinned"
 
+    def device_span(self, tensor: torch.Tensor) -> Span | None:
+        """The quick way for a plain tensor, with function modes off. None leaves it to `spans`."""
+        try:
+            whole = self._wholes.get(key := _key_of_tensor(tensor))
+            if whole is None:
+                return None
+            size = tensor.itemsize
+            if tensor.nbytes == whole.block.size and tensor.is_contiguous():
+                if size != whole.itemsize:
+                    whole = self._wholes[key] = _whole(whole.block, size)
+                return whole
+            layout = _layout(tensor.shape, tensor.stride(), size)
+        except RuntimeError:  # it has no storage, or no strides
+            return None
+        return layout and _span((whole.block, tensor.storage_offset() * size, *layout))
+
+    def is_known(self, storage: Any) -> bool:
+        """Whether a block has been found for it already."""
+        return storage is not None and self._blocks.get(key_of(storage)) is not None
+
     def spans(self, given: Iterable[torch.Tensor]) -> list[Span]:
         """The memory that the tensors see, less the empty and the untracked."""
         found = []
         with without_functions():
             for tensor in given:
+                if type(tensor) in PLAIN and (span := self.device_span(tensor)):
+                    found.append(span)
+                    continue
                 block = self.block(tensor)
-                if not block or not block.size:
+                if not block or not block.size or tensor.is_nested:
                     continue
                 if not _has_storage(tensor):
                     tensor = _unwrapped(tensor)
@@ -187,13 +217,14 @@ class Memory:
                     offset = tensor.storage_offset() * layout[2]
                     if self._borrowers and _key_of_tensor(tensor) in self._borrowers:
                         offset += address_of(tensor.untyped_storage()) - block.address
-                    found.append(tuple.__new__(Span, (block, offset, *layout)))
+                    found.append(_span((block, offset, *layout)))
         return found
 
     def close(self) -> None:
         """Tensors that outlive the capture are the CPU tensors that they always were."""
         self._watchers.clear()
         self._blocks.clear()
+        self._wholes.clear()
         self._borrowers.clear()
         self._addresses, self._exposed = _Addresses(), _Addresses()
 
@@ -209,6 +240,7 @@ class Memory:
         elif block:
             block.freed = True
             if block.kind == "device":
+                self._wholes.pop(key, None)
                 self._timeline.release(block)
 
 
@@ -235,7 +267,16 @@ class _Addresses:
         return None
 
 
+def _whole(block: Block, size: int) -> Span:
+    return _span((block, 0, *_run(block.size // size, size)))
+
+
 @lru_cache(4096)
-def _layout(shape: torch.Size, strides: tuple[int, ...], size: int) -> tuple[Any, Any, int] | None:
+def _run(count: int, size: int) -> tuple[Any, Any, int]:
+    return (count,), (size,), size
+
+
+@lru_cache(4096)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[Any, Any, int] | None:
     """The shape, strides and item size of a span, or None for an empty one."""
     return (tuple(shape), tuple(stride * size for stride in strides), size) if all(shape) else None

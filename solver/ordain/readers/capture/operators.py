@@ -12,13 +12,15 @@ from ordain.readers.capture.effects import Operator
 from ordain.readers.capture.faults import forward, refuse
 from ordain.readers.capture.memory import PLAIN, storage_of, tensors
 from ordain.readers.capture.stand_ins import StandIns
-from ordain.readers.capture.steps import Span
+from ordain.readers.capture.steps import Span, Step
 
 # Arguments that may be on the host when the others are on the device.
 _HOST_ARGUMENTS = {"indices", "lengths", "batch_sizes", "input_lengths", "target_lengths"}
 _ACROSS_DEVICES = {"copy_", "_foreach_copy_", "fill_", "is_same_size", "is_set_to"}
 # These refuse tensors of two GPUs, as the pointwise operators do.
 _SAME_DEVICE = {"mm", "addmm", "bmm", "baddbmm", "mv", "dot", "cat", "convolution", "embedding"}
+_NUMBERS = {int, float, bool}
+_Spans = dict[Span, None]
 
 
 class Kernels:
@@ -27,9 +29,69 @@ class Kernels:
         self._operators: dict[Any, Operator] = {}
         self._stand_in = StandIns(device)
 
-    def run(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        device, memory = self._device, self._memory
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operator = self._operators.get(func) or self._operators.setdefault(func, Operator(func))
+        if operator.only_views:
+            return forward(func._op, *args, **kwargs)
+        if operator.is_ordinary and (found := self._on_one_gpu(operator, args)):
+            return self._ordinary(operator, args, kwargs, *found)
+        return self._general(operator, args, kwargs)
+
+    def _on_one_gpu(self, operator: Operator, args: Any) -> tuple[int, _Spans, _Spans] | None:
+        """The device, the reads and the writes, where all operands are plain tensors with memory there."""
+        span_of, index = self._memory.device_span, None
+        reads: _Spans = {}
+        writes: _Spans = {}
+        for position, read, written in operator.positions:
+            value = args[position] if position < len(args) else None
+            for tensor in value if type(value) is list else (value,):
+                if type(tensor) not in PLAIN:
+                    if tensor is None or type(tensor) in _NUMBERS:
+                        continue
+                    return None
+                if (span := span_of(tensor)) is None:
+                    return None
+                if (own := span[0].home.device) != index:
+                    if index is not None:
+                        return None
+                    index = own
+                if read:
+                    reads[span] = None
+                if written:
+                    writes[span] = None
+        return None if index is None else (index, reads, writes)
+
+    def _ordinary(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], index: int, reads: _Spans, writes: _Spans
+    ) -> Any:
+        """Nearly all kernels. It records what `_general` would, with less asking."""
+        device, memory, sites = self._device, self._memory, self._timeline.sites
+        queue, site = device.queue_on(index), sites.here()
+        device.backward.check_followed()
+        if device.values.may_invent:
+            given = dict(zip(operator.arguments, args), **kwargs)
+            result = self._stand_in.run(operator, args, kwargs, given, *operator.uses(given))
+        else:
+            result = forward(operator.func._op, *args, **kwargs)
+        outputs = () if result is None else (result,) if type(result) in PLAIN else tensors(result)
+        fresh = [
+            (tensor, storage) for tensor in outputs if not memory.is_known(storage := storage_of(tensor))
+        ]
+        name = sites.tensor(site) if fresh else ""
+        for tensor, storage in fresh:
+            if storage is None:
+                device.allocate(tensor, "device", index)
+                continue
+            if len(fresh) == 1 or not memory.is_known(storage):
+                memory.adopt(storage, "device", queue, tensor, name)
+            if span := memory.device_span(tensor):
+                writes[span] = None
+        if fresh or writes or not outputs:
+            self._timeline.issue(Step("op", site, queue, operator.label, tuple(reads), tuple(writes)))
+        return result
+
+    def _general(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        device, memory, func, name = self._device, self._memory, operator.func, operator.name
         given = dict(zip(operator.arguments, args), **kwargs)
         inputs, reads, writes = operator.uses(given)
         call, (gpus, tracked, mixed) = device.call, self._sides(operator, inputs)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError
+from ordain.model.progress import without_collection
 from ordain.readers.capture.advice import Advice
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.export import export
@@ -62,6 +63,7 @@ class Session:
         if error := self.device.faults.internal:
             raise CaptureError(f"the capture failed with {summary(error)}") from error
 
+    @without_collection()
     def fill(self, builder: ActorBuilder) -> Advice:
         """Adds all that was captured so far."""
         timeline = self.device.timeline

@@ -141,9 +141,9 @@ class Sites:
             frame = frame.f_back
         return self._walked.get(key) or self._walk(key, frames)
 
-    def tensor(self) -> str:
+    def tensor(self, site: Site | None = None) -> str:
         """A name for the memory that is being allocated."""
-        site, namer = self.here(), self.scope.namer
+        site, namer = site or self.here(), self.scope.namer
         return namer(site) if namer else site.name or "tensor"
 
     def handle(self, kind: str) -> str:

@@ -40,7 +40,7 @@ class Pool:
     """How many of them are alive."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Block:
     """One allocation, on the device or in host memory that the device copies to or from."""
 
