@@ -15,6 +15,7 @@ from ordain.analyses.folding.runs import CALLS, Line, Run, run_of
 from ordain.api.check import check
 from ordain.api.inputs import several_of
 from ordain.api.trace import Trace
+from ordain.model import progress
 from ordain.model.errors import UndecidedError
 from ordain.model.files import PathLike, write_text
 from ordain.model.verdict import Verdict
@@ -68,7 +69,10 @@ class Family:
 
     def verdict(self) -> Verdict:
         try:
-            verdict = self._proof()
+            with progress.watching(
+                on_partial=None
+            ):  # what is known of a program is not yet known of the script
+                verdict = self._proof()
         except _DecidedError as error:
             verdict = self._of_capture(error.values)
         except UndecidedError as error:

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -24,6 +25,7 @@ from ordain.model.verdict import Verdict
 from ordain.torch import recording
 
 _MOST_NAMES = 3
+_HOLE = re.compile(r"\{(?:([1-9][0-9]{0,8})\*)?(\w+)\}")
 
 
 def check_for_all(
@@ -36,7 +38,7 @@ def check_for_all(
     timeout: float | None = None,
     **options: Any,
 ) -> Verdict:
-    """Captures a script with each `{name}` in its arguments set to a few values, and proves it for all.
+    """Captures a script with each `{name}` or `{4*name}` in its arguments at a few values, and proves it for all.
 
     The program that the captures fold into is saved to `program`. `launch` has the keywords of `captured`,
     and the other keywords are those of `ordain.check`.
@@ -47,7 +49,10 @@ def check_for_all(
     check(Trace(), **options)
 
     def capture(values: Values) -> Capture:
-        filled = [re.sub(r"\{(\w+)\}", lambda hole: str(values.get(hole[1], hole[0])), arg) for arg in args]
+        def value(hole: re.Match[str]) -> str:
+            return str(int(hole[1] or 1) * values[hole[2]]) if hole[2] in values else hole[0]
+
+        filled = [_HOLE.sub(value, arg) for arg in args]
         return _apart(file, filled, launch or {}, options)
 
     import_module("ordain.readers.capture.session")  # once, and not in each child
@@ -67,7 +72,7 @@ def _check_names(names: Sequence[str], args: Sequence[str]) -> None:
             raise InputError(f"{name!r} cannot name a parameter; choose a plain name, such as L or steps")
         if names.count(name) > 1:
             raise InputError(f"--for-all {name} is given twice")
-        if not any(f"{{{name}}}" in arg for arg in args):
+        if not any(hole[2] == name for arg in args for hole in _HOLE.finditer(arg)):
             raise InputError(f"no argument of the script has {{{name}}}; write `-- --layers {{{name}}}`, say")
 
 
@@ -83,8 +88,9 @@ def _apart(file: str, args: Sequence[str], launch: Mapping[str, Any], options: M
 
     def work() -> Capture:
         torch.set_num_threads(1)  # OpenMP's threads are gone in a forked child
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return Capture.of(recording.captured(file, args, **launch), options)
+        with open(os.devnull, "w") as sink, redirect_stdout(sink):
+            os.dup2(sink.fileno(), 1)
+            return Capture.of(recording.captured(file, args, **launch), options)
 
     def died(*_: object) -> Capture:
         return Capture(Verdict("unknown", reason="the script's process died, or ran out of memory"), ())

@@ -61,13 +61,13 @@ class Folded(NamedTuple):
     streams: tuple[str, ...]
 
     def gives(self, run: Run, values: Mapping[str, int]) -> bool:
-        """Whether, unrolled at these values, it is that run."""
+        """Whether, unrolled at these values, it is that run, and stays within its arrays."""
         items = zip_longest(self._items(self.body, dict(values), {}), run.items)
         return all(a and b and (a.key[:-1], *a[1:]) == (b.key[:-1], *b[1:]) for a, b in items)
 
     def _items(
         self, body: Sequence[Statement | Repeat], values: dict[str, int], things: dict[Hashable, int]
-    ) -> Iterator[Item]:
+    ) -> Iterator[Item | None]:
         for part in body:
             if not terms.substitute(part.when, values):
                 continue
@@ -80,9 +80,11 @@ class Folded(NamedTuple):
             else:
                 piece = piece_at(part.target, values)
                 numbers = tuple(_value(term, values) for term in piece.values)
-                rank = len(self.arrays[piece.label].members)
+                rank = len((array := self.arrays[piece.label]).members)
+                stops = (*(i + 1 for i in numbers[:rank]), *numbers[rank + 1 :: 2])
+                fits = all(0 < i <= _value(n, values) for i, n in zip(stops, array.members + array.cells))
                 thing = things.setdefault((piece.label, numbers[:rank]), len(things))
-                yield Item(part.key, thing, numbers[rank:])
+                yield Item(part.key, thing, numbers[rank:]) if fits else None
 
 
 def _value(term: Term, values: Mapping[str, int]) -> int:
@@ -117,37 +119,45 @@ def _outline(nodes: Sequence[Node]) -> Iterator[dict[int, int]]:
 class _Folder:
     def __init__(self, runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> None:
         self._runs, self._sizes = runs, sizes
+        self._firsts = [{item.thing: item for item in reversed(run.items)} for run in runs]
+        self._births: dict[tuple[int, int | None], Where] = {}
         self._falling: set[Loop] = set()
         self._arrays: list[Array] = []
         self._members: dict[tuple[int, int | None], tuple[int, tuple[int, ...]]] = {}
         """For a run and a thing in it: its array and its index."""
 
     def fold(self, nodes: list[Node]) -> Folded:
-        births: dict[tuple[int, int | None], Item] = {}
-        for number, run in enumerate(self._runs):
-            for item in run.items:
-                births.setdefault((number, item.thing), item)
         nodes = self._turned(nodes)
         for leaf in leaves(nodes):
-            if born := {
-                where: item.thing
-                for where, item in leaf.at.items()
-                if item.thing is not None and item is births[where[0], item.thing]
-            }:
+            if born := self._born(leaf):
                 self._declare(leaf, born)
         body = self._body(nodes, [(number,) for number in range(len(self._runs))], ())
         return Folded(body, tuple(self._arrays), self._runs[0].streams)
 
+    def _born(self, leaf: Leaf) -> dict[Where, int]:
+        """Where it is the first to name a thing."""
+        named = ((where, item) for where, item in leaf.at.items() if item.thing is not None)
+        return {where: item.thing or 0 for where, item in named if item is self._firsts[where[0]][item.thing]}
+
     def _turned(self, nodes: list[Node]) -> list[Node]:
         """With a loop that goes back over earlier buffers, as a backward pass does, counting down."""
-        result = []
+        result: list[Node] = []
         for node in nodes:
-            if isinstance(node, Loop):
-                falls = any(_falls(leaf, node.depth) for leaf in leaves(node.body))
+            if isinstance(node, Leaf):
+                self._births |= {(where[0], thing): where for where, thing in self._born(node).items()}
+            else:
+                falls = sum(self._falls(leaf, node.depth) for leaf in leaves(node.body)) > 0
                 node = Loop(self._turned(_counted_down(node) if falls else node.body), node.at)
                 self._falling |= {node} if falls else set()
             result.append(node)
         return result
+
+    def _falls(self, leaf: Leaf, d: int) -> int:
+        """1 where its buffer mostly has a lower index in the next turn of a loop, and -1 where a higher."""
+        index = {w: (self._births.get((w[0], item.thing), ()), item.box) for w, item in leaf.at.items()}
+        pairs = ((now, index.get((*w[:d], w[d] + 1, *w[d + 1 :]), now)) for w, now in index.items())
+        votes = Counter(after < now for now, after in pairs if after != now and now[0] and after[0])
+        return (votes[True] > 2 * votes[False]) - (votes[False] > 2 * votes[True])
 
     def _declare(self, leaf: Leaf, born: Mapping[Where, int]) -> None:
         first = next(iter(born))
@@ -192,12 +202,6 @@ class _Folder:
             array, index = self._members[where[0], item.thing]
             samples[where] = array, index + item.box
         return fitted(samples, levels, self._sizes)
-
-
-def _falls(leaf: Leaf, d: int) -> bool:
-    pairs = ((item, leaf.at.get((*w[:d], w[d] + 1, *w[d + 1 :]))) for w, item in leaf.at.items())
-    votes = Counter(after[1:] < item[1:] for item, after in pairs if after and item.thing is not None)
-    return votes[True] > 2 * votes[False]
 
 
 def _counted_down(loop: Loop) -> list[Node]:

@@ -19,7 +19,6 @@ from ordain.model.terms import Term, Var
 from ordain.readers.python.names import ACTOR_WORDS, WORDS
 
 RESERVED = frozenset({*WORDS, *ACTOR_WORDS, *keyword.kwlist, *dir(builtins), "ordain", "lang"})
-_IMPORTED = sorted(WORDS - {"default_stream", "parallel", "view"})
 _INDENT = "    "
 
 
@@ -29,8 +28,8 @@ class _Names:
 
     def fresh(self, text: str, fallback: str) -> str:
         """An identifier like the text, without its numbers: those count layers and steps."""
-        words = re.findall(r"[A-Za-z][A-Za-z0-9]*", re.sub(r"^rank\d+\.|\bself\.|\btorch\.|\(.*", "", text))
-        stem = "_".join(words[-4:]) or fallback
+        owners = r"^rank\d+\.|\b(self|torch|\w*ctx|the|of)\b|\(.*"
+        stem = "_".join(re.findall(r"[A-Za-z]\w*", re.sub(owners, " ", text), re.ASCII)[-3:]) or fallback
         name = next(n for k in count(1) if (n := f"{stem}_{k}" if k > 1 else stem) not in self._taken)
         self._taken.add(name)
         return name
@@ -41,7 +40,7 @@ def source_of(cases: Sequence[Case], script: str, args: Sequence[str]) -> str:
     lines = [
         _comment(f"Folded from captures of: {' '.join([script, *args])}"),
         "# Work on memory that stays on one stream is left out, unless its reuse could race.",
-        f"from ordain.lang import {', '.join(_IMPORTED)}",
+        "from ordain.lang import *",
     ]
     titles = _Names(())
     for case in cases:

@@ -174,8 +174,10 @@ def _blocks(lines: Iterable[Line], steps: Sequence[Line], whole: bool) -> list[_
             if name not in blocks:
                 blocks[name] = _Block(name, tuple(declared[name]["shape"]), life)
             block = blocks[name]
-            if life.keys() - _LIFE or (block.pool and not block.start < (number, math.inf) < block.end):
-                raise UndecidedError(f"{name} is not in the pool of one stream, and cannot be folded")
+            if life.keys() != _LIFE:
+                raise UndecidedError(f"{name} is memory of a CUDA graph or of threads, which is not folded")
+            if block.pool and not block.start < (number, math.inf) < block.end:
+                raise UndecidedError(f"{name} is used outside its lifetime, which is not folded")
             is_whole = whole or isinstance(place, str)
             window = None if is_whole else (place["offset"], tuple(place["shape"]), tuple(place["strides"]))
             block.uses.append(_Use(number, step.get("stream", HOST), mode, window))
@@ -183,19 +185,24 @@ def _blocks(lines: Iterable[Line], steps: Sequence[Line], whole: bool) -> list[_
 
 
 def _ordering(steps: Sequence[Line]) -> Iterator[_Entry]:
-    """A wait with no record before it orders nothing, and is left out."""
-    latest: dict[str | None, int] = {}
+    """Left out are a wait that has no record or one of its own stream, and a line whose records none needs."""
+    latest: dict[str | None, _Entry] = {}
+    entries, needed = [], set()
     for number, step in enumerate(steps):
         kind, stream, event = step["kind"], step.get("stream", HOST), step.get("event")
-        if kind == "record":
-            latest[event] = number
-        if kind in _OPS or (event is not None and event not in latest):
+        if kind in _OPS:
             continue
-        other = step.get("on")
-        if kind == "synchronize":
-            stream, other = HOST, step.get("stream")
-        others = () if other is None else (other,)
-        yield _Entry((number, math.inf), kind, stream, others, "", _site(step), latest.get(event))
+        stream, other = (HOST, step.get("stream")) if kind == "synchronize" else (stream, step.get("on"))
+        entry = _Entry((number, math.inf), kind, stream, () if other is None else (other,), "", _site(step))
+        if kind == "record":
+            latest[event] = entry._replace(thing=number)
+            entries.append(latest[event])
+        elif event is None:
+            entries.append(entry)
+        elif event in latest and (record := latest[event]).stream != stream:
+            entries.append(entry._replace(thing=record.thing))
+            needed.add((record.site, record.stream))
+    return (entry for entry in entries if entry.kind != "record" or (entry.site, entry.stream) in needed)
 
 
 def _segments(steps: Sequence[Line], shared: Sequence[_Block]) -> list[tuple[int, int]]:
@@ -266,7 +273,7 @@ def _numbered(entries: Sequence[_Entry], things: Mapping[Hashable, Thing]) -> Ru
             uses.setdefault(entry.thing, entry)
     streams: dict[str, int] = {}
     numbers: dict[Hashable, int] = {}
-    items = []
+    items: list[Item] = []
 
     def number(stream: str) -> int:
         return streams.setdefault(stream, len(streams))
@@ -279,5 +286,6 @@ def _numbered(entries: Sequence[_Entry], things: Mapping[Hashable, Thing]) -> Ru
                 thing, use = numbers.setdefault(entry.thing, len(numbers)), uses[entry.thing]
                 origin = (use.name, use.site, len(things[entry.thing].shape), len(entry.box))
             key = Key(kind, stream, tuple(sorted(map(number, entry.others))), entry.name, entry.site, origin)
-            items.append(Item(key, thing, entry.box))
+            if thing is not None or items[-1:] != [Item(key)]:  # to wait twice in a row is to wait once
+                items.append(Item(key, thing, entry.box))
     return Run(tuple(items), tuple(things[thing] for thing in numbers), tuple(streams))
