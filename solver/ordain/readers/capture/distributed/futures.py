@@ -50,6 +50,10 @@ class Future(_Base):
         """What the host must do first, where the work itself is not on a stream."""
         self._continuations: list[Callable[[], Any]] = []
 
+    def __class_getitem__(cls, item: Any) -> Any:
+        """DDP compares a hook's annotations with this."""
+        return _Base[item]
+
     def set_result(self, result: Any) -> None:
         device = self.callbacks.device
         for index in device.memory.gpus_of(tensors(result)):
