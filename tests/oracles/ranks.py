@@ -2,7 +2,7 @@
 
 import textwrap
 
-import ordain
+import ordain.torch.ranks  # once, and not in the child of each time limit
 
 PRELUDE = """\
 import os, sys, torch, torch.distributed as dist, torch.distributed._functional_collectives as functional
@@ -16,7 +16,7 @@ def job(folder, text, ranks=2, init="'nccl'", **options):
     """The text starts at line 5."""
     path = folder / "job.py"
     path.write_text(PRELUDE.format(init=init) + textwrap.dedent(text).strip("\n") + "\n")
-    return ordain.torch.check_script(path, ranks=ranks, **options)
+    return ordain.torch.check_script(path, ranks=ranks, timeout=120, **options)
 
 
 def outcome(verdict):

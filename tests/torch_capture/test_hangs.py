@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import ordain
-
 from oracles.ranks import PRELUDE, job, outcome
 
 ENDLESS = "\nx.sum().item()\nwhile True: dist.barrier()"
@@ -80,17 +79,17 @@ def test_a_hang_shows_the_line_of_each_rank_also_from_the_saved_trace(tmp_path):
 
 
 def test_a_host_runs_ahead_of_values_that_come_later(tmp_path):
-    verdict = job(
-        tmp_path,
-        TWO + WARM + """\
-if rank:
-    dist.all_reduce(y, group=b); dist.all_reduce(x, group=a)
-else:
-    dist.all_reduce(x, group=a)
-    with side: dist.all_reduce(y, group=b)
-assert x[0] == 8""".replace("with side:", "with torch.cuda.stream(side): torch.cuda.synchronize;"),
-    )  # fmt: skip
-    assert verdict, verdict.reason
+    lines = [
+        "torch.cuda.synchronize()",
+        "dist.all_reduce(y if rank else x, group=b if rank else a)",
+        "with main if rank else side: dist.all_reduce(x if rank else y, group=a if rank else b)",
+        "assert x[0] == 8",
+    ]
+    assert outcome(job(tmp_path, TWO + WARM + "\n".join(lines))) == "proved"
+
+
+def test_a_hang_is_not_proved_where_deadlock_is_allowed(tmp_path):
+    assert "hung" in outcome(job(tmp_path, "dist.recv(y, left); y[0].item()", allow="deadlock"))
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ SCRIPTS = {
         fs = torch.futures.collect_all([dist.all_reduce(x, {ASYNC}).get_future()]).wait()
         «fs[0].wait()»
         x + 1""",
-    "coalesced": f"""
+    "coalesced": """
         with dist._coalescing_manager(async_ops=True) as both:
             dist.all_reduce(x); dist.all_reduce(y)
         «both.wait()»

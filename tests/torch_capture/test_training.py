@@ -1,6 +1,5 @@
 """Real jobs: their values against Gloo's, and PyTorch's own wrappers with and without a wait."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import pytest
 import torch
 
 import ordain
-
 from oracles.ranks import outcome
 
 JOBS = Path(__file__).with_name("jobs")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ordain.model.errors import InputError
 
 MAX_PROCESSES, MAX_RANKS, MAX_DEVICES = 64, 2**17, 64
+HUNG = "the job hung, and each rank was ended where it waited"
 _NODE = 8
 
 

@@ -26,7 +26,7 @@ from ordain.readers.capture.meetings import actor_of
 from ordain.readers.capture.session import Session
 from ordain.torch.capturing import _Captured
 from ordain.torch.hub import Hub
-from ordain.torch.launch import Launch
+from ordain.torch.launch import HUNG, Launch
 from ordain.torch.running import Script
 
 _NO_WORK = "the code issued no CUDA work"
@@ -52,7 +52,7 @@ def run_job(script: Script, launch: Launch) -> Trace:
     for rank, loss in hub.losses.items():
         trace.gap(f"{actor_of(rank)} {loss}")
     if hub.hung:
-        trace.assumption("the job hung, and each rank was ended where it waited")
+        trace.assumption(HUNG)
     notes: dict[tuple[str, str], list[int]] = defaultdict(list)
     for rank, result in results.items():
         for line in result.lines:
@@ -84,7 +84,7 @@ def _run_rank(script: Script, launch: Launch, rank: int, pipe: Connection) -> No
         _finish(pipe, _Result(list(trace), advice, inputs), failed)
 
     def end_waiting() -> NoReturn:
-        if link and link.asking and not link.asking.take:
+        if link and link.asking and link.asking.of_store:
             session.device.timeline.doubt("it waits for a key of the store that no rank sets")
         files.depends_on(*script.opened())
         end()

@@ -14,7 +14,7 @@ from ordain.api.trace import Trace
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike, job
 from ordain.model.verdict import Verdict
-from ordain.torch.launch import Launch
+from ordain.torch.launch import HUNG, Launch
 from ordain.torch.recording import trace_of
 from ordain.torch.running import Script, compiled
 
@@ -65,7 +65,8 @@ def check_script(
         trace = trace_of(script, launch)
         if output is not None:
             trace.save(output)
-        return check(trace, **options)
+        verdict = check(trace, **options)
+        return verdict.doubted([HUNG] * (bool(verdict) and HUNG in verdict.assumptions))
 
     with job():
         return replace(limited_verdict(work, timeout), file=file)

@@ -6,11 +6,13 @@ Nothing here judges a job. It only keeps every rank going for as long as a real 
 from __future__ import annotations
 
 import weakref
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -18,9 +20,9 @@ from torch import Tensor
 
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.distributed.calls import Call, sizes
-from ordain.readers.capture.distributed.link import Ask, Link, Urgency
+from ordain.readers.capture.distributed.link import Arrival, Ask, Link, Urgency
 from ordain.readers.capture.memory import storage_of, without_functions
-from ordain.readers.capture.steps import Clock, Span, Step
+from ordain.readers.capture.steps import HOST, Clock, Queue, Span, Step
 
 _EARLY = "the path does not depend on values that a kernel was given before another rank had sent them"
 _COMBINING = {
@@ -85,10 +87,14 @@ class Exchange:
     def __init__(self, device: Device, rank: int, link: Link | None) -> None:
         self._device, self._rank, self._link = device, rank, link
         self._turns: Counter[Hashable] = Counter()
+        self._open: dict[Queue, list[tuple[int, Hashable]]] = defaultdict(list)
+        """The tick and the meeting of each call that the host has not waited for."""
         self.pending: dict[Pending, None] = {}
 
-    def post(self, call: Call, team: Sequence[int], communicator: str, step: Step) -> Pending:
+    def post(self, call: Call, team: Sequence[int], communicator: str, step: Step, on_host: bool) -> Pending:
         """`team` has the rank in the job of each rank in the group."""
+        if self._link and self._device.timeline.capturing:
+            return Pending(step, step.name, {}, {}, {}, "", [])
         me, partners = self._rank, team if call.action == "collective" else [team[call.peer]]
         line = (communicator, call.action) if call.action == "collective" else (communicator, "message")
         self._turns[key := (communicator, call.action, *partners[:1])] += 1
@@ -106,9 +112,18 @@ class Exchange:
             else:
                 parcels = self._parcels(call, team, step.name)
                 empty = _Parcel(step.name, "", [])
+                ends = (me, *partners) if call.action == "send" else (*partners, me)
+                meeting = (*line, turn) if call.action == "collective" else (*line, turn, ends)
+                queue = step.queue or HOST
+                after = self._latest(self._device.timeline.clock(queue))
                 self._link.put(
-                    {(*line, turn, me, p): parcels.get(p, empty) for p in partners if call.action != "recv"}
+                    {(*line, turn, me, p): parcels.get(p, empty) for p in partners if call.action != "recv"},
+                    Arrival(meeting, len(team) if call.action == "collective" else 2, after),
                 )
+                if on_host:
+                    self._link.ask(Ask([meeting], Urgency.BLOCKED, take=False))
+                else:
+                    self._open[queue].append((step.tick, meeting))
                 self.pending.update({pending: None} if keys else {})
         return pending
 
@@ -139,12 +154,20 @@ class Exchange:
         self.await_(touched, Urgency.VALUES)
 
     def after_host_wait(self, ended: Clock) -> None:
-        over = (
-            call
-            for call in self.pending
-            if call.step.queue and 0 < call.step.tick <= ended.get(call.step.queue, 0)
+        if self._link and (meetings := self._latest(ended)):
+            self._link.ask(Ask(meetings, Urgency.BLOCKED, take=False))
+            for queue, calls in self._open.items():
+                del calls[: bisect_right(calls, ended.get(queue, 0), key=itemgetter(0))]
+            over = (call for call in self.pending if call.step.tick <= ended.get(call.step.queue or HOST, -1))
+            self.await_(over, Urgency.BLOCKED)
+
+    def _latest(self, clock: Clock) -> list[Hashable]:
+        """The meeting of the last open call of each stream that is among the work."""
+        ends = (
+            (calls, bisect_right(calls, clock.get(q, 0), key=itemgetter(0)))
+            for q, calls in self._open.items()
         )
-        self.await_(over, Urgency.BLOCKED)
+        return [calls[end - 1][1] for calls, end in ends if end]
 
     def _parcels(self, call: Call, team: Sequence[int], name: str) -> dict[int, _Parcel]:
         packed: dict[int, _Parcel] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import IntEnum
 from multiprocessing.connection import Connection
@@ -29,14 +30,41 @@ class Ask(NamedTuple):
     keys: Sequence[Hashable]
     urgency: Urgency
     take: bool = True
+    of_store: bool = False
+
+
+class Arrival(NamedTuple):
+    """One rank's call. It begins once the meetings that it comes after are over."""
+
+    meeting: Hashable
+    size: int
+    after: list[Hashable]
 
 
 class Table:
+    """A meeting is among its keys once all its calls have begun."""
+
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
+        self._begun: Counter[Hashable] = Counter()
+        self._held: dict[Hashable, list[Arrival]] = defaultdict(list)
 
-    def put(self, values: Mapping[Hashable, Any]) -> None:
+    def _arrive(self, call: Arrival) -> None:
+        calls = [call]
+        while calls:
+            meeting, size, after = call = calls.pop()
+            if unmet := [key for key in after if key not in self._values]:
+                self._held[unmet[0]].append(call)
+                continue
+            self._begun[meeting] += 1
+            if self._begun[meeting] == size:
+                self._values[meeting] = self._begun.pop(meeting)
+                calls += self._held.pop(meeting, ())
+
+    def put(self, values: Mapping[Hashable, Any], call: Arrival | None = None) -> None:
         self._values.update(values)
+        if call:
+            self._arrive(call)
 
     def update(self, key: Hashable, change: Callable[[Any], Any]) -> list[Any]:
         """The value before and after. None stands for no value."""
@@ -63,10 +91,10 @@ class Link:
         self._threads: set[int] = set()
         self.asking: Ask | None = None
 
-    def put(self, values: Mapping[Hashable, Any]) -> None:
+    def put(self, values: Mapping[Hashable, Any], call: Arrival | None = None) -> None:
         self._threads.add(threading.get_ident())
         with self._lock:
-            self._pipe.send(("put", values))
+            self._pipe.send(("put", values, call))
 
     def update(self, key: Hashable, change: Callable[[Any], Any]) -> list[Any]:
         return self._request("update", key, change)

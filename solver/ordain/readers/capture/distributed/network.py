@@ -253,4 +253,4 @@ class Network:
             timeline.record(met, queue)
         if call.action != "send" and any(used):
             timeline.op("recv" if call.action == "recv" else call.name, queue, *used)
-        return self.exchange.post(call, team, communicator, step)
+        return self.exchange.post(call, team, communicator, step, queue is HOST)

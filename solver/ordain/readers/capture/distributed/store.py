@@ -42,7 +42,7 @@ class Store(dist.Store):
         return self._table.update((self._name, key), _deleted)[0] is not None
 
     def _values(self, keys: Sequence[str], urgency: Urgency) -> Any:
-        ask = Ask([(self._name, key) for key in keys], urgency, take=False)
+        ask = Ask([(self._name, key) for key in keys], urgency, take=False, of_store=True)
         if isinstance(self._table, Link):
             return self._table.ask(ask)
         if (values := self._table.answer(ask)) is None and urgency:
