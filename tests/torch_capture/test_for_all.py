@@ -202,7 +202,11 @@ def test_a_capture_with_a_gap_decides(line, reason):
 
 
 def test_a_graph_is_not_folded():
-    text = "x, g = new(4), torch.cuda.CUDAGraph()\nwith torch.cuda.graph(g): y = x * 2\nfor _ in range(L): g.replay()"
+    text = """
+    x, graph = new(4), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph): y = x * 2
+    for _ in range(L): graph.replay()
+    """
     assert "is not folded" in for_all(text).reason
 
 

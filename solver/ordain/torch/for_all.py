@@ -38,7 +38,7 @@ def check_for_all(
     timeout: float | None = None,
     **options: Any,
 ) -> Verdict:
-    """Captures a script with each `{name}` or `{4*name}` in its arguments at a few values, and proves it for all.
+    """Proves a script for all values of each `{name}` or `{4*name}` in its arguments.
 
     The program that the captures fold into is saved to `program`. `launch` has the keywords of `captured`,
     and the other keywords are those of `ordain.check`.

@@ -15,8 +15,8 @@ from ordain.model.terms import Formula, Term, Var
 
 _MODULI = range(2, 9)
 _WIDEST = 8  # the turns at each end of a loop that may be irregular
-_SEARCHED = 3  # the pieces up to which the fewest are searched for
-_PIECES = 24
+_SEARCHED = 4  # the pieces up to which the fewest are searched for
+_PIECES = 32
 
 
 class NoFitError(Exception):
@@ -155,8 +155,10 @@ class _Fitter:
 
     def _affine(self, chosen: int, columns: Mapping[Term, np.ndarray]) -> Piece | None:
         """Of columns that depend on each other, the earlier ones are used."""
+        label, first = self._samples[chosen.bit_length() - 1]
+        if not first:
+            return Piece(label, ())
         rows = self._rows(chosen)
-        label, first = self._samples[rows[0]]
         values = np.array([self._samples[row][1] for row in rows.tolist()])
         if (values == first).all():
             return Piece(label, first)

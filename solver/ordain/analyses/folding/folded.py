@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations, zip_longest
+from itertools import permutations, product, zip_longest
 from typing import NamedTuple
 
 from ordain.analyses.folding.fitting import Function, Level, NoFitError, as_formula, as_term, fitted, piece_at
@@ -14,6 +14,7 @@ from ordain.analyses.folding.nesting import (
     Loop,
     Node,
     Where,
+    cost_of,
     leaves,
     moved,
     nested,
@@ -96,14 +97,16 @@ def _value(term: Term, values: Mapping[str, int]) -> int:
 def foldings(runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> Iterator[Folded]:
     """Guesses. The runs are the corners of a box, and the last of `sizes` changes from each to the next."""
     repeats, seen = repeats_of(runs), set()
+    debuts = {item.key.site: position for position, item in reversed(list(enumerate(runs[0].items)))}
     for growth in _GROWTHS if repeats is not None else ():
         if size_of(nodes := unrolled(repeats or (), growth)) > MAX_STATEMENTS or size_of(nodes) in seen:
             continue
         seen.add(size_of(nodes))
-        nodes, outlines = widened(phased(nodes)), []
-        for axes in permutations([1 << k for k in range(len(sizes))]):
+        nodes, outlines = phased(nodes, debuts), []
+        wide = sorted((widened(nodes, inner_first) for inner_first in (True, False)), key=cost_of)
+        for nodes, axes in product(wide, permutations([1 << k for k in range(len(sizes))])):
             nest = unrolled(nested(nodes, axes), growth)
-            if (outline := list(_outline(nest))) not in outlines:
+            if (outline := [size_of(nest), *_outline(nest)]) not in outlines:
                 outlines.append(outline)
                 with suppress(NoFitError):
                     yield _Folder(runs, sizes).fold(nest)

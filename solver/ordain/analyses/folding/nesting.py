@@ -6,7 +6,7 @@ their counts. A loop then takes in its irregular first and last turns, by aligni
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice, pairwise, product
@@ -21,7 +21,7 @@ Where = tuple[int, ...]
 _Parse = list[tuple[int, Any]]
 """For each part, the number of its form and either an item or the turns of a loop."""
 
-_GUARD = 0.25  # what a condition costs, in statements
+_GUARD = 0.25  # what it costs, in statements, to leave one out of a turn
 _STRAY = 0.5  # what it costs to take a statement into a loop that has none like it
 _IRREGULAR = 4  # the turns that a loop may take in at each end
 
@@ -42,6 +42,10 @@ class Loop:
     @cached_property
     def size(self) -> int:
         return size_of(self.body)
+
+    @cached_property
+    def height(self) -> int:
+        return max((node.height + 1 for node in self.body if isinstance(node, Loop)), default=0)
 
     @cached_property
     def depth(self) -> int:
@@ -140,52 +144,52 @@ def _turn(loop: Loop, turn: int) -> list[Node]:
     return moved(loop.body, lambda w: (*w[:d], *w[d + 1 :]) if w[d] == turn else None)
 
 
-def phased(nodes: Sequence[Node]) -> list[Node]:
-    """With each body starting where the fewest buffers and events are live, as the script's does mostly."""
+def phased(nodes: Sequence[Node], debuts: Mapping[str, int]) -> list[Node]:
+    """With each body starting at the line that a run shows first, as the script's loop mostly does.
+
+    `debuts` has the first position of each site in a run.
+    """
     result: list[Node] = []
     for node in nodes:
         if isinstance(node, Leaf):
             result.append(node)
-        elif cut := _quietest(node):
-            result += _shifted(node, cut)
-        else:
-            result.append(Loop(phased(node.body), node.at))
+            continue
+        cut = _start(node.body, debuts) if min(node.at.values()) > 1 else 0
+        before, loop, after = _shifted(node, cut) if cut else ([], node, [])
+        result += [*phased(before, debuts), Loop(phased(loop.body, debuts), loop.at), *phased(after, debuts)]
     return result
 
 
-def _quietest(loop: Loop) -> int:
-    d, (first, count) = loop.depth, max(loop.at.items(), key=lambda each: each[1])
-    uses: dict[int | None, list[tuple[int, int]]] = {}
-    for position, node in enumerate(loop.body):
-        for where, item in (each for leaf in leaves([node]) for each in leaf.at.items()):
-            if where[:d] == first and item.thing is not None:
-                uses.setdefault(item.thing, []).append((where[d], position))
-    spans = [(min(each), max(each)) for each in uses.values()]
-    cuts = range(len(loop.body) if min(loop.at.values()) > 1 else 1)
-
-    def badness(cut: int) -> tuple[int, bool, str]:
-        """It does not depend on where the body starts now, so that like loops come out alike."""
-        key = next(leaves(loop.body[cut:])).key
-        live = sum(start < (count // 2, cut) <= end for start, end in spans)
-        return live, key.kind not in ("alloc", "wait"), str(key)
-
-    return min(cuts, key=badness)
+def _start(body: Sequence[Node], debuts: Mapping[str, int]) -> int:
+    """Where a line stands twice, the one after the latest line is taken. Its allocations go with it."""
+    keys = [next(leaves([node])).key for node in body]
+    lines = [(k, debuts[key.site]) for k, key in enumerate(keys) if key.kind not in ("alloc", "free")]
+    if not lines:
+        return 0
+    *_, cut = min((debut, -lines[n - 1][1], k) for n, (k, debut) in enumerate(lines))
+    while keys[cut - 1].kind == "alloc":
+        cut -= 1
+    return cut % len(body)
 
 
-def _shifted(loop: Loop, cut: int) -> list[Node]:
+def _shifted(loop: Loop, cut: int) -> tuple[list[Node], Loop, list[Node]]:
     """`(a b) (a b) (a b)` as `a (b a) (b a) b`."""
     d, at, start, end = loop.depth, loop.at, loop.body[:cut], loop.body[cut:]
     body = moved(end, lambda w: w if w[d] < at[w[:d]] - 1 else None)
     body += moved(start, lambda w: (*w[:d], w[d] - 1, *w[d + 1 :]) if w[d] else None)
     last = moved(end, lambda w: (*w[:d], *w[d + 1 :]) if w[d] == at[w[:d]] - 1 else None)
-    shorter = Loop(phased(body), {where: count - 1 for where, count in at.items()})
-    return [*phased(_turn(Loop(start, at), 0)), shorter, *phased(last)]
+    return _turn(Loop(start, at), 0), Loop(body, {where: count - 1 for where, count in at.items()}), last
 
 
-def widened(nodes: Sequence[Node]) -> list[Node]:
-    """With each loop's irregular turns inside it, where that is simpler. Large loops choose first."""
-    result = list(nodes)
-    for loop in sorted((node for node in nodes if isinstance(node, Loop)), key=lambda loop: -loop.size):
+def widened(nodes: Sequence[Node], inner_first: bool) -> list[Node]:
+    """With each loop's irregular turns inside it, where that is simpler."""
+
+    def within(nodes: Sequence[Node]) -> list[Node]:
+        return [Loop(widened(n.body, inner_first), n.at) if isinstance(n, Loop) else n for n in nodes]
+
+    result = within(nodes) if inner_first else list(nodes)
+    loops = [node for node in result if isinstance(node, Loop)]
+    for loop in sorted(loops, key=lambda loop: (loop.height if inner_first else -loop.height, -loop.size)):
         if loop in result:
             position = result.index(loop)
             choices = [
@@ -193,14 +197,18 @@ def widened(nodes: Sequence[Node]) -> list[Node]:
                 for before, wide in islice(_taking(result[:position], loop, -1), _IRREGULAR + 1)
                 for after, wider in islice(_taking(result[position + 1 :], wide, 1), _IRREGULAR + 1)
             ]
-            before, best, after = min(choices, key=lambda c: size_of([*c[0], *c[2]]) + _cost(c[1]))
+            before, best, after = min(choices, key=lambda c: size_of([*c[0], *c[2]]) + cost_of([c[1]]))
             result = [*before, best, *after]
-    return [Loop(widened(node.body), node.at) if isinstance(node, Loop) else node for node in result]
+    return within(result)
 
 
-def _cost(loop: Loop) -> float:
-    turns = sum(loop.at.values())
-    return loop.size + _GUARD * sum(len(node.at) < turns for node in loop.body)
+def cost_of(nodes: Sequence[Node]) -> float:
+    """Statements count, and so do the turns that leave them out."""
+    cost = float(sum(isinstance(node, Leaf) for node in nodes))
+    for loop in (node for node in nodes if isinstance(node, Loop)):
+        missed = sum(sum(loop.at.values()) - len(node.at) for node in loop.body) / len(loop.at)
+        cost += cost_of(loop.body) + _GUARD * missed
+    return cost
 
 
 def _taking(beside: list[Node], loop: Loop, side: int) -> Iterator[tuple[list[Node], Loop]]:

@@ -185,7 +185,7 @@ def _blocks(lines: Iterable[Line], steps: Sequence[Line], whole: bool) -> list[_
 
 
 def _ordering(steps: Sequence[Line]) -> Iterator[_Entry]:
-    """Left out are a wait that has no record or one of its own stream, and a line whose records none needs."""
+    """Left out are a wait with no record on another stream, and a line whose records none needs."""
     latest: dict[str | None, _Entry] = {}
     entries, needed = [], set()
     for number, step in enumerate(steps):
@@ -284,7 +284,12 @@ def _numbered(entries: Sequence[_Entry], things: Mapping[Hashable, Thing]) -> Ru
             thing = origin = None
             if entry.thing is not None:
                 thing, use = numbers.setdefault(entry.thing, len(numbers)), uses[entry.thing]
-                origin = (use.name, use.site, len(things[entry.thing].shape), len(entry.box))
+                origin = (
+                    use.name,
+                    use.site.rpartition("\0")[2],
+                    len(things[entry.thing].shape),
+                    len(entry.box),
+                )
             key = Key(kind, stream, tuple(sorted(map(number, entry.others))), entry.name, entry.site, origin)
             if thing is not None or items[-1:] != [Item(key)]:  # to wait twice in a row is to wait once
                 items.append(Item(key, thing, entry.box))
