@@ -152,6 +152,7 @@ def test_storages_are_resized_without_memory(judge):
         y = torch.arange(4.0, device="cuda").resize_(2**36)
         assert y[:4].tolist() == [0, 1, 2, 3]
         assert torch.add(x, 1, out=x.new_empty(0)).shape == x.shape
+        torch.split_with_sizes_copy(x, [1, 2**20 - 1], out=[x[:1].clone(), x[1:].clone()])
         torch.empty(x.shape).copy_(x, non_blocking=True)
         """,
         meta=True,

@@ -85,6 +85,11 @@ class Operator:
         self.only_views = func.namespace == "aten" and name in _VIEWS
         self.positions = [(self.arguments.index(key), *access) for key, *access in self._operands]
         in_place = any(written for *_, written in self._operands)
+        self.returns = returns = func._schema.returns
+        self.is_in_place = not returns or (
+            not self.has_out and len(returns) == 1 and bool(returns[0].alias_info)
+        )
+        """Whether all that it gives is in the tensors that it writes, whose shapes then stay as they are."""
         self.is_ordinary = not (
             self.is_foreign
             or self.is_view

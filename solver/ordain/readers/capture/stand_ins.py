@@ -91,14 +91,13 @@ class StandIns:
         invented = [tensor for tensor in reads if values.is_invented(tensor)]
         if invented and (counted := self._counted(operator, given)):
             func, args, kwargs = *counted, {}
-        in_place = bool(writes) and not operator.has_out and len(func._schema.returns) <= 1
-        in_place = in_place and all(each.alias_info for each in func._schema.returns)
+        in_place = operator.is_in_place and bool(writes)
         large = not all(values.fits(tensor.numel(), tensor.dtype) for tensor in writes)
         large = large or not all(map(values.is_readable, reads))
 
         plan = self._plan(func, args, kwargs) if values.meta and not in_place else None
         if large and (in_place or operator.name in ("equal", "allclose")):
-            result = (writes[0] if func._schema.returns else None) if in_place else True
+            result = (writes[0] if operator.returns else None) if in_place else True
         elif plan and (large or plan.is_large):
             result, large = self._made(plan, operator.name, args, kwargs), True
         else:
