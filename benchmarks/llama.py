@@ -8,19 +8,34 @@ import resource
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 LAYERS, WIDTH, HIDDEN, KV_HEADS, HEAD, VOCABULARY = 32, 4096, 14336, 8, 128, 128256
 SEQUENCE, STEPS = 8192, 2
 
 
+def memory(process):
+    """The bytes of a process and its descendants, with each shared page counted once. Needs Linux."""
+    with suppress(OSError, StopIteration):
+        folder = Path(f"/proc/{process}")
+        own = next(line for line in (folder / "smaps_rollup").read_text().splitlines() if line[:4] == "Pss:")
+        children = " ".join(path.read_text() for path in folder.glob("task/*/children")).split()
+        return int(own.split()[1]) * 1024 + sum(map(memory, children))
+    return 0
+
+
 def measure():
-    started = time.perf_counter()
+    started, most = time.perf_counter(), 0
     options = "--meta", "--ranks", "8", "--rank", "0"
-    done = subprocess.run([sys.executable, "-m", "ordain", "capture", __file__, *options], check=False)
+    with subprocess.Popen([sys.executable, "-m", "ordain", "capture", __file__, *options]) as command:
+        while command.poll() is None:
+            most = max(most, memory(command.pid))
+            time.sleep(0.1)
     wall, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6
-    print(f"{wall:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB in its largest process")
-    return done.returncode
+    print(f"{wall:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU")
+    print(f"{most / 1e6:.0f} MB in all, {used.ru_maxrss * 1024 / 1e6:.0f} MB in the largest process")
+    return command.returncode
 
 
 if "RANK" not in os.environ:

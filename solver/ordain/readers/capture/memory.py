@@ -62,17 +62,17 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 def contents(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The tensors that a wrapper subclass keeps in its attributes; for any other tensor, itself."""
+    if type(tensor) in PLAIN:
+        return [tensor]
     with without_functions():
-        if type(tensor) is torch.Tensor or not tensor._python_dispatch:
+        if not tensor._python_dispatch:
             return [tensor]
-        names = [*vars(tensor), *getattr(tensor, "__slots__", ())]
-        inner = [getattr(tensor, name, None) for name in names]
-        return [
-            each
-            for part in inner
-            if isinstance(part, torch.Tensor) and part is not tensor
-            for each in contents(part)
-        ]
+        found = []
+        for name in (*vars(tensor), *getattr(tensor, "__slots__", ())):
+            part = getattr(tensor, name, None)
+            if issubclass(type(part), torch.Tensor) and part is not tensor:
+                found += contents(part)
+        return found
 
 
 def axes(tensor: torch.Tensor) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import traceback
 from collections.abc import Iterator
@@ -40,6 +41,9 @@ class Session:
             undo.callback(device.close)
             if any(map(runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
                 device.timeline.doubt("a thread that started before the capture cannot be watched")
+            if not gc.get_freeze_count():  # or each full collection would go through all of PyTorch's objects
+                gc.freeze()
+                undo.callback(gc.unfreeze)
             patch(device, undo)
             try:
                 yield

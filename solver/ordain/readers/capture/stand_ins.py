@@ -20,7 +20,6 @@ from ordain.readers.capture.faults import forward
 from ordain.readers.capture.memory import storage_of, tensors
 
 aten = torch.ops.aten
-_FAKE = torch._C._TorchDispatchModeKey.FAKE
 _MASKS = (torch.bool, torch.uint8)
 # The tests that a healthy run passes. It fails the others, such as `isnan` and `any`.
 _PASSED = {"all", "_is_all_true", "isfinite", "equal", "allclose"}
@@ -86,7 +85,7 @@ class StandIns:
         values, func = self._values, operator.func
         if operator.name == "resize_" or operator.name == "resize_as_":
             self._grow(args[0], math.prod(args[1] if operator.name == "resize_" else args[1].shape))
-        if operator.is_view or torch._C._get_dispatch_mode(_FAKE) or not all(map(_is_dense, inputs)):
+        if operator.is_view or func.namespace == "profiler" or not all(map(_is_dense, inputs)):
             return forward(func, *args, **kwargs)
         invented = [tensor for tensor in reads if values.is_invented(tensor)]
         if invented and (counted := self._counted(operator, given)):
@@ -109,11 +108,8 @@ class StandIns:
                 result = self._made(plan, operator.name, args, kwargs)
 
         if invented or (large and not operator.only_allocates):
-            made = [
-                tensor
-                for tensor in tensors(result)
-                if not any(torch._C._is_alias_of(tensor, t) for t in inputs)
-            ]
+            own = set(map(storage_of, inputs))
+            made = [tensor for tensor in tensors(result) if storage_of(tensor) not in own]
             values.invent(writes + made)
             self._check_shown(operator, given, invented, result)
         else:
@@ -193,7 +189,7 @@ class StandIns:
         def described(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
                 return value
-            position = next((n for n, other in enumerate(fakes) if other is value), None)
+            position = positions.get(value)
             return _Layout.of(value) if position is None else _Input(position, _Layout.of(value))
 
         with self._fake_mode:
@@ -201,10 +197,11 @@ class StandIns:
                 *_mapped(fake, args), **{name: _mapped(fake, value) for name, value in kwargs.items()}
             )
             outputs = tensors(result)
-            new = [tensor for tensor in outputs if not any(tensor is other for other in fakes)]
+            positions = {tensor: position for position, tensor in enumerate(fakes)}
+            storages = {tensor.untyped_storage() for tensor in fakes}
             if not outputs or any(t.device.type != "cpu" or t.layout is not torch.strided for t in outputs):
                 return None
-            if any(torch._C._is_alias_of(tensor, other) for tensor in new for other in fakes):
+            if any(tensor not in positions and tensor.untyped_storage() in storages for tensor in outputs):
                 return None  # a view that its schema does not declare
             large = not all(self._values.fits(tensor.numel(), tensor.dtype) for tensor in outputs)
             return _Plan(_mapped(described, result), large)
