@@ -91,17 +91,10 @@ def test_this_use_is_followed(judge, use):
         ("torch._lazy_clone(x)", "copy-on-write"),
         ("torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)", "quantized"),
         ("torch.nested.nested_tensor([x, x[1:]])", "nested"),
-        ("torch.nested.nested_tensor([x, x[1:]], layout=torch.jagged).sin()", "NestedTensor"),
-        ("torch.masked.masked_tensor(x, x > 0).sin()", "MaskedTensor"),
         ("with torch.utils._mode_utils.no_dispatch(): x.zero_()", "modes turned off"),
         ("with torch.utils._python_dispatch._disable_current_modes(): x.cpu()", "modes turned off"),
         ("with torch._C.DisableTorchFunction(): x.tolist()", "DisableTorchFunction"),
         ("with torch.library._scoped_library('aten', 'IMPL') as it: it.impl('sin', abs, 'CUDA')", "kernel"),
-        (
-            "torch.library.custom_op('mine::hidden', lambda: x.zero_() is x and None, mutates_args=(),"
-            " schema='() -> ()')()",
-            "mine::hidden",
-        ),
         (
             "torch._C._ImperativeEngine().run_backward((x.requires_grad_().sin(),), (x.detach(),),"
             " False, False, (), True, True)",
@@ -128,11 +121,11 @@ def test_a_bare_thread_is_followed(judge):
 
 @pytest.mark.parametrize(
     ("wait", "status"),
-    [("pass", "violated"), ("side.wait_stream(main)", "unknown"), ("box.cpu()", "unknown")],
+    [("pass", "violated"), ("side.wait_stream(main)", "proved"), ("box.cpu()", "proved")],
 )
-def test_a_wrapper_is_named_and_its_races_are_found(judge, wait, status):
+def test_a_wrapper_is_followed_to_its_contents(judge, wait, status):
     verdict = judge(X, WRAPPER, "box = Box(x)", wait, "with side: box.add_(1)")
-    assert verdict.status == status and "subclass Box" in verdict.reason
+    assert verdict.status == status
 
 
 def test_a_mode_from_before_the_capture_is_named():

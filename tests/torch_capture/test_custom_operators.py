@@ -14,7 +14,8 @@ OPERATORS = [
     "def op(x: torch.Tensor, y: torch.Tensor) -> None: y.copy_(torch.zeros(4, device=x.device))",
     *(
         'lib = torch.library.Library("NAME", "DEF"); lib.define("f(Tensor x, Tensor y) -> ()")\n'
-        f'lib.impl("f", lambda x, y: x.is_cuda and y.copy_(x) is None or None, "{key}"); op = torch.ops.NAME.f'
+        "def f(x, y): x.is_cuda and y.copy_(x)\n"
+        f'lib.impl("f", f, "{key}"); op = torch.ops.NAME.f'
         for key in ("CUDA", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
     ),
 ]
@@ -31,7 +32,16 @@ def op(x, y): Wrapper(y).add_(Wrapper(x))
 """
 
 
-@pytest.mark.parametrize("definition", [*OPERATORS, WRAPPER])
+@pytest.mark.parametrize(
+    "definition",
+    [
+        *OPERATORS,
+        WRAPPER,
+        "op = lambda *_: torch.library.custom_op('NAME::f', lambda: y.zero_() is y and None or None,"
+        " mutates_args=(), schema='() -> ()')()",
+        "def op(x, y): torch.nested.nested_tensor_from_jagged(y, torch.tensor([0, 4]).cuda()).zero_()",
+    ],
+)
 def test_what_it_really_writes_is_seen(definition, judge):
     def status(wait):
         verdict = judge(definition.replace("NAME", next(NAMES)), USE.format(wait))
@@ -43,3 +53,15 @@ def test_what_it_really_writes_is_seen(definition, judge):
 def test_a_raw_pointer_within_one_is_a_doubt(judge):
     definition = OPERATORS[0].replace("y.copy_(x)", "y.data_ptr()").replace("NAME", next(NAMES))
     assert "raw pointer" in judge(definition, USE.format("")).reason
+
+
+@pytest.mark.parametrize("made", ["Wrapper(torch.ones(4)).cuda()", "Wrapper(torch.ones(4).cuda()).double()"])
+def test_the_contents_of_a_wrapper_move_with_it(made, judge):
+    assert judge(WRAPPER, f"w = {made}", "with side: w.add_(1)", "w.inner + 1").status == "violated"
+
+
+def test_a_compiled_one_is_a_doubt(judge):
+    assert (
+        "compiled"
+        in judge("x = torch.ones(4, 8).cuda()", "torch.ops.quantized.embedding_bag_byte_prepack(x)").reason
+    )

@@ -172,14 +172,6 @@ def test_names_imported_before_the_capture_work():
         ("h = torch.ones(4, 4).pin_memory(); a = h.numpy(); h.copy_(x, non_blocking=True)", "NumPy"),
         (
             """
-            @torch.library.custom_op("mine::twice", mutates_args=())
-            def twice(t: torch.Tensor) -> torch.Tensor: return t * 2
-            twice(x)
-            """,
-            "mine::twice",
-        ),
-        (
-            """
             import torch.distributed as dist
             from torch.testing._internal.distributed.fake_pg import FakeStore
             dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)

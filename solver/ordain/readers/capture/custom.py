@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
-from ordain.readers.capture.device import Call, Device
+from ordain.readers.capture.device import Device
 from ordain.readers.capture.faults import forward
 from ordain.readers.capture.memory import tensors
 
@@ -42,24 +44,22 @@ def call(mode: Any, device: Device, func: Any, args: Any, kwargs: dict[str, Any]
     return result
 
 
-def kernel_of(device: Device, func: Any, given: list[torch.Tensor]) -> tuple[Any, Call | None] | None:
-    """For the dispatch mode: the key of a kernel that can be followed, and the call that it is part of."""
-    gpus = device.memory.gpus_of(given)
-    if _namespace(func) in _TRANSPARENT:
-        inside = Call(func.name(), on_device=bool(gpus), gpu=gpus[0] if gpus else None)
-        return torch._C.DispatchKey.CompositeExplicitAutograd, inside
-    asked = (device.call.place == "device") if not given else bool(gpus)
-    key = next(
-        (key for key in ("CUDA" if asked else "CPU", *_EXPLICIT, "CPU") if _has_kernel(func, key)), None
-    )
-    if key and _in_python(func, key):
-        if asked and key == "CPU":
-            device.timeline.assumptions[f"the CUDA kernel of {func.name()} does what its CPU kernel does"] = (
-                None
-            )
-        return getattr(torch._C.DispatchKey, key), None
-    _doubt(device, func, given)
-    return None
+def is_transparent(func: Any) -> bool:
+    return _namespace(func) in _TRANSPARENT
+
+
+def python_kernel(device: Device, func: Any, given: list[torch.Tensor]) -> Callable[..., Any] | None:
+    """For the dispatch mode: the kernel that a GPU would run, where that can be followed."""
+    on_device = any(map(device.memory.on_device, given)) if given else device.call.place == "device"
+    keys = ("CUDA" if on_device else "CPU", *_EXPLICIT, "CPU")
+    key = next((key for key in keys if _has_kernel(func, key)), None)
+    if key is None or not _in_python(func, key):
+        _doubt(device, func, given)
+        return None
+    if on_device and key == "CPU":
+        device.timeline.assumptions[f"the CUDA kernel of {func.name()} does what its CPU kernel does"] = None
+    backend = getattr(torch._C.DispatchKey, keys[0] if key in _EXPLICIT else key)
+    return partial(torch.library.get_kernel(func, backend).call_boxed, torch._C.DispatchKeySet(backend))
 
 
 def _doubt(device: Device, func: Any, given: list[torch.Tensor]) -> None:

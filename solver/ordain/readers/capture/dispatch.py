@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, ClassVar, Protocol
 
@@ -95,7 +95,7 @@ class Operators(TorchDispatchMode):
                 f"the tensor subclass {kind.__name__}, with its own dispatch, is not modelled"
             )
         elif not kind.__module__.startswith("torch.distributed."):
-            with self, torch._C._EnableTorchFunction(), self._as_users(), self._device.calling(None):
+            with self._as_users(self._device.call):
                 return forward(kind.__torch_dispatch__, func, types, args, kwargs)
         return NotImplemented
 
@@ -106,28 +106,22 @@ class Operators(TorchDispatchMode):
                 return self.network.dispatch(func, args, kwargs)
             if any(map(device.memory.block, given)):
                 self._timeline.lose_track(f"the distributed collective {func.name()} needs --ranks N")
-        elif kernel := custom.kernel_of(device, func, given):
-            key, call = kernel
-            with self, ExitStack() as within:
-                if call is None:
-                    within.enter_context(torch._C._EnableTorchFunction())
-                    within.enter_context(self._as_users())
-                within.enter_context(device.calling(call))
-                return (
-                    forward(func._op_dk, key, *args, **kwargs)
-                    if call
-                    else forward(
-                        torch.library.get_kernel(func, key).call_boxed,
-                        torch._C.DispatchKeySet(key),
-                        *args,
-                        **kwargs,
-                    )
-                )
+        elif custom.is_transparent(func):
+            gpus = device.memory.gpus_of(given)
+            with self, device.calling(Call(func.name(), on_device=bool(gpus), gpu=gpus[0] if gpus else None)):
+                return forward(func._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        elif kernel := custom.python_kernel(device, func, given):
+            with self._as_users(None):
+                return forward(kernel, *args, **kwargs)
         return self._kernels.run(func, args, kwargs)
 
-    def _as_users(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _as_users(self, call: Call | None) -> Iterator[None]:
+        """Both modes are off within an operator."""
         assert Operators.intercepting
-        return Operators.intercepting(self._device)
+        device = self._device
+        with self, torch._C._EnableTorchFunction(), Operators.intercepting(device), device.calling(call):
+            yield
 
 
 def _is_wrapper(tensor: torch.Tensor) -> bool:
