@@ -171,9 +171,49 @@ def test_a_saved_trace_keeps_the_librarys_lines(judge, library, tmp_path):
     verdict = judge(USE)
     ordain.Trace._of(verdict.subject).save(tmp_path / "saved.jsonl")
     again = ordain.check(tmp_path / "saved.jsonl", certify=False)
-    assert [f.instances for f in again.findings] == [f.instances for f in verdict.findings]
-    assert again.findings[0].suggestion.endswith("before sharding.py:34")
-    assert again.findings[1].cause == 0
+    assert again.findings == verdict.findings
+
+
+def test_a_trace_with_a_librarys_lines_and_no_advice_is_grouped_by_its_events(judge, library):
+    trace = ordain.Trace()
+    for line in ordain.Trace._of(judge(USE).subject):
+        trace.add(line)
+    findings = trace.check(certify=False).findings
+    assert findings[0].suggestion.startswith(
+        "record an event on stream comm_ctx.gather_stream after sharding.py:21"
+    )
+    assert [finding.cause for finding in findings] == [None, 0, None, 2]
+
+
+def test_a_capture_with_nothing_new_is_saved_as_version_1(judge):
+    text = ordain.Trace._of(judge("x = torch.ones(4, device='cuda')").subject).to_jsonl()
+    assert '"version": 1' in text and "advice" not in text
+
+
+def test_lines_that_swap_streams_are_one_finding(judge):
+    script = """
+        x, pair = torch.ones(4).cuda(), [torch.cuda.Stream() for _ in range(2)]; torch.cuda.synchronize()
+        for turn in range(4):
+            with torch.cuda.stream(pair[turn % 2]):
+                {}x.fill_(1)
+                x.sum()
+    """
+    (finding,) = leads(judge(script.format("")))
+    assert finding.suggestion.endswith(
+        "before line 5, and likewise for the other streams on which these lines race"
+    )
+    assert judge(script.format(f"{code_of(finding)}; pair[0].wait_stream(pair[1]); "))
+
+
+def test_a_gradient_is_named_though_a_hook_drops_it(judge):
+    verdict = judge(
+        MODEL,
+        """
+        def drop(leaf): spoil(leaf.grad); leaf.grad = None
+        model.layers[3].up.bias.register_post_accumulate_grad_hook(drop); model(x).sum().backward()
+    """,
+    )
+    assert "writing model.layers.3.up.bias.grad[" in text_of(verdict)
 
 
 def test_causes_stay_right_among_several_verdicts(judge, library):

@@ -14,7 +14,7 @@ from ordain.model.errors import InputError
 from ordain.model.files import PathLike
 from ordain.model.trace import Box, TraceData, Window
 from ordain.model.verdict import Verdict
-from ordain.readers.jsonl import add_lines, encoded, read_into, records, write_trace
+from ordain.readers.jsonl import add_lines, read_into, records, saved_lines, write_trace
 from ordain.readers.jsonl_lines import add_record
 
 _MAX_BOXES = 100_000
@@ -53,6 +53,7 @@ class Trace:
         trace = cls()
         for _, record in records(data):
             add_record(trace._builder, record)
+        trace._builder.advise = data.advise
         return trace
 
     @property
@@ -64,7 +65,7 @@ class Trace:
         write_trace(self._data, path)
 
     def to_jsonl(self) -> str:
-        return b"".join(encoded(self)).decode()
+        return b"".join(saved_lines(self._data)).decode()
 
     def to_chrome(self) -> dict[str, Any]:
         """Its steps in Chrome's trace event format."""
@@ -79,7 +80,7 @@ class Trace:
         return check(self, **options)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """The JSON object of each line that `save` writes."""
+        """The JSON object of each line that `save` writes, but for a capture's advice."""
         return (dict(record) for _, record in records(self._data))
 
     def __repr__(self) -> str:

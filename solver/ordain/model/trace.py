@@ -170,7 +170,6 @@ class TraceData:
     """What `file` holds: "jsonl" or "migraphx"."""
     name: str = ""
     advise: Adviser | None = None
-    """It is never saved."""
     hosts: Sequence[int] = ()
     """With several actors: for each stream, the stream that is its actor's host."""
     matching: Sequence[tuple[int, int]] = ()

@@ -44,6 +44,7 @@ class TraceBuilder:
         self.syncs: dict[int, Sync[str]] = {}
         self.barriers: dict[str, int] = {}
         self.groups: dict[str, bool] = {}
+        self.advise: t.Adviser | None = None
         self._rows: list[int] = []
         self._accesses: list[int] = []
         self._packed = array("i"), array("i")
@@ -263,6 +264,7 @@ class TraceBuilder:
             file=self.file,
             format=self.format,
             name=self.name,
+            advise=self.advise,
             hosts=hosts if owners else (),
             syncs=dict(self.syncs),
             barriers=dict(self.barriers),

@@ -7,6 +7,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -19,9 +20,11 @@ from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, re
 from ordain.model.sync import EVERY_MEMBER, Sync
 from ordain.model.trace import HOST, Place, Site, Step, TraceData
 from ordain.model.trace_builder import Repeat
+from ordain.readers.capture.advice import Advice
 from ordain.readers.jsonl_lines import VERSION, WITH_ACTORS, Line, Op, explain
 
 _BLOCK = 2**20
+_BUFFERS_A_LINE = 10_000
 # A step among this many first lines is not parsed again where the same text recurs.
 _REMEMBERED = 10_000
 _PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str).decode
@@ -123,10 +126,24 @@ def _complaint(text: bytes, error: Exception) -> str:
 
 
 def write_trace(trace: TraceData, path: PathLike) -> None:
-    lines = encoded(record for _, record in records(trace))
+    lines = saved_lines(trace)
     with replacing(path) as file:
         while block := b"".join(islice(lines, 10_000)):
             file.write(block)
+
+
+def saved_lines(trace: TraceData) -> Iterator[bytes]:
+    """Its `records`, and then a capture's advice, unless the file can stay at version 1 without it."""
+    yield from encoded(record for _, record in records(trace))
+    if isinstance(advice := trace.advise, Advice) and _version(trace) != VERSION:
+        buffers = list(advice.buffers.items())
+        for start in range(0, len(buffers) or 1, _BUFFERS_A_LINE):
+            part = replace(advice, buffers=dict(buffers[start : start + _BUFFERS_A_LINE]))
+            yield from encoded([{"kind": "advice", "capture": msgspec.to_builtins(part, order="sorted")}])
+
+
+def _version(trace: TraceData) -> int:
+    return WITH_ACTORS if trace.owners or trace.barriers or trace.groups or trace.has_libraries else VERSION
 
 
 def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
@@ -140,8 +157,7 @@ def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The JSON object of each line, after the number of its last step, or -1 where it issues none."""
-    is_plain = not (trace.owners or trace.barriers or trace.groups or trace.has_libraries)
-    version = VERSION if is_plain else WITH_ACTORS
+    version = _version(trace)
     header = {"kind": "trace", "version": version, "name": trace.name or None, "meta": trace.meta.get(-1)}
     yield -1, _given(header)
     asides = list(reversed(trace.asides))

@@ -12,6 +12,7 @@ from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, nearest
 from ordain.model.trace import HOST, Box, Place, Site, Window
 from ordain.model.verdict import Frame
+from ordain.readers.capture.advice import Advice
 
 VERSION, WITH_ACTORS = 1, 2
 """A trace is written in the first version that can hold it."""
@@ -349,9 +350,16 @@ class _Assumption(_Line, tag="assumption"):
         trace.assumption(self.text, self.meta)
 
 
+class _Advice(_Line, tag="advice"):
+    capture: Advice
+
+    def add_to(self, trace: ActorBuilder) -> None:
+        trace.advise = trace.advise | self.capture if isinstance(trace.advise, Advice) else self.capture
+
+
 Line = (
     Header | _Stream | _Buffer | Op | _View | _Record | _Wait | _Synchronize | _Alloc | _Free
-    | _Gap | _Assumption | _Barrier | _Group | _Arrive | _Commit | _Send | _Receive | _Collective
+    | _Gap | _Assumption | _Barrier | _Group | _Arrive | _Commit | _Send | _Receive | _Collective | _Advice
 )  # fmt: skip
 _KEYS = {kind.__struct_config__.tag: kind.__struct_encode_fields__ for kind in get_args(Line)}
 

@@ -100,41 +100,44 @@ class _Trial:
         while len(waiting) > 1 and waiting.any() and len(known) < tries:
             k = int(np.argmax(waiting * (2 - reached)))
             waiting[k], finding = False, self._findings[k]
-            for change in self._changes(finding):
-                lanes = [self._names[self._lane(i.number)][1] for i in finding.instances]
+            for change in self._changes(k):
                 line = finding.instances[change.wait == "before"].issuer
-                key = (change.wait, line, *lanes) if change.wait else change.buffers or k
+                key = (change.wait, line, *self._lanes[k]) if change.wait else change.buffers or k
                 if key not in known:
                     known[key] = self._removed(k, change)
                     reached |= known[key]
                 tried.append((k, change, known[key] | (np.arange(len(reached)) == k)))
         return sorted(tried, key=lambda each: each[0])
 
-    def _changes(self, finding: Finding) -> Sequence[Change]:
+    def _changes(self, k: int) -> Sequence[Change]:
+        finding = self._findings[k]
         if self._trace.advise:
-            return self._trace.advise.changes(finding)
+            return [self._for_all_streams(k, change) for change in self._trace.advise.changes(finding)]
         return [Change(finding.suggestion or "")] if isinstance(finding.remedy, AddEvent) else []
+
+    def _for_all_streams(self, k: int, change: Change) -> Change:
+        if not change.wait or len(self._lanes[k]) == 1:
+            return change
+        more = ", and likewise for the other streams on which these lines race"
+        return change._replace(
+            text=change.text + more, exact_text=change.exact_text and change.exact_text + more
+        )
 
     def _removed(self, k: int, change: Change) -> Mask:
         if change.buffers:
             gone = self._parted(change.buffers)
         else:
             own = self._owners == k
-            added = (
-                self._waits(self._findings[k], change)
-                if change.wait
-                else (self._first[own], self._second[own])
-            )
+            added = self._waits(k, change) if change.wait else (self._first[own], self._second[own])
             edges = map(np.append, self._edges, _forward(*added))
             gone = Clocks(self._streams, len(self._trace.streams), *edges).holds(self._first, self._second)
         return np.bincount(self._owners[~gone], minlength=len(self._findings)) == 0
 
-    def _waits(self, finding: Finding, change: Change) -> tuple[Ints, Ints]:
+    def _waits(self, k: int, change: Change) -> tuple[Ints, Ints]:
         """The edges of a wait beside one line, on each actor. Its steps in a row count as one run of it."""
-        line = finding.instances[change.wait == "before"].issuer
+        line = self._findings[k].instances[change.wait == "before"].issuer
         here = np.append([site.issuer == line for site in self._trace.sites], False).astype(np.bool_)
         at = here[ints(self._trace.site_ids)[self._steps]]
-        earlier, later = (self._names[self._lane(instance.number)][1] for instance in finding.instances)
         lanes = {name: lane for lane, name in enumerate(self._names)}
         sources, targets = [NONE], [NONE]
         for actor in dict.fromkeys(actor for actor, _ in lanes):
@@ -142,11 +145,12 @@ class _Trial:
             starts = heads(at[own].astype(np.int64))
             ends = np.append(starts[1:], True)
             cuts = own[at[own] & starts] if change.wait == "before" else own[at[own] & ends] + 1
-            a, b = (own[self._streams[own] == lanes.get((actor, name), -1)] for name in (earlier, later))
-            last, following = np.searchsorted(a, cuts) - 1, np.searchsorted(b, cuts)
-            both = (last >= 0) & (following < len(b))
-            sources.append(a[last[both]])
-            targets.append(b[following[both]])
+            for names in self._lanes[k]:
+                a, b = (own[self._streams[own] == lanes.get((actor, name), -1)] for name in names)
+                last, following = np.searchsorted(a, cuts) - 1, np.searchsorted(b, cuts)
+                both = (last >= 0) & (following < len(b))
+                sources.append(a[last[both]])
+                targets.append(b[following[both]])
         return np.concatenate(sources), np.concatenate(targets)
 
     def _parted(self, buffers: frozenset[str]) -> Mask:
@@ -163,8 +167,15 @@ class _Trial:
             gone[k] = (written & (reads | writes)) | (read & writes) <= buffers
         return gone
 
-    def _lane(self, step: int) -> int:
-        return self._trace.stream_ids[step]
+    @cached_property
+    def _lanes(self) -> list[list[tuple[str, str]]]:
+        """For each finding, the pairs of streams on which it repeats, as their actors call them."""
+        found: list[set[tuple[str, str]]] = [set() for _ in self._findings]
+        count = len(self._names)
+        codes = (self._owners * count + self._streams[self._first]) * count + self._streams[self._second]
+        for code in distinct(codes).tolist():
+            found[code // count**2].add((self._names[code // count % count][1], self._names[code % count][1]))
+        return list(map(sorted, found))
 
     @cached_property
     def _names(self) -> list[tuple[str, str]]:
@@ -174,7 +185,11 @@ class _Trial:
     def _placed(self, k: int) -> Finding:
         lanes = distinct(self._streams[self._second[self._owners == k]]).tolist()
         actors = {self._names[lane][0] for lane in lanes} - {""}
-        return replace(self._findings[k], actors=tuple(sorted(actors, key=lambda name: (len(name), name))))
+        finding, changes = self._findings[k], self._changes(k)
+        text = changes[0].text if changes else finding.suggestion
+        return replace(
+            finding, suggestion=text, actors=tuple(sorted(actors, key=lambda name: (len(name), name)))
+        )
 
 
 def _forward(sources: Ints, targets: Ints) -> tuple[Ints, Ints]:

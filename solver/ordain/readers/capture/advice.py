@@ -20,8 +20,8 @@ _BRANCH = " in the graph "
 
 class Buffer(NamedTuple):
     kind: str
-    """That of its block, or "reused" for memory that passes from one tensor to the next. In CUDA graphs that
-    is "pooled", and memory that a graph uses after it has passed on is "lost"."""
+    """It is "reused" for memory that passes from one tensor to the next. In CUDA graphs that is
+    "pooled", and memory that a graph uses after it has passed on is "lost"."""
     tensor: str
     successor: str = ""
     home: str = ""
@@ -32,11 +32,12 @@ class Buffer(NamedTuple):
 @dataclass(frozen=True)
 class Advice:
     buffers: Mapping[str, Buffer]
+    """Those that are no one tensor's own."""
     enclosing: frozenset[Line] = frozenset()
     """The lines within which other lines issue work, such as a `backward()` that runs hooks."""
     actors: frozenset[str] = frozenset()
-    events: Mapping[tuple[Line, str], str] = field(default_factory=dict)
-    """The event that is recorded straight after the work of a line on a stream."""
+    events: Mapping[str, str] = field(default_factory=dict)
+    """The event that is recorded straight after some work, by its `work_of`."""
     lanes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """With threads, the stream and the thread that each stream of the trace stands for."""
 
@@ -68,13 +69,13 @@ class Advice:
 
     def changes(self, finding: Finding) -> list[Change]:
         """Each removes the race. The first is the one to suggest, unless another removes more."""
-        buffer = finding.element and self.buffers.get(finding.element.buffer)
-        if finding.rule != "race" or len(finding.instances) != 2 or not buffer:
+        if finding.rule != "race" or len(finding.instances) != 2 or not finding.element:
             return []
+        buffer = self.buffers.get(finding.element.buffer)
         first, second = finding.instances
         if first.issuer == second.issuer and _BRANCH in first.stream + second.stream:
             return [Change("in the graph's capture, make the second step's stream wait for the first's")]
-        if buffer.kind != "reused":
+        if buffer is None or buffer.kind != "reused":
             threads = [self.lanes.get(self._unranked(each.stream), ("", ""))[1] for each in (first, second)]
             if threads[0] != threads[1]:
                 return [self._hand_over(first, second, threads)]
@@ -82,9 +83,16 @@ class Advice:
         return [change._replace(indirect=True) for change in self._for_reuse(buffer, first, second)]
 
     def _for_reuse(self, buffer: Buffer, first: Instance, second: Instance) -> list[Change]:
-        earlier = self._local(first.stream)
+        earlier, later = self._local(first.stream), self._local(second.stream)
         if earlier.startswith(_NCCL):
             return self._waits(first, second)
+        if buffer.last_use != (
+            first.issuer,
+            self._unranked(first.stream),
+        ):  # as another thread's may come second
+            return (
+                [self._record_stream(buffer, second)] if later != buffer.home else self._waits(first, second)
+            )
         if earlier == buffer.home:
             risk = f"{_tensor(buffer.successor)} may get memory that {_stream(earlier)} is still using"
             order = _order(self._local(second.stream), earlier)
@@ -114,7 +122,7 @@ class Advice:
             order = f"a copy with non_blocking=True goes on after it returns; {_order(later, earlier)}"
             other = ", or record an event after the copy and call its synchronize()"
         else:
-            event = self.events.get((first.issuer, earlier), "")
+            event = self.events.get(work_of(first.issuer, self._unranked(first.stream)), "")
             order = _order(later, earlier)
             other = f" (the event `{event}` marks the end of the first step)" * bool(_CODE.fullmatch(event))
         changes = []
@@ -128,7 +136,7 @@ class Advice:
 
     def _record_stream(self, buffer: Buffer, first: Instance) -> Change:
         stream = self._local(first.stream)
-        held = self._by_last_use[buffer.last_use]
+        held = self._by_last_use.get(buffer.last_use, [])
         call = f"record_stream({_stream_code(stream) or '...'})"
         code, _, module = buffer.tensor.partition(" in ")
         if _CODE.fullmatch(code):
@@ -143,7 +151,7 @@ class Advice:
         waited = (
             f"after `{home}.wait_stream({other})`"
             if home and other
-            else f"{buffer.home} has waited for {stream}"
+            else f"{_stream(buffer.home)} has waited for {_stream(stream)}"
         )
         return Change(f"{text}, or keep it until {waited}", buffers=frozenset(held))
 
@@ -151,7 +159,7 @@ class Advice:
     def _by_last_use(self) -> dict[object, list[str]]:
         found: dict[object, list[str]] = {}
         for name, buffer in self.buffers.items():
-            if buffer.last_use and buffer.last_use[1] != buffer.home:
+            if buffer.last_use and self._local(buffer.last_use[1]) != buffer.home:
                 found.setdefault(buffer.last_use, []).append(name)
         return found
 
@@ -163,6 +171,10 @@ class Advice:
     def _unranked(self, name: str) -> str:
         actor, _, rest = name.partition(".")
         return (rest or HOST) if actor in self.actors else name
+
+
+def work_of(line: Line, stream: str) -> str:
+    return f"{line[0]}:{line[1]} on {stream}"
 
 
 def _keep(lost: Buffer) -> str:

@@ -20,6 +20,7 @@ import torch
 from ordain.readers.capture.current import Current
 from ordain.readers.capture.faults import guarded
 from ordain.readers.capture.memory import Memory, storage_of, tensors, without_functions
+from ordain.readers.capture.sites import TEMPORARY
 from ordain.readers.capture.steps import Block, Marker, Queue
 from ordain.readers.capture.timeline import Timeline
 
@@ -210,6 +211,11 @@ class Backward(threading.local):
         if owner and block and block.size == owner.size:
             block.name = f"{owner.name}.grad"
 
+    def _name_arriving(self, leaf: torch.Tensor, gradient: Block) -> None:
+        """A hook may drop `leaf.grad` before the accumulator has returned."""
+        if gradient.name.startswith(TEMPORARY) and (owner := self._memory.block(leaf)):
+            gradient.name = f"{owner.name}.grad" if leaf.grad is None else f"the gradient of {owner.name}"
+
     def _send(self, this: _Pass, grad: Any, node: Any, slot: int, producer: Queue | None) -> None:
         """`InputBuffer::add`. A node on the CPU has no stream, and produces on the caller's."""
         if not isinstance(grad, torch.Tensor):
@@ -228,6 +234,8 @@ class Backward(threading.local):
                 )
         if block is None or index is None or block.kind != "device":
             return
+        if isinstance(node, torch._C._functions.AccumulateGrad):
+            self._name_arriving(node.variable, block)
         if (node, slot) in this.slots:
             this.sums.append((block, node, slot))
             return

@@ -10,7 +10,7 @@ from typing import Any
 
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.trace import Place, Site, Window
-from ordain.readers.capture.advice import Advice, Buffer
+from ordain.readers.capture.advice import Advice, Buffer, work_of
 from ordain.readers.capture.current import default_on
 from ordain.readers.capture.meetings import add_meeting
 from ordain.readers.capture.steps import DEFAULT, HOST, Block, Lost, Queue, Reuse, Span, Step
@@ -56,7 +56,8 @@ def export(
             units[span.block] = math.gcd(unit, span.itemsize, span.offset, *span.strides)
 
     # An event shares no name with a buffer, as both are cells to the rules.
-    streams, names, buffers = _Names(), _Names(), {}
+    streams, names, buffers, declared = _Names(), _Names(), {}, set()
+    last_uses = _last_uses(steps) if any(isinstance(part, Reuse) for part in places) else {}
     host, default = streams[HOST], streams[DEFAULT]
     defaults = [
         queue for queue in {step.queue for step in steps} if queue and queue is default_on(queue.device)
@@ -80,15 +81,21 @@ def export(
     def place(step: Step, part: Span | Reuse) -> Place:
         thing = part if isinstance(part, Reuse) else part.block
         name = prefix + names[thing]
-        if name not in buffers:
+        if name not in declared:
+            declared.add(name)
             if isinstance(thing, Reuse):
-                use = step.site.issuer, streams[step.queue]
+                use = last_uses.get(thing, step)
                 successor = "" if thing.new is thing.old else thing.new.name
                 kind = "lost" if isinstance(thing, Lost) else "pooled" if thing.old.pool else "reused"
-                buffers[name] = Buffer(kind, thing.old.name, successor, streams[thing.old.home], use)
+                buffers[name] = Buffer(
+                    kind,
+                    thing.old.name,
+                    successor,
+                    streams[thing.old.home],
+                    (use.site.issuer, streams[use.queue]),
+                )
                 builder.buffer(name, (), {"memory": "reused"})
             else:
-                buffers[name] = Buffer(thing.kind, thing.name)
                 cells = thing.size // units[thing]
                 builder.buffer(
                     name, thing.shape if math.prod(thing.shape) == cells else (cells,), life(thing)
@@ -120,8 +127,19 @@ def export(
             builder.synchronize(stream, event, site)
     enclosing = frozenset(step.site.issuer for step in steps if step.site.encloses)
     threads = {streams[queue]: (streams[stream], thread) for queue, stream, thread in lanes}
-    events = {(work.site.issuer, streams[work.queue]): event for work, event in _recorded_after(steps)}
+    events = {work_of(work.site.issuer, streams[work.queue]): event for work, event in _recorded_after(steps)}
     return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])), events, threads)
+
+
+def _last_uses(steps: list[Step]) -> dict[Reuse, Step]:
+    """Of the two steps that share reused memory, the one that means the old tensor."""
+    return {
+        part: step
+        for step in steps
+        for part in step.reads + step.writes
+        if isinstance(part, Reuse)
+        and any(isinstance(span, Span) and span.block is part.old for span in step.reads + step.writes)
+    }
 
 
 def _recorded_after(steps: list[Step]) -> Iterator[tuple[Step, str]]:

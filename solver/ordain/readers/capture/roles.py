@@ -18,14 +18,14 @@ import torch
 
 from ordain.readers.capture.faults import forward
 from ordain.readers.capture.memory import Memory, contents, tensors, without_functions
-from ordain.readers.capture.sites import Site
+from ordain.readers.capture.sites import TEMPORARY, Site
 from ordain.readers.capture.steps import Block
 from ordain.readers.capture.timeline import Timeline
 
 # A wrapper passes these attributes on, so a path is right without them.
 _WRAPPED = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
-_TEMPORARY, _OUTPUT = "a temporary in ", "the output of "
-_BACKWARD = f"{_TEMPORARY}the backward pass"
+_OUTPUT = "the output of "
+_BACKWARD = f"{TEMPORARY}the backward pass"
 
 
 class Roles:
@@ -65,8 +65,8 @@ class Roles:
                 return inner.name or "tensor"
             if unnamed:  # only now, as a hook such as FSDP's may have put other tensors in their place
                 self._name_parameters(unnamed.pop(), path)
-            if inner is site or not inner.name or inner.name.startswith(_TEMPORARY):
-                return _TEMPORARY + path
+            if inner is site or not inner.name or inner.name.startswith(TEMPORARY):
+                return TEMPORARY + path
             own = inner.expression.is_bound and inner.name.startswith("self.")
             return path + inner.name.removeprefix("self") if own else f"{inner.name} in {path}"
 

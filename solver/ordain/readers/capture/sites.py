@@ -21,6 +21,7 @@ import torch
 from ordain.model.verdict import Frame
 from ordain.readers.capture.syntax import Expression, expressions, spinning_lines
 
+TEMPORARY = "a temporary in "
 _LONGEST_NAME = 40
 _MOST_FRAMES = 3
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
@@ -195,7 +196,7 @@ class Sites:
         name = expression.name
         if level < len(inner):
             name = _owned(name, (caller.expression for caller in running[level + 1 :]))
-            name = name if expression.is_bound else f"a temporary in {function}"
+            name = name if expression.is_bound and ", " not in name else TEMPORARY + function
             name = _MADE_IN_CPP.get(expression.callee.rpartition(".")[2], name)
         elif len(name) > _LONGEST_NAME and not expression.is_bound:
             name = name[: _LONGEST_NAME - 3] + "..."
