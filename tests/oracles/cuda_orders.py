@@ -86,3 +86,33 @@ ORDERS_NOTHING = [
     "w = y.clone().requires_grad_(); w.sum().backward(); nn.utils.clip_grad_norm_([w], 1.0)",
     "w = y.clone().requires_grad_(); w.sum().backward(); torch.optim.Adam([w]).step()",
 ]
+
+# The same for a job of one rank.
+GROUP = """\
+import torch.distributed as dist
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+t, u = torch.ones(2, 4, device="cuda")"""
+_START = "w = dist.all_reduce(t, async_op=True)"
+_BATCH = "(w,) = dist.batch_isend_irecv([dist.P2POp(dist.isend, t, 0), dist.P2POp(dist.irecv, u, 0)])"
+_ADD = "lambda done: done.value()[0].add_(1)"
+NCCL_ORDERS = [
+    f"{_START}\nwith side: w.wait()",
+    f"{_START}; w.wait(dist.default_pg_timeout)",
+    f"{_START}\nwhile not w.is_completed(): pass",
+    f"{_START}\nwith side: w.get_future().wait()",
+    f"{_START}\nwith side: w.get_future().then({_ADD}).wait()",
+    f"{_BATCH}\nwith side: w.wait()",
+    "dist.barrier()",
+    "dist.barrier(async_op=True).wait()",
+]
+NCCL_ORDERS_NOTHING = [
+    "dist.all_reduce(t)",
+    f"{_START}; w.wait()",
+    f"{_START}; w.get_future().wait()",
+    f"{_START}; w.get_future().then({_ADD}).wait()",
+    f"{_START}\nwith side: w.get_future().value()",
+    f"{_BATCH}; w.wait()",
+    "with side: dist.all_reduce(t)",
+    f"with side: {_START}; w.wait()",
+    "with side: dist.barrier()",
+]

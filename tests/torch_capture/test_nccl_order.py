@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from oracles.cuda_orders import CONSUME, GROUP, NCCL_ORDERS, NCCL_ORDERS_NOTHING, PRODUCE
 from oracles.ranks import job, outcome
 
 ASYNC = "async_op=True"
@@ -122,3 +123,11 @@ def test_an_order_is_there_and_no_more(name, tmp_path):
 )
 def test_the_memory_of_a_call_that_nobody_waits_for_is_not_reused(call, tmp_path):
     assert job(tmp_path, f"{call}\ndel x\ntorch.zeros(6, device=gpu)")
+
+
+@pytest.mark.parametrize("line", NCCL_ORDERS + NCCL_ORDERS_NOTHING)
+def test_the_lines_that_the_campaign_runs_on_a_gpu(line, tmp_path):
+    verdict = job(
+        tmp_path, "\n".join([GROUP.splitlines()[-1], "dist.barrier()", PRODUCE, line, CONSUME]), ranks=1
+    )
+    assert outcome(verdict) == ("proved" if line in NCCL_ORDERS else {"race"})

@@ -48,7 +48,7 @@ def test_the_wrappers_are_proved(ranks, options):
     ("options", "expected"),
     [
         *((name, "proved") for name in ("1F1B", "1F1B eager", "Interleaved1F1B", "ZBVZeroBubble")),
-        ("ZBVZeroBubble defer", {"mismatch"}),
+        ("ZBVZeroBubble defer", {"mismatch", "deadlock"}),
     ],
 )
 def test_pipelines(options, expected):

@@ -107,7 +107,9 @@ def ddp(model):
     if "builtin" in options:
         model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
     if "power" in options:
-        state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2, min_compression_rate=0.5)
+        state = powerSGD_hook.PowerSGDState(
+            None, start_powerSGD_iter=2, min_compression_rate=0.5, use_error_feedback="feedback" in options
+        )
         model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return model
 

@@ -6,6 +6,7 @@ import itertools
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -15,7 +16,7 @@ from torch.distributed.pipelining.stage import _PipelineStageBase
 from ordain.readers.capture.distributed.futures import Future
 from ordain.readers.capture.distributed.network import Network
 from ordain.readers.capture.functions import as_users
-from ordain.readers.capture.patches.base import Patches
+from ordain.readers.capture.patches.base import Patches, nothing
 
 _FIRST_LABEL = 2**30
 # For each method of a stage: the pass, and how far the sender's stage is from this one.
@@ -78,6 +79,7 @@ class Libraries(Patches):
             finally:
                 self._finalising = False
 
+        self._set(dist.Logger, set_construction_data_and_log=nothing)  # it would ask Gloo for its threads
         self._wrap(dist.Reducer, "__init__", construct)
         self._wrap(dist.Reducer, "_rebuild_buckets", with_buckets)
         self._wrap(dist.Reducer, "_delay_all_reduce", finalising)
@@ -92,6 +94,11 @@ class Libraries(Patches):
             hook = default_hooks.fp16_compress_hook if compresses else default_hooks.allreduce_hook
             dist._register_comm_hook(reducer, self._reducers[id(reducer)][0], hook)
 
+        def check_hook(original: Any, *args: Any) -> None:
+            with patch.dict(vars(torch.version), cuda=torch.version.cuda or "13.0"):  # the bf16 hooks ask
+                original(*args)
+
+        self._wrap(torch.nn.parallel.DistributedDataParallel, "_check_comm_hook", check_hook)
         self._network.on_cpp_future = self._awaited
         self._wrap(dist, "_register_comm_hook", register)
         self._set(dist, _register_builtin_comm_hook=register_builtin)
