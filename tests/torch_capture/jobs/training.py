@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
@@ -39,6 +41,9 @@ class Model(nn.Module):
 
     def forward(self, x):
         for layer in self.layers:
+            if "unshard" in options and layer is not self.layers[-1]:
+                ahead = self.layers[list(self.layers).index(layer) + 1]
+                (ahead.unshard if kind == "fsdp2" else ahead._unshard)(async_op=True).wait()
             recomputed = "checkpoint" in options
             x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False) if recomputed else layer(x)
         return self.head(x)
@@ -69,6 +74,8 @@ def fsdp2(model):
     if "hook" in options:
         for layer in model.layers:
             layer.set_all_reduce_hook(lambda output: output.mul_(1))
+    if "mistarget" in options:
+        model.layers[0].set_modules_to_backward_prefetch([model.layers[-1]])
     if "async" in options:
         model._set_unshard_async_op(True)
     return model
@@ -118,8 +125,38 @@ torch.manual_seed(0)
 model = {"fsdp2": fsdp2, "fsdp1": fsdp1, "ddp": ddp}[kind](Model().to(gpu))
 optimizer = torch.optim.Adam(model.parameters(), foreach=False if "tp" in options else None)
 torch.manual_seed(dist.get_rank() // (2 if "tp" in options else 1))
-batch = partial(torch.randn, 4, 8, device=gpu)
+batch = partial(torch.randn, 4, 8, device="cpu" if "host" in options else gpu)
+scaler = ShardedGradScaler(enabled="scaler" in options)
+
+
+def fail(*_):
+    raise InterruptedError
+
+
+def interrupt():
+    """A forward and a backward pass that each end in an error."""
+    layer = model.layers[1].down
+    for register in (layer.register_forward_hook, layer.register_full_backward_hook):
+        with register(fail), suppress(InterruptedError):
+            model(batch()).sum().backward()
+        model.reset_iter_state()
+
+
+def save_and_load():
+    with model.summon_full_params(model):
+        [p.sum() for p in model.parameters()]
+    model.load_state_dict(model.state_dict())
+    optimizer.load_state_dict(
+        model.optim_state_dict_to_load(model, optimizer, model.optim_state_dict(model, optimizer))
+    )
+
+
 for _ in range(numbers["steps"]):
+    if "eval" in options:
+        with torch.no_grad():
+            [model(batch()) for _ in range(2)]
+    if "interrupt" in options:
+        interrupt()
     if "accumulate" in options:
         model(batch()).sum().backward()
     if "nosync" in options and kind == "fsdp2":
@@ -130,11 +167,14 @@ for _ in range(numbers["steps"]):
         with model.no_sync():
             model(batch()).sum().backward()
     loss = model(batch()).square().mean()
-    loss.backward()
+    scaler.scale(loss).backward()
     if "clip" in options:
         model.clip_grad_norm_(1.0) if kind == "fsdp1" else nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
+    if "event" in options:
+        model.set_post_optim_event(torch.cuda.current_stream().record_event())
+    if "state" in options:
+        save_and_load()
     optimizer.zero_grad(set_to_none="zeros" not in options)
-if "print" in options:
-    print(f"rank {dist.get_rank()}: {loss.item():.6f}")
 dist.destroy_process_group()
