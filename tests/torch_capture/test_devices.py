@@ -165,3 +165,18 @@ def test_replicas_give_the_gradient_of_the_whole_batch(judge, use, status):
         use,
     )
     assert verdict.status == status, verdict
+
+
+def test_data_parallel_trains_on_two_devices(judge):
+    verdict = judge(
+        """
+        torch.cuda.set_device(1); torch.cuda.set_device(0)
+        model = nn.DataParallel(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        assert model.device_ids == [0, 1]
+        for place in ("cpu", "cuda"):
+            model(torch.randn(6, 4, device=place)).sum().backward()
+            optimizer.step(); optimizer.zero_grad()
+        """
+    )
+    assert verdict.status == "proved", verdict

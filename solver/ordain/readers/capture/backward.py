@@ -162,7 +162,7 @@ class Backward(threading.local):
         _, node, slot = entry
         queue = this.slots[node, slot]
         self._timeline.wait(queue, this.queue or this.caller.on(block.home.device))
-        block.recorded.add(queue)
+        block.recorded |= {queue}
         if earlier := this.ready[node].get(slot):
             self._timeline.wait(queue, earlier)
         this.ready[node][slot] = None
@@ -245,7 +245,7 @@ class Backward(threading.local):
             adder = self._state.current.on(index)
         this.slots[node, slot], event = adder, None
         if adder is consumer is not producer:
-            block.recorded.add(consumer)
+            block.recorded |= {consumer}
         if not consumer is adder is producer:
             event = Marker("gradient ready")
             self._timeline.record(event, producer)
@@ -271,7 +271,7 @@ def _reachable(roots: Iterable[Any]) -> dict[Any, None]:
         node = stack.pop()
         if node is not None and node not in nodes:
             nodes[node] = None
-            stack.extend(child for child, _ in node.next_functions)
+            stack += [child for child, _ in node.next_functions]
     return nodes
 
 

@@ -8,37 +8,10 @@ from typing import Any
 
 import torch
 
-from ordain.readers.capture.device import Device
 from ordain.readers.capture.memory import contents, storage_of
-from ordain.readers.capture.steps import Queue, Span, Step
+from ordain.readers.capture.pointers import Declaration
+from ordain.readers.capture.steps import Queue, Step
 from ordain.readers.capture.streams import Streams
-
-
-class Declaration:
-    def __init__(self, device: Device, name: str, queue: Queue, spans: list[Span]) -> None:
-        self._device, self._name, self.queue, self._spans = device, name, queue, spans
-        self.launched = False
-        """Whether the code went on to reach the memory, and so may have computed the values."""
-
-    def admits(self, spans: Iterable[Span]) -> bool:
-        """Whether each reaches some declared bytes. Which of the rest the kernel uses is the user's word."""
-        self.launched = True
-        return all(
-            any(
-                span.block is own.block and span.offset < own.end and own.offset < span.end
-                for own in self._spans
-            )
-            for span in spans
-        )
-
-    def covers(self, given: Iterable[torch.Tensor]) -> bool:
-        return self.admits(self._device.memory.spans(_parts(given)))
-
-    def made(self, results: list[torch.Tensor]) -> None:
-        """An opaque operator also writes its new tensors, which could not be declared before they existed."""
-        if spans := [span for span in self._device.memory.spans(results) if span.block.kind == "device"]:
-            self._spans += spans
-            self._device.timeline.op(self._name, self.queue, writes=spans)
 
 
 def _parts(given: Iterable[torch.Tensor]) -> list[torch.Tensor]:
@@ -73,7 +46,7 @@ def declared(
         if memory.block(tensor) and not memory.on_device(tensor):
             device.arrays.downloading(tensor)
 
-    declaration, outer = Declaration(device, name, queue, read + written), device.declaring
+    declaration, outer = Declaration(timeline, memory, name, queue, read + written), device.declaring
     device.pointers.declaration, start = declaration, len(timeline.issued())
     try:
         yield

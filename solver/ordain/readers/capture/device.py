@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -14,13 +14,10 @@ from ordain.readers.capture.backward import Backward
 from ordain.readers.capture.current import Current, cuda, default_on
 from ordain.readers.capture.faults import Faults
 from ordain.readers.capture.memory import Memory, address_of, axes, is_dense, storage_of, without_functions
-from ordain.readers.capture.pointers import Pointers
+from ordain.readers.capture.pointers import Declaration, Pointers
 from ordain.readers.capture.steps import HOST, Queue, Span
 from ordain.readers.capture.timeline import Timeline
 from ordain.readers.capture.values import Values
-
-if TYPE_CHECKING:
-    from ordain.readers.capture.declared import Declaration
 
 CUDA = cuda(0)
 _MORE = "each GPU that the code names exists, although device_count() did not count it at first"
@@ -112,7 +109,8 @@ class Device:
 
     def queue_on(self, index: int | None) -> Queue:
         """The current stream of a device."""
-        current = self.current
+        self.backward.catch_up()
+        current = self._local.current
         return current.on(current.device if index is None else index)
 
     @contextmanager
@@ -184,6 +182,7 @@ class Device:
         kept, queue = min(old.size, storage.nbytes()), home if old.kind == "device" else HOST
         if kept:
             self.timeline.op("resize_", queue, reads=[Span(old, 0, (kept,), (1,))])
+        self.timeline.history.note("resize", old)
         new = self.memory.adopt(storage, old.kind, home)
         new.name = old.name
         if kept:

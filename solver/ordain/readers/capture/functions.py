@@ -75,6 +75,9 @@ class Functions(TorchFunctionMode):
         for kind in types:
             if kind not in PLAIN and _overrides(kind):
                 return NotImplemented  # a subclass goes first, so that this mode is on for all that it calls
+        if name == "item" and self._is_hosts_own(args[0]):  # as an optimizer's count of steps
+            with torch._C._DisableTorchDispatch():
+                return forward(func, *args, **kwargs)
         if name == "__get__":
             name = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
             if name in _DEVICE_ANSWERS and (index := self._memory.gpu_of(args[0])) is not None:
@@ -96,6 +99,16 @@ class Functions(TorchFunctionMode):
             if answer is not NotImplemented:
                 return answer
         return self._function(func, name, args, kwargs)
+
+    def _is_hosts_own(self, tensor: torch.Tensor) -> bool:
+        """Whether it is a CPU tensor that neither the capture nor another dispatch mode has any use for."""
+        return (
+            type(tensor) in PLAIN
+            and tensor.is_cpu
+            and torch._C._len_torch_dispatch_stack() == 1
+            and not self._memory.block(tensor)
+            and not self._device.values.may_invent
+        )
 
     def _method(self, func: Any, name: str, tensor: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
         """The methods that move a tensor, ask where it is, or reach its values without the dispatcher."""
@@ -157,13 +170,6 @@ class Functions(TorchFunctionMode):
                     device.fetch("print" if name in ("__repr__", "__format__") else name.strip("_"), [tensor])
                 with torch._C._DisableTorchDispatch():
                     return forward(func, tensor, *args, **kwargs)
-            case "item" if (
-                torch._C._len_torch_dispatch_stack() == 1 and type(tensor) in PLAIN and tensor.is_cpu
-            ):
-                with (
-                    torch._C._DisableTorchDispatch()
-                ):  # a number of the host's, as an optimizer's count of steps
-                    return forward(func, tensor)
             case _ if name in POINTERS and self._memory.block(tensor):
                 device.pointers.taken(name, self._memory.spans([tensor]))
         return NotImplemented

@@ -52,7 +52,8 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """The storage of a plain strided CPU tensor, and None for any other."""
     with without_functions():
-        tensor = _unwrapped(tensor)
+        if not _has_storage(tensor):
+            tensor = _unwrapped(tensor)
         plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
         plain = plain and not (tensor._python_dispatch or tensor.is_quantized)
         if not plain or not _has_storage(tensor):

@@ -66,7 +66,7 @@ class Kernels:
     ) -> Any:
         """Nearly all kernels. It records what `_general` would, with less asking."""
         device, memory, sites = self._device, self._memory, self._timeline.sites
-        queue, site = device.queue_on(index), sites.here()
+        queue, site = device.queue_on(index), sites.here(4)
         device.backward.check_followed()
         if device.values.may_invent:
             given = dict(zip(operator.arguments, args), **kwargs)

@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import torch
 
+from ordain.readers.capture.memory import Memory, contents
 from ordain.readers.capture.sites import is_machinery
-from ordain.readers.capture.steps import Span
+from ordain.readers.capture.steps import Queue, Span
 from ordain.readers.capture.timeline import Timeline
-
-if TYPE_CHECKING:
-    from ordain.readers.capture.declared import Declaration
 
 POINTERS = {"data_ptr", "const_data_ptr", "__dlpack__", "__cuda_array_interface__", "_cdata"}
 _CAPTURE = os.path.dirname(__file__) + os.sep
@@ -50,6 +47,38 @@ def caller(also: str = "") -> FrameType:
     ):
         frame = frame.f_back
     return frame
+
+
+class Declaration:
+    """What the user says that a kernel touches."""
+
+    def __init__(
+        self, timeline: Timeline, memory: Memory, name: str, queue: Queue, spans: list[Span]
+    ) -> None:
+        self._timeline, self._memory = timeline, memory
+        self._name, self.queue, self._spans = name, queue, spans
+        self.launched = False
+        """Whether the code went on to reach the memory, and so may have computed the values."""
+
+    def admits(self, spans: Iterable[Span]) -> bool:
+        """Whether each reaches some declared bytes. Which of the rest the kernel uses is the user's word."""
+        self.launched = True
+        return all(
+            any(
+                span.block is own.block and span.offset < own.end and own.offset < span.end
+                for own in self._spans
+            )
+            for span in spans
+        )
+
+    def covers(self, given: Iterable[torch.Tensor]) -> bool:
+        return self.admits(self._memory.spans(part for tensor in given for part in contents(tensor)))
+
+    def made(self, results: list[torch.Tensor]) -> None:
+        """An opaque operator also writes its new tensors, which did not exist to be declared."""
+        if spans := [span for span in self._memory.spans(results) if span.block.kind == "device"]:
+            self._spans += spans
+            self._timeline.op(self._name, self.queue, writes=spans)
 
 
 class Pointers(threading.local):

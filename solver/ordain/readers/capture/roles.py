@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ordain.readers.capture.faults import forward
-from ordain.readers.capture.memory import Memory, contents, tensors, without_functions
+from ordain.readers.capture.memory import PLAIN, Memory, contents, tensors, without_functions
 from ordain.readers.capture.sites import TEMPORARY, Site
 from ordain.readers.capture.steps import Block
 from ordain.readers.capture.timeline import Timeline
@@ -134,6 +134,9 @@ class Roles:
         if not isinstance(tensor, torch.Tensor):
             return []
         with without_functions():
+            if type(tensor) in PLAIN:
+                block = self._memory.block(tensor)
+                return [block] if block and (not whole or block.size == tensor.nbytes) else []
             found = ((part, self._memory.block(part)) for part in contents(tensor))
             return [block for part, block in found if block and (not whole or block.size == part.nbytes)]
 

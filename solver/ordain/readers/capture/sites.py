@@ -127,9 +127,12 @@ class Sites:
         self._expressions = functools.cache(expressions)
         self._spins = functools.cache(spinning_lines)
 
-    def here(self) -> Site:
-        """The innermost frame of the user's own code, with the frames of libraries that it has called."""
-        frame: FrameType | None = sys._getframe(1)
+    def here(self, skipped: int = 0) -> Site:
+        """The innermost frame of the user's own code, with the frames of libraries that it has called.
+
+        The caller may know that some frames beyond its own are the capture's too.
+        """
+        frame: FrameType | None = sys._getframe(1 + skipped)
         kinds, frames = _KINDS, []
         key: tuple[int, ...] = ()
         while frame:

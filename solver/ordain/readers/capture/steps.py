@@ -54,11 +54,11 @@ class Block:
     """The stream that was current when it was allocated."""
     born: int = 0
     """How many blocks had been freed by then."""
-    recorded: set[Queue] = field(default_factory=set)
+    recorded: frozenset[Queue] = frozenset()
     """The streams given to `record_stream`."""
     last: dict[Queue, Step] = field(default_factory=dict)
     """Its latest use on each stream."""
-    writers: set[Queue] = field(default_factory=set)
+    writers: tuple[Queue, ...] = ()
     follows: int = 0
     """How many steps its stream had been given when it was allocated."""
     freed: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ordain.model.threads import parse_python
@@ -31,6 +32,12 @@ class Expression(NamedTuple):
 
 def expressions(file: str) -> dict[_End, Expression]:
     """Each call and operation of a file, by the line and column at which it ends."""
+    linecache.checkcache(file)
+    return _expressions(file, "".join(linecache.getlines(file)))
+
+
+@lru_cache(256)
+def _expressions(file: str, _text_now: str) -> dict[_End, Expression]:
     found: dict[_End, Expression] = {}
     wrappers: set[ast.AST] = set()
 

@@ -253,7 +253,7 @@ class Timeline:
                 if queue not in block.writers and block.kind == "device" and not block.pool:
                     if not block.writers and clock.get(block.home, 0) < block.follows:
                         self.assumptions[SCRATCH] = None
-                    block.writers.add(queue)
+                    block.writers += (queue,)
                     self.allocator.first_write(block, step, clock)
         for part in step.reads:
             if type(part) is Span:

@@ -72,7 +72,7 @@ class Future(_Base):
             device.timeline.wait(device.queue_on(index), event)
         for block in (device.memory.block(part) for tensor in tensors(result) for part in contents(tensor)):
             if block and block.kind == "device" and block.home.device in self.gpus:
-                block.recorded.add(device.queue_on(block.home.device))
+                block.recorded |= {device.queue_on(block.home.device)}
         return result
 
     def add_done_callback(self, callback: Callable[[Any], Any]) -> None:

@@ -189,7 +189,7 @@ class Network:
                 work.stash += (call.reads + call.writes) * asynchronous
             for block in map(device.memory.block, call.reads + call.writes):
                 if block and call.action != "collective":
-                    block.recorded.add(own)
+                    block.recorded |= {own}
         if not asynchronous:
             if work.is_barrier:
                 timeline.synchronize(current)
@@ -231,7 +231,7 @@ class Network:
         work.met = met if gpus else work.end
         for block in map(device.memory.block, used):
             if block:
-                block.recorded.add(lane)
+                block.recorded |= {lane}
         return work
 
     def _post(

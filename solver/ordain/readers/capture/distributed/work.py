@@ -92,7 +92,7 @@ class Work(dist.Work):
         """With no `wait`, the watchdog keeps the tensors until the call has ended."""
         for block in map(self._device.memory.block, self.stash):
             if block:
-                block.recorded.add(self._queue)
+                block.recorded |= {self._queue}
         self.stash, self.outputs = [], []
 
     __del__ = _let_go

@@ -155,7 +155,7 @@ class Cuda(Patches):
                 raise NotImplementedError("record_stream needs a CUDA tensor")
             for block in map(device.memory.block, contents(tensor)):
                 if block and device.timeline.may_issue():
-                    block.recorded.add(streams.queue_of(stream))
+                    block.recorded |= {streams.queue_of(stream)}
 
         def numbers(stream: Stream) -> tuple[int, int, int]:
             return stream.stream_id, stream.device_index, stream.device_type
