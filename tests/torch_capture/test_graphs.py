@@ -262,3 +262,15 @@ def test_a_capture_that_never_ends_leaves_nothing_behind():
     with ordain.torch.capture(), torch.cuda.Stream():
         torch.cuda.CUDAGraph().capture_begin()
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_the_graph_of_any_accelerator(judge):
+    start = X, "g = torch.accelerator.Graph()\nwith side, g: y = x * 2", "x += 1; g.replay()"
+    assert judge(*start, "assert y[0].item() == 4")
+    assert judge(*start, "with side: y.sum()").status == "violated"
+
+
+def test_a_graph_without_memory(judge):
+    start = "x = torch.ones(4096, 4096, device='cuda'); g = torch.cuda.CUDAGraph()", ONE[1], "g.replay()"
+    assert "results of CUDA graphs may be invented" in judge(*start, meta=True).assumptions[-1]
+    assert judge(*start, "with side: y.sum()", meta=True).status == "violated"

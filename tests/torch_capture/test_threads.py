@@ -58,6 +58,7 @@ HANDOVERS = [
     ("s = threading.Lock(); s.acquire()", "s.release()", "s.acquire()"),
     ("b = threading.Barrier(2)", "b.wait()", "b.wait()"),
     ("f = futures.Future()", "f.set_result(0)", "f.result()"),
+    ("f = torch.futures.Future()", "f.set_result(0)", "f.wait()"),
     ("f = futures.Future(); f.set_running_or_notify_cancel()", "f.set_result(0)", "futures.wait([f])"),
     ("f = futures.Future()", "f.set_result(0)", "list(futures.as_completed([f]))"),
     (
@@ -284,3 +285,23 @@ def test_a_thread_that_raises_is_named(judge):
 def test_a_thread_that_is_left_behind(judge):
     late = "threading.Thread(target=lambda: (time.sleep(0.2), x.add_(1))).start(); x.sum()"
     assert judge(START, late).status == "violated"
+
+
+@pytest.mark.parametrize("loop", ["while not ready: pass", "while len(ready) < 1: time.sleep(0.001)"])
+def test_a_race_after_polling_a_variable_may_be_false(judge, loop):
+    first, second = "def first(): x.add_(1); ready.append(1)", f"def second():\n    {loop}\n    "
+    assert judge(START, "ready = []", first, second + "torch.ones_like(x)", "together(first, second)")
+    verdict = judge(START, "ready = []", first, second + "x.sum()", "together(first, second)")
+    assert verdict.status == "unknown" and "unless the loop at line" in verdict.reason
+
+
+@pytest.mark.parametrize("free", ["inputs.clear()", "inputs[0].untyped_storage().resize_(0)"])
+def test_a_free_that_may_come_before_a_replay(judge, free):
+    setup = "g, inputs = torch.cuda.CUDAGraph(), [x + 1]\nwith torch.cuda.graph(g): y = inputs[0] * 2"
+    assert statuses(in_both_timings(judge, setup, "g.replay()", free)) == ["unknown", "violated"]
+
+
+def test_a_resize_that_may_come_before_a_use(judge):
+    lines = "def first(): x.sum(); go()", "def second(): turn(); x.untyped_storage().resize_(0)"
+    verdict = judge(START, *lines, "together(first, second)")
+    assert verdict.status == "unknown" and "may free or resize x" in verdict.reason

@@ -24,7 +24,7 @@ class Thread:
 @dataclass(eq=False, slots=True)
 class Entry:
     thread: Thread
-    action: Literal["step", "allocate", "hold", "free", "signal", "receive", "acquire", "release"]
+    action: Literal["step", "allocate", "hold", "resize", "free", "signal", "receive", "acquire", "release"]
     subject: Any
     """A step or a block; the sender's clock, for `signal`; that entry, for `receive`; or else `Permits`."""
 

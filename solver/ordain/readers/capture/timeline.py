@@ -177,15 +177,13 @@ class Timeline:
             return
         reads, writes = list(reads), list(writes)
         read, written = ([span for span in spans if span.block.last] for spans in (reads, writes))
-        unused = (
-            tuple(span for span in reads if span not in read),
-            tuple(s for s in writes if s not in written),
-        )
         if read or written:
             self.op(name, HOST, read, written)
         thread = self._current.thread
-        if self.history.entries is not None and any(unused) and thread and not thread.pins:
-            self.history.note("step", Step("op", self.sites.here(), HOST, name, *unused))
+        if self.history.entries is not None and thread and not thread.pins:
+            read, written = [s for s in reads if s not in read], [s for s in writes if s not in written]
+            if read or written:
+                self.history.note("step", Step("op", self.sites.here(), HOST, name, (*read,), (*written,)))
 
     def record(self, event: Marker, queue: Queue) -> None:
         self.issue(Step("record", self.sites.here(), queue, event=event))

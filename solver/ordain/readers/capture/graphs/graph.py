@@ -91,6 +91,35 @@ class Graph:
     raw_cuda_graph_exec = raw_cuda_graph
 
 
+@guarded_methods
+class AcceleratorGraph(Graph):
+    """`torch.accelerator.Graph`, which is its own context manager, and captures the current stream."""
+
+    def __init__(
+        self,
+        captures: Captures,
+        keep_graph: bool = False,
+        pool: Any = None,
+        capture_error_mode: str = "default",
+    ) -> None:
+        super().__init__(captures)
+        self.graph_pool, self.capture_error_mode = pool, capture_error_mode
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return torch.accelerator.Graph
+
+    def capture_begin(self) -> None:  # type: ignore[override]
+        super().capture_begin(self.graph_pool, self.capture_error_mode)
+
+    def __enter__(self) -> None:
+        torch.accelerator.synchronize()
+        self.capture_begin()
+
+    def __exit__(self, *_: object) -> None:
+        self.capture_end()
+
+
 class _Replay:
     """The current stream stands for the one that began the capture. The others are the graph's own."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ordain.readers.capture.graphs.capture import Captures
-from ordain.readers.capture.graphs.graph import Graph, pool_handle
+from ordain.readers.capture.graphs.graph import AcceleratorGraph, Graph, pool_handle
 from ordain.readers.capture.patches.base import Patches
 
 
@@ -15,9 +15,11 @@ class Graphs(Patches):
     def apply(self) -> None:
         device, captures = self._device, Captures(self._device)
 
-        def graph(cls: type, keep_graph: bool = False) -> Graph:
+        def graph(cls: type, *args: Any, **kwargs: Any) -> Graph:
+            if cls is torch.accelerator.Graph:
+                return AcceleratorGraph(captures, *args, **kwargs)
             if cls is not torch.cuda.CUDAGraph:
-                device.timeline.lose_track(f"the subclass {cls.__name__} of CUDAGraph is not modelled")
+                device.timeline.lose_track(f"the subclass {cls.__name__} of a CUDA graph is not modelled")
             return Graph(captures)
 
         def event(original: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -27,7 +29,8 @@ class Graphs(Patches):
             return made
 
         self._undo.callback(captures.abandon)
-        self._set(torch.cuda.CUDAGraph, __new__=graph)
+        for kind in (torch.cuda.CUDAGraph, torch.accelerator.Graph):
+            self._set(kind, __new__=graph)
         self._wrap(torch.cuda.Event, "__new__", event)
         self._set(torch.cuda.graph, default_capture_stream=None)
         self._set(

@@ -11,6 +11,8 @@ from concurrent.futures import Future, _base
 from functools import partial
 from typing import Any
 
+from torch.futures import Future as _TorchFuture
+
 from ordain.readers.capture.history import Entry, History, Permits
 from ordain.readers.capture.patches.base import Patches
 from ordain.readers.capture.pointers import caller
@@ -268,7 +270,7 @@ class Handovers(Patches):
         history = self._history
 
         def finish(original: Any, future: Any, *args: Any, **kwargs: Any) -> None:
-            self._states[future] = history.signal()
+            self._states.setdefault(future, history.signal())
             original(future, *args, **kwargs)
 
         def seen(future: Any) -> Any:
@@ -283,7 +285,7 @@ class Handovers(Patches):
                     seen(future)
 
         def done(original: Any, future: Any) -> bool:
-            return original(future) and bool(seen(future))
+            return original(future) and seen(future) is future
 
         def add_callback(original: Any, future: Any, fn: Any) -> None:
             added = history.signal()
@@ -304,5 +306,10 @@ class Handovers(Patches):
         wrappers |= {"result": result, "exception": result, "add_done_callback": add_callback}
         for name, wrapper in wrappers.items():
             self._wrap(Future, name, wrapper)
+        for name in ("set_result", "set_exception"):
+            self._wrap(_TorchFuture, name, finish)
+        for name in ("wait", "value"):
+            self._wrap(_TorchFuture, name, lambda original, future: (original(future), seen(future))[0])
+        self._wrap(_TorchFuture, "done", done)
         self._wrap(_base, "DoneAndNotDoneFutures", waited)
         self._wrap(_base, "_yield_finished_futures", completed)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
+from operator import attrgetter
 
 from ordain.readers.capture.allocator import share
 from ordain.readers.capture.history import Entry
@@ -12,6 +13,7 @@ from ordain.readers.capture.sites import Site
 from ordain.readers.capture.steps import HOST, Block, Marker, Queue, Reuse, Span, Step
 from ordain.readers.capture.threads.hazards import conflicts, reuses, rival_records
 from ordain.readers.capture.threads.order import Lane, Node, Order
+from ordain.readers.capture.threads.polling import polling_line
 from ordain.readers.capture.threads.timings import MOST_DELAYED, rivals, timings
 from ordain.readers.capture.timeline import Timeline
 
@@ -45,12 +47,15 @@ def merged(timeline: Timeline) -> Merged | None:
         return None
     entries = [*_before_threads(timeline), *entries]
     result, order = Merged(assumptions=[_PATHS]), Order(entries)
-    if unseen := next(_unseen_handovers(order), None):
-        node, block = unseen
-        what = f"{block.name} reaches this thread in a way that is not modelled, so the trace ends there"
-        result.doubt("handover", what, node.step.site)
+    if unseen := _unseen_handover(order):
+        node, what = unseen
+        result.doubt("handover", f"{what}, so the work after it was not checked", node.step.site)
         entries = entries[: node.position - 1]
         order = Order(entries)
+    for node, block in _unheld(order, timeline.freed_at):
+        result.doubt(
+            "free", f"another thread may free or resize {block.name} before this step", node.step.site
+        )
     for wait, record in rival_records(order):
         what = f"this wait may or may not find the record at line {record.step.site.line}, by another thread"
         result.doubt("event", what, wait.step.site)
@@ -86,19 +91,42 @@ def _before_threads(timeline: Timeline) -> Iterator[Entry]:
     return (entry for _, entry in sorted(dated, key=lambda pair: pair[0]))
 
 
-def _unseen_handovers(order: Order) -> Iterator[tuple[Node, Block]]:
+def _unseen_handover(order: Order) -> tuple[Node, str] | None:
+    """The first step that may follow another thread's by means that were not seen. Its races may be false."""
+    found = [
+        (node, f"{span.block.name} reaches this thread in a way that is not modelled")
+        for node in order.nodes
+        for span, _ in node.spans()
+        if span.block.kind != "pageable" and not node.issued.follows(order.allocated[span.block])
+    ]
+    polls = {file: polling_line(file) for file in {node.step.site.file for node in order.nodes}}
+    for pair in _hazards(order) if any(polls.values()) else ():
+        first, second = sorted(pair, key=attrgetter("position"))
+        if (line := polls[second.step.site.file]) and not second.issued.follows(first.issued):
+            what = f"this races with line {first.step.site.line} unless the loop at line {line} waits for it"
+            found.append((second, f"{what}; such a wait is not modelled"))
+    return min(found, key=lambda each: each[0].position, default=None)
+
+
+def _unheld(order: Order, in_graphs: Container[Block]) -> Iterator[tuple[Node, Block]]:
+    """To use a tensor is to keep its block, except in a graph's replay, and where a storage is resized."""
     for node in order.nodes:
         for span, _ in node.spans():
-            if span.block.kind != "pageable" and not node.issued.follows(order.allocated[span.block]):
+            unheld = span.block in order.resized or (span.block in in_graphs and not span.block.pool)
+            freed = order.freed.get(span.block)
+            if unheld and freed and node.position < freed.position and not freed.follows(node.issued):
                 yield node, span.block
+
+
+def _hazards(order: Order) -> Iterator[tuple[Node, Node]]:
+    return chain(conflicts(order), (reuse[:2] for reuse in reuses(order)), rival_records(order))
 
 
 def _try_other_timings(entries: list[Entry], order: Order, result: Merged) -> None:
     """A hazard in another timing is only a doubt, since what the locks guard may rule that timing out."""
 
     def hazards(order: Order) -> dict[frozenset[Site], tuple[Step, Step]]:
-        pairs = chain(conflicts(order), (reuse[:2] for reuse in reuses(order)), rival_records(order))
-        return {frozenset((a.step.site, b.step.site)): (a.step, b.step) for a, b in pairs}
+        return {frozenset((a.step.site, b.step.site)): (a.step, b.step) for a, b in _hazards(order)}
 
     known = hazards(order)
     for slow, timing in timings(entries, order):

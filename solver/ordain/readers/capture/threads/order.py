@@ -86,7 +86,8 @@ class Order:
         self.sources: dict[Entry, Entry] = {}
         """The release whose permit each acquire got."""
         self.allocated: dict[Block, Moment] = {}
-        self.freed: list[Block] = []
+        self.freed: dict[Block, Moment] = {}
+        self.resized: set[Block] = set()
         self.kept: dict[Block, dict[Thread, Moment]] = defaultdict(dict)
         """The last moment at which each thread is seen to have had a block, or to have freed it."""
         self.records: dict[Marker, dict[Thread, list[Node]]] = defaultdict(lambda: defaultdict(list))
@@ -106,7 +107,9 @@ class Order:
                 finished.append(now)
 
     def issued_on(self, streams: Iterable[Queue], known: Known) -> list[Node]:
-        lanes = [lane for stream in streams for lane in self.lanes[stream].values()]
+        lanes: list[Lane] = []
+        for each in map(self.lanes.__getitem__, streams):
+            lanes += each.values() if len(each) < len(known) else filter(None, map(each.get, known))
         return [node for lane in lanes if (node := latest(lane.nodes, known))]
 
     def _advance(self, entry: Entry, position: int, finished: list[Moment]) -> Moment:
@@ -140,7 +143,9 @@ class Order:
         elif entry.action in ("hold", "free"):
             self.kept[subject][now.thread] = now
             if entry.action == "free":
-                self.freed.append(subject)
+                self.freed[subject] = now
+        elif entry.action == "resize":
+            self.resized.add(subject)
         elif entry.action == "step":
             node = self._step(subject, now)
             for span, _ in node.spans():
