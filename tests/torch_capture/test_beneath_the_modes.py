@@ -116,7 +116,7 @@ def test_a_bare_thread_is_followed(judge):
         "import _thread, threading; done = threading.Event()",
         "_thread.start_new_thread(lambda: (x.zero_(), done.set()), ()); done.wait()",
     )
-    assert verdict.status == "proved" and "each thread" in verdict.assumptions[1]
+    assert verdict.status == "proved" and "each thread" in verdict.assumptions[-1]
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def test_the_examples(name):
     for _ in range(5):
         faulty = ordain.torch.check_script(EXAMPLES / f"{name}_faulty.py", certify=False)
         assert {finding.rule for finding in faulty.findings} == {"race"}
+        assert name != "loader_thread" or all(".record_stream(" in f.suggestion for f in faulty.findings)
         assert ordain.torch.check_script(EXAMPLES / f"{name}_fixed.py", certify=False).status == "proved"
 
 

@@ -81,9 +81,9 @@ class Timeline:
             site = site or self.sites.here()
             self.doubts[what] = f"{site.file}:{site.line}: {what}" if site.file else what
 
-    def lose_track(self, what: str, site: Site | None = None) -> None:
+    def lose_track(self, what: str) -> None:
         """A doubt about what may order work. A race after it might not be real, so the trace ends."""
-        self.doubt(what, site)
+        self.doubt(what)
         if self.end is None:
             self.end, self.entries_at_end = len(self.steps), len(self.history.entries or ())
 

@@ -85,9 +85,6 @@ class Captures:
         joined = capture.clocks[capture.origin]
         if any(clock.get(queue, 0) > joined.get(queue, 0) for queue, clock in capture.clocks.items()):
             capture.fail("capturing stream has unjoined work")
-        for step in capture.steps:
-            if step.meeting:
-                self._timeline.lose_track(f"{step.name} within a CUDA graph is not modelled", step.site)
 
     def abandon(self) -> None:
         if capture := self.current:

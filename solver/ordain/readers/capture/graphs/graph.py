@@ -138,7 +138,7 @@ class _Replay:
         if captures.captures(queue):
             refuse(RuntimeError("a CUDA graph cannot be replayed on a stream that is capturing"))
         captures.replayed.add(self._turns)
-        if len(captures.replayed) > 1:
+        if len(captures.replayed) > 1 or len(self._branches) > 1:
             timeline.assumptions[SCRATCH] = None  # as cuBLAS does, once for all graphs of a capturing stream
         if captures.device.values.may_invent:
             timeline.assumptions[_INVENTED] = None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 from itertools import chain, pairwise
 from operator import attrgetter
 
@@ -15,7 +18,7 @@ from ordain.readers.capture.threads.hazards import conflicts, reuses, rival_reco
 from ordain.readers.capture.threads.order import Lane, Node, Order
 from ordain.readers.capture.threads.polling import polling_line
 from ordain.readers.capture.threads.timings import MOST_DELAYED, rivals, timings
-from ordain.readers.capture.timeline import Timeline
+from ordain.readers.capture.timeline import SCRATCH, Timeline
 
 _PATHS = (
     "in every timing each thread takes the same path, and is woken by the same put, set, notify or result"
@@ -46,7 +49,7 @@ def merged(timeline: Timeline) -> Merged | None:
     if not any(_uses_the_gpu(entry) for entry in entries if entry.thread is not history.main):
         return None
     entries = [*_before_threads(timeline), *entries]
-    result, order = Merged(assumptions=[_PATHS]), Order(entries)
+    result, order = Merged(assumptions=[SCRATCH, _PATHS]), Order(entries)
     if unseen := _unseen_handover(order):
         node, what = unseen
         result.doubt("handover", f"{what}, so the work after it was not checked", node.step.site)
@@ -146,10 +149,11 @@ def _write(order: Order, result: Merged) -> None:
     blocks: dict[Block, Block] = {}
 
     steps = {node: _copy(node.step, queues[node.lane]) for node in order.nodes if node.step.kind in _WORK}
-    for first, second, memory in reuses(order):
+    shared = list(reuses(order))
+    for first, second, memory in shared:
         share(memory, steps[first], steps[second])
     skipped = _first_turns(order)
-    for node in order.nodes:
+    for node in _listed(order, [pair[:2] for pair in shared]):
         queue, site = queues[node.lane], node.step.site
         result.steps += (Step("wait", site, queue, event=events[other]) for other in node.after)
         if node in steps:
@@ -160,6 +164,37 @@ def _write(order: Order, result: Merged) -> None:
             result.steps.append(Step("record", site, queue, event=events[node]))
     for step in steps.values():
         step.reads, step.writes = (tuple(_undated(p, blocks) for p in ps) for ps in (step.reads, step.writes))
+
+
+def _listed(order: Order, wishes: list[tuple[Node, Node]]) -> Iterator[Node]:
+    """The order of this run, except that a freed block's use comes before the write of the next, if it can.
+
+    That is the timing in which they share memory, and a finding calls the earlier step the first.
+    """
+    indices = {node: index for index, node in enumerate(order.nodes)}
+    sorter = TopologicalSorter({node: node.after for node in order.nodes})
+    calls = [node for node in order.nodes if node.step.meeting]
+    for nodes in (calls, *(lane.nodes for lanes in order.lanes.values() for lane in lanes.values())):
+        for first, second in pairwise(nodes):
+            sorter.add(second, first)
+    awaited: dict[Node, list[Node]] = defaultdict(list)
+    for first, second in wishes:
+        awaited[second].append(first)
+    sorter.prepare()
+    ready: list[int] = []
+    held: list[int] = []
+    listed: set[Node] = set()
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heapq.heappush(ready if listed.issuperset(awaited[node]) else held, indices[node])
+        node = order.nodes[heapq.heappop(ready or held)]
+        listed.add(node)
+        sorter.done(node)
+        yield node
+        for index in [index for index in held if listed.issuperset(awaited[order.nodes[index]])]:
+            held.remove(index)
+            heapq.heapify(held)
+            heapq.heappush(ready, index)
 
 
 def _copy(step: Step, queue: Queue) -> Step:
