@@ -144,7 +144,7 @@ def test_a_caught_error_that_a_gpu_may_not_raise_is_named(judge, line, status):
 @pytest.mark.parametrize("handler", ["pass", "raise", "raise ValueError", "raise SystemExit(1)"])
 @pytest.mark.parametrize(
     ("method", "line"),
-    [("allocator.Allocator.first_write", "x + 1"), ("timeline.Timeline.clock", "e.record()")],
+    [("allocator.Allocator.first_write", "x + 1"), ("timeline.Timeline.issue", "e.record()")],
 )
 def test_an_internal_error_is_neither_swallowed_nor_the_scripts(tmp_path, monkeypatch, method, line, handler):
     monkeypatch.setattr(f"ordain.readers.capture.{method}", None)

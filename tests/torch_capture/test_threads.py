@@ -306,3 +306,19 @@ def test_a_resize_that_may_come_before_a_use(judge):
     lines = "def first(): x.sum(); go()", "def second(): turn(); x.untyped_storage().resize_(0)"
     verdict = judge(START, *lines, "together(first, second)")
     assert verdict.status == "unknown" and "may free or resize x" in verdict.reason
+
+
+def test_a_finished_thread_does_not_keep_its_tensors(judge):
+    verdict = judge(
+        START,
+        """
+        class Reader(threading.Thread):
+            lock_class = threading.Lock
+            def run(self):
+                with self.lock_class(), side: self.y.sum()
+        reader = Reader(); reader.y = x + 1; main.synchronize()
+        reader.start(); reader.join(); del reader
+        x + 1
+        """,
+    )
+    assert "the freed memory of reader.y" in verdict.findings[0].message

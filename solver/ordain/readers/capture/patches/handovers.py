@@ -14,7 +14,7 @@ from typing import Any
 from torch.futures import Future as _TorchFuture
 
 from ordain.readers.capture.history import Entry, History, Permits
-from ordain.readers.capture.patches.base import Patches
+from ordain.readers.capture.patches.base import Patches, class_for
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.threads.frames import blocked
 
@@ -131,15 +131,17 @@ class Handovers(Patches):
         history = self._history
 
         def make(kind: type[_Lock], original: Any) -> Any:
-            return original() if _is_internal() or history.closed else kind(original(), history)
+            return original() if _is_internal() else kind(original(), history)
 
         def notify(original: Any, condition: Any, *args: Any, **kwargs: Any) -> None:
             original(condition, *args, **kwargs)
             if isinstance(condition._lock, _Lock):
                 condition._lock.notified = history.signal()
 
-        self._wrap(threading, "Lock", partial(make, _Lock))
-        self._wrap(threading, "RLock", partial(make, _RLock))
+        for name, kind in {"Lock": _Lock, "RLock": _RLock}.items():
+            original = getattr(threading, name)
+            stand_in = class_for(original, partial(make, kind, original), lambda value: type(value) is _Lock)
+            self._set(threading, **{name: stand_in})
         self._wrap(threading.Condition, "notify", notify)
 
     def _semaphores(self) -> None:
@@ -195,11 +197,12 @@ class Handovers(Patches):
                 history.receive(signal)
 
         class SimpleQueue(simple):  # type: ignore[misc, valid-type]
-            def __new__(cls) -> Any:
-                return simple() if _is_pools() or history.closed else super().__new__(cls)
-
-            def __init__(self) -> None:
-                self._items = _Items()
+            def __new__(cls, *_: Any, **__: Any) -> Any:
+                if _is_pools():
+                    return simple()
+                made = super().__new__(cls)
+                made._items = _Items()
+                return made
 
             def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
                 self._items.put(item, history.signal())

@@ -39,7 +39,13 @@ class Threads(Patches):
 
         def start(original: Any, thread: threading.Thread) -> None:
             pins = getattr(thread, "_target", None) is torch.utils.data._utils.pin_memory._pin_memory_loop
-            thread.run = self._followed(thread.run, Thread(thread.name, pins=pins))  # type: ignore[method-assign]
+            followed = self._followed(thread.run, Thread(thread.name, pins=pins))
+
+            def run() -> None:
+                del thread.run  # this cycle would keep the thread's tensors alive
+                followed()
+
+            thread.run = run  # type: ignore[method-assign]
             original(thread)
 
         def start_bare(original: Any, work: Any, *args: Any) -> Any:
