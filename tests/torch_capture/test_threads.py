@@ -322,3 +322,10 @@ def test_a_finished_thread_does_not_keep_its_tensors(judge):
         """,
     )
     assert "the freed memory of reader.y" in verdict.findings[0].message
+
+
+def test_a_batch_is_kept_until_the_wait_although_its_maker_drops_it_last(judge):
+    setup = "mine = [{'x': x + 1}]; yours = mine[:]; main.synchronize()"
+    first = "batch = mine.pop()\n    with side: batch['x'].sum().item()\n    del batch"
+    verdicts = in_both_timings(judge, setup, first, "yours.pop(); x + 1")
+    assert statuses(verdicts) == ["proved"] * 2 and "list or dict" in verdicts[0].assumptions[-1]

@@ -17,6 +17,7 @@ import torch
 
 from ordain.readers.capture.sites import is_users
 
+_DEEPEST, _LARGEST = 3, 64
 _POLL, _MOST_POLLS, _QUIET_POLLS = 0.005, 600, 8
 
 
@@ -29,19 +30,23 @@ _WAITING = {blocked.__code__, threading.Condition.wait.__code__}
 
 
 def held_tensors() -> Iterator[torch.Tensor]:
-    """Those in the variables of the user's frames, and in tuples there, that no other thread can rebind."""
+    """Those in the user's variables that no other thread can rebind, also within a batch of modest size.
+
+    A global list or dict is likely to be shared, and to be emptied by another thread, so it does not count.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if is_users(frame):
             values = _own_values(frame)
-            while values:
-                value = values.pop()
-                if type(value) is tuple:
-                    values += value
-                elif issubclass(type(value), torch.Tensor):
-                    yield value
+            kinds = (tuple, list, dict) if frame.f_code.co_flags & inspect.CO_OPTIMIZED else (tuple,)
+            for _ in range(_DEEPEST):
+                yield from (value for value in values if issubclass(type(value), torch.Tensor))
+                batches = [each for each in values if issubclass(type(each), kinds) and len(each) <= _LARGEST]
+                values = [
+                    v for each in batches for v in list(each.values() if isinstance(each, dict) else each)
+                ]
 
 
-def _own_values(frame: FrameType) -> list[torch.Tensor]:
+def _own_values(frame: FrameType) -> list[Any]:
     shared, variables = _rebound(frame.f_code), frame.f_locals
     values = [value for name, value in list(variables.items()) if name not in shared]
     if frame.f_code.co_flags & inspect.CO_OPTIMIZED and isinstance(variables, dict):

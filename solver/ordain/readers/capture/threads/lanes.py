@@ -27,6 +27,7 @@ _LOCKS = (
     "threads take their locks in the order of this run, or in one that holds back one of the first"
     f" {MOST_DELAYED} of them; other orders were not tried"
 )
+_BATCHES = "no thread takes a tensor out of a list or dict that is a local variable of another"
 _WORK = ("op", "free")
 
 
@@ -67,6 +68,9 @@ def merged(timeline: Timeline) -> Merged | None:
             result.doubt(
                 "calls", "calls on other ranks from two threads at once are not modelled", second.step.site
             )
+    holds = ((order.moments[e], order.freed.get(e.subject)) for e in entries if e.action == "hold")
+    if any(freed and not freed.follows(held) for held, freed in holds):
+        result.assumptions.append(_BATCHES)
     if rivals(entries):
         result.assumptions.append(_LOCKS)
         _try_other_timings(entries, order, result)
