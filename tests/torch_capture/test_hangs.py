@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
 
 import ordain
+from oracles import nccl
 from oracles.ranks import PRELUDE, job, outcome
 
 ENDLESS = "\nx.sum().item()\nwhile True: dist.barrier()"
@@ -151,3 +153,11 @@ def test_the_command_keeps_what_ranks_print_out_of_its_json(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ)
     assert (done.returncode, done.stderr.count("hello")) == (1, 2)
     assert json.loads(done.stdout)["findings"][0]["rule"] == "deadlock"
+
+
+@settings(max_examples=30)
+@given(nccl.jobs())
+def test_random_jobs_against_a_search(tmp_path_factory, drawn):
+    verdict, faults = job(tmp_path_factory.mktemp("job"), nccl.script(drawn), init=EAGER), nccl.faults(drawn)
+    found = {finding.rule for finding in verdict.findings}
+    assert verdict.status != "unknown" and (found - {"race"} if "deadlock" in faults else found) == faults
