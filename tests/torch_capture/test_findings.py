@@ -322,6 +322,23 @@ def test_a_wait_is_not_put_before_a_line_that_issues_both_steps(judge):
     assert finding.suggestion.endswith("just after line 4")
 
 
+def test_a_tensor_from_another_thread_needs_one_record_stream(judge):
+    script = """
+        import queue, threading; batches = queue.Queue(maxsize=1)
+        def load():
+            with torch.cuda.stream(side):
+                for _ in range(5):
+                    batch = torch.ones(4, device="cuda"); side.synchronize(); batches.put(batch)
+        loader = threading.Thread(target=load); loader.start()
+        for _ in range(5):
+            batch = batches.get(); batch.sum(); {}
+        loader.join()
+    """
+    (finding,) = leads(judge(script.format("pass")))
+    assert code_of(finding) == "batch.record_stream(torch.cuda.default_stream())"
+    assert judge(script.format(code_of(finding)))
+
+
 def test_two_faults_stay_two(judge):
     verdict = judge("""
         a, b = torch.ones(4, device="cuda"), torch.ones(4, device="cuda"); side.wait_stream(main)

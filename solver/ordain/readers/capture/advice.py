@@ -159,7 +159,7 @@ class Advice:
     def _by_last_use(self) -> dict[object, list[str]]:
         found: dict[object, list[str]] = {}
         for name, buffer in self.buffers.items():
-            if buffer.last_use and self._local(buffer.last_use[1]) != buffer.home:
+            if buffer.kind == "reused" and buffer.last_use and self._local(buffer.last_use[1]) != buffer.home:
                 found.setdefault(buffer.last_use, []).append(name)
         return found
 

@@ -57,7 +57,8 @@ def export(
 
     # An event shares no name with a buffer, as both are cells to the rules.
     streams, names, buffers, declared = _Names(), _Names(), {}, set()
-    last_uses = _last_uses(steps) if any(isinstance(part, Reuse) for part in places) else {}
+    # Only the old tensor's step reads reused memory. With threads it may be listed second.
+    readers = {part: step for step in steps for part in step.reads if isinstance(part, Reuse)}
     host, default = streams[HOST], streams[DEFAULT]
     defaults = [
         queue for queue in {step.queue for step in steps} if queue and queue is default_on(queue.device)
@@ -84,7 +85,7 @@ def export(
         if name not in declared:
             declared.add(name)
             if isinstance(thing, Reuse):
-                use = last_uses.get(thing, step)
+                use = readers.get(thing, step)
                 successor = "" if thing.new is thing.old else thing.new.name
                 kind = "lost" if isinstance(thing, Lost) else "pooled" if thing.old.pool else "reused"
                 buffers[name] = Buffer(
@@ -129,17 +130,6 @@ def export(
     threads = {streams[queue]: (streams[stream], thread) for queue, stream, thread in lanes}
     events = {work_of(work.site.issuer, streams[work.queue]): event for work, event in _recorded_after(steps)}
     return Advice(buffers, enclosing, frozenset(filter(None, [builder.actor])), events, threads)
-
-
-def _last_uses(steps: list[Step]) -> dict[Reuse, Step]:
-    """Of the two steps that share reused memory, the one that means the old tensor."""
-    return {
-        part: step
-        for step in steps
-        for part in step.reads + step.writes
-        if isinstance(part, Reuse)
-        and any(isinstance(span, Span) and span.block is part.old for span in step.reads + step.writes)
-    }
 
 
 def _recorded_after(steps: list[Step]) -> Iterator[tuple[Step, str]]:
