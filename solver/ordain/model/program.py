@@ -17,6 +17,7 @@ from ordain.model.linear import tidy
 from ordain.model.names import isl_names
 from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term, Var
+from ordain.model.values import Store, with_terms
 
 Mode = Literal["read", "write", "atomic", "index"]
 Kind = Literal[
@@ -36,6 +37,10 @@ class Array:
     line: int = 0
     count: Term = 1
     """The arrivals that end a phase of a barrier."""
+    local: bool = False
+    """It holds no value when the program starts."""
+    observable: bool = True
+    """Whether what it holds when the program ends is a result."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,8 @@ class Statement:
     sync: Sync[Place] | None = None
     allows: tuple[str, ...] = ()
     """The rules that it may break."""
+    stores: tuple[Store, ...] = ()
+    """What it writes. A write that is not listed has a value that is not known."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -184,6 +191,7 @@ class Statement:
             event=placed(self.event),
             actor=placed(self.actor),
             body=self.body._replace(operands=each(self.body.operands)),
+            stores=tuple(Store(access, with_terms(value, change)) for access, value in self.stores),
             caveats=tuple(Caveat(change(when), text) for when, text in self.caveats),
             sync=sync and Sync(sync.action, placed(sync.target), each(sync.values), placed(sync.group)),
         )
