@@ -60,6 +60,8 @@ def test_work_goes_to_the_current_stream_of_its_tensors_device(judge, code, stat
         ("with side: y = x.to(0)\ny.sum()", "violated"),
         ("with side: y = x.to(0)\nmain.wait_stream(side); y.sum()", "proved"),
         ("with second: x.to(0)", "violated"),
+        ("torch.ones(4, device=0)[:2] = x[0]\nwith second: x.zero_()", "violated"),
+        ("torch.ones(4, device=0).fill_(x[0])\nwith second: x.zero_()", "proved"),  # it calls `item`
         ("y = x.to(0)\nwith second: x.zero_()", "violated"),  # the host does not wait
         ("y = x.to(0); second.wait_stream(main)\nwith second: x.zero_()", "proved"),
     ],

@@ -163,3 +163,31 @@ def test_storages_are_resized_without_memory(judge):
 def test_wrong_shapes_still_raise(judge):
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         judge(BIG, "x @ x", meta=True)
+
+
+def test_a_batch_from_a_worker_may_be_invented(judge):
+    verdict = judge(
+        """
+        data = torch.utils.data.TensorDataset(torch.randn(4, 2**16), torch.randn(4, 2**16).argmax(1))
+        for batch, labels in torch.utils.data.DataLoader(data, 2, num_workers=1, pin_memory=True):
+            batch.cuda(non_blocking=True).sum()
+            labels.tolist()
+        """,
+        meta=True,
+    )
+    assert verdict.status == "proved" and invented(verdict) == ["5: tolist"], verdict
+
+
+def test_a_graph_is_replayed_without_memory(judge):
+    verdict = judge(
+        BIG,
+        """
+        graph, count = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+        with torch.cuda.graph(graph): total = (x * 2).sum(); count += 1
+        graph.replay(); graph.replay()
+        total.item()
+        count.item()
+        """,
+        meta=True,
+    )
+    assert verdict.status == "proved" and invented(verdict) == ["6: item", "7: item"], verdict

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import torch
-
-from ordain.readers.capture.declared import declared
-from ordain.readers.capture.streams import Stream, Streams
 
 Tensors: TypeAlias = torch.Tensor | Iterable[torch.Tensor]
 
@@ -22,9 +20,13 @@ def kernel(name: str, *, reads: Tensors = (), writes: Tensors = (), stream: Any 
     tensors, the raw handle of that stream, and compiled operators on them. Its value is False under a
     capture, for a launch that needs a real GPU. At other times it is True, and nothing is done.
     """
-    if not (streams := Streams.active):
+    loaded = sys.modules.get("ordain.readers.capture.streams")  # real runs never import the capture
+    if not (streams := loaded and loaded.Streams.active):
         yield True
         return
+    from ordain.readers.capture.declared import declared
+    from ordain.readers.capture.streams import Stream
+
     if not isinstance(name, str) or not name:
         raise TypeError(f"a kernel needs a name, not {name!r}")
     if stream is not None and not isinstance(stream, Stream):

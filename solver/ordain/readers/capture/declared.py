@@ -52,13 +52,13 @@ def declared(
         yield
     finally:
         device.pointers.declaration = outer
-    within = timeline.issued()[start:]
-    if any(_orders(each, queue) for each in within):
-        what = f"a wait or an event of its stream within the kernel {name} is not modelled"
-        timeline.doubt(what, site)
-        timeline.lose_track(what)
-    if not declaration.launched and not within:
-        device.values.invent(writes)
+        within = timeline.issued()[start:]
+        if any(_orders(each, queue) for each in within):
+            what = f"a wait or an event of its stream within the kernel {name} is not modelled"
+            timeline.doubt(what, site)
+            timeline.lose_track(what)
+        if not declaration.launched and not within:
+            device.values.invent(writes)
 
 
 def _orders(step: Step, queue: Queue) -> bool:

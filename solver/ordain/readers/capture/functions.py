@@ -163,6 +163,7 @@ class Functions(TorchFunctionMode):
             case "apply_" | "map_" | "map2_":
                 if on_device:
                     refuse(TypeError(f"{name} is only implemented on CPU tensors"))
+                device.values.seen(name, [tensor, *tensors([args, kwargs])])
                 spans = self._memory.spans
                 device.timeline.host_op(name, spans(tensors([args, kwargs])), spans([tensor]))
             case _ if name in _SHOWING and (self._memory.block(tensor) or device.values.is_invented(tensor)):

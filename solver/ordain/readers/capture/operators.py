@@ -142,8 +142,11 @@ class Kernels:
             for target, source in zip(tensors(args[0]), tensors(args[1])):
                 self._copy(operator.label, target, source, bool(given.get("non_blocking")))
         elif name == "fill_" and set(memory.gpus_of(inputs[1:])) - {memory.gpu_of(args[0])}:
-            device.fetch(operator.label, reads)  # as in `host[:2] = x[0]`
-            self._launch(operator.label, [], memory.spans(writes))
+            if len(gpus) > 1 and call.name != "fill_":  # `y[:2] = x[0]` fills only from the CPU
+                device.peer_copy(operator.label, args[0], args[1])
+            else:
+                device.fetch(operator.label, reads)  # as in `host[:2] = x[0]`
+                self._launch(operator.label, [], memory.spans(writes))
         elif (fresh or writes or not outputs) and (not operator.only_allocates or effects.fills_new_memory()):
             if gpus and mixed:
                 self._check_sides(name, given)

@@ -23,6 +23,8 @@ from ordain.readers.capture.threads.lanes import merged
 
 _ONE_RUN = "a captured trace covers the sizes and the path of that run only"
 _DAEMONS = "the daemon threads that were left when the code ended would have issued no more CUDA work"
+_FULL_COLLECTION = 100
+"""The steps never die, so the collector's usual rate would go through them and all of PyTorch for nothing."""
 _running = threading.Lock()
 
 
@@ -41,9 +43,9 @@ class Session:
             undo.callback(device.close)
             if any(map(runs_users_code, threads - {threading.current_thread(), threading.main_thread()})):
                 device.timeline.doubt("a thread that started before the capture cannot be watched")
-            if not gc.get_freeze_count():  # or each full collection would go through all of PyTorch's objects
-                gc.freeze()
-                undo.callback(gc.unfreeze)
+            young, middle, old = gc.get_threshold()
+            gc.set_threshold(young, middle, max(old, _FULL_COLLECTION))
+            undo.callback(gc.set_threshold, young, middle, old)
             patch(device, undo)
             try:
                 yield

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ordain.readers.capture.memory import Memory, address_of, contents, storage_of, without_functions
+from ordain.readers.capture.steps import Block
 from ordain.readers.capture.timeline import Timeline
 
 FLOATS = 2**16
@@ -25,13 +26,14 @@ _META = (
 )
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _device = torch._C.StorageBase.device.__get__
-_swap = torch._C.StorageBase._swap_data_ptr_
 
 
 class Values:
     def __init__(self, timeline: Timeline, memory: Memory) -> None:
         self._timeline, self._memory = timeline, memory
         self._invented: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.replayed: set[Block] = set()
+        """What CUDA graphs have written while values may be invented, which a replay does not follow."""
         self.meta = False
         """Whether large tensors go without memory and without arithmetic."""
         self.may_invent = False
@@ -67,7 +69,13 @@ class Values:
             self._invented.discard(storage)
 
     def is_invented(self, tensor: torch.Tensor) -> bool:
-        return self.may_invent and any(storage_of(part) in self._invented for part in contents(tensor))
+        """Under `meta`, so is what another process may have filled, as a worker of a `DataLoader` does."""
+        for storage in map(storage_of, contents(tensor)) if self.may_invent else ():
+            if storage is not None and (storage in self._invented or (self.meta and storage.is_shared())):
+                return True
+            if self.replayed and self._memory.block_of(storage) in self.replayed:
+                return True
+        return False
 
     def seen(self, what: str, given: Iterable[torch.Tensor]) -> None:
         """The code learns something of the tensors' values, and may branch on it."""
@@ -103,7 +111,7 @@ class Values:
             self._invented.add(storage)
         elif kept:
             ctypes.memmove(address_of(new), address_of(storage), kept)
-        _swap(storage, old)  # one of the two must be empty
-        _swap(storage, new)
+        for other in (old, new):  # one of the two must be empty
+            torch._C.StorageBase._swap_data_ptr_(storage, other)
         (reserved.add if size > FLOATS else reserved.discard)(storage)
         return True

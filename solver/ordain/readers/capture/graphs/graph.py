@@ -150,6 +150,10 @@ class _Replay:
             step.event, step.on = node.event and self._events[node.event], node.on and streams[node.on]
             self._check_alive(step, site)
             timeline.issue(step)
+            if captures.device.values.may_invent:
+                captures.device.values.replayed.update(
+                    part.block for part in node.writes if isinstance(part, Span)
+                )
         timeline.wait(self._turns, queue)
         for kernel in self._capture.recorder.kernels:
             kernel.run()
