@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations, product, zip_longest
+from itertools import permutations, product
 from typing import NamedTuple
 
 from ordain.analyses.folding.fitting import Function, Level, NoFitError, as_formula, as_term, fitted, piece_at
@@ -63,8 +63,8 @@ class Folded(NamedTuple):
 
     def gives(self, run: Run, values: Mapping[str, int]) -> bool:
         """Whether, unrolled at these values, it is that run, and stays within its arrays."""
-        items = zip_longest(self._items(self.body, dict(values), {}), run.items)
-        return all(a and b and (a.key[:-1], *a[1:]) == (b.key[:-1], *b[1:]) for a, b in items)
+        items = list(self._items(self.body, dict(values), {}))
+        return None not in items and _meaning(list(filter(None, items))) == _meaning(run.items)
 
     def _items(
         self, body: Sequence[Statement | Repeat], values: dict[str, int], things: dict[Hashable, int]
@@ -88,6 +88,17 @@ class Folded(NamedTuple):
                 yield Item(part.key, thing, numbers[rank:]) if fits else None
 
 
+def _meaning(items: Sequence[Item]) -> list[Item]:
+    """Without the records that nothing waits for, and without origins."""
+    awaited = {item.thing for item in items if item.key.kind in ("wait", "synchronize")}
+    numbers: dict[int | None, int] = {None: -1}
+    return [
+        Item(key._replace(origin=None), numbers.setdefault(thing, len(numbers)), box)
+        for key, thing, box in items
+        if key.kind != "record" or thing in awaited
+    ]
+
+
 def _value(term: Term, values: Mapping[str, int]) -> int:
     value = terms.substitute(term, values)
     assert isinstance(value, int)
@@ -104,7 +115,7 @@ def foldings(runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> Iterat
         seen.add(size_of(nodes))
         nodes, outlines = phased(nodes, debuts), []
         wide = sorted((widened(nodes, inner_first) for inner_first in (True, False)), key=cost_of)
-        for nodes, axes in product(wide, permutations([1 << k for k in range(len(sizes))])):
+        for nodes, axes in product([*wide, nodes], permutations([1 << k for k in range(len(sizes))])):
             nest = unrolled(nested(nodes, axes), growth)
             if (outline := [size_of(nest), *_outline(nest)]) not in outlines:
                 outlines.append(outline)

@@ -23,6 +23,7 @@ _Parse = list[tuple[int, Any]]
 
 _GUARD = 0.25  # what it costs, in statements, to leave one out of a turn
 _STRAY = 0.5  # what it costs to take a statement into a loop that has none like it
+_NESTED = 24  # what it costs to copy a loop, whose copies may take in each other's turns
 _IRREGULAR = 4  # the turns that a loop may take in at each end
 
 
@@ -132,7 +133,7 @@ def unrolled(nodes: Sequence[Node], growth: int) -> list[Node]:
             continue
         loop = Loop(unrolled(node.body, growth), node.at)
         count, *others = set(loop.longest.values())
-        if others or (count - 1) * loop.size > growth:
+        if others or (count - 1) * (loop.size + _NESTED * loop.height) > growth:
             result.append(loop)
         else:
             result += [part for turn in range(count) for part in _turn(loop, turn)]

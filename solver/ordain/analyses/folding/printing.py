@@ -152,8 +152,10 @@ class _Printer:
             then, otherwise = self._cells(target.then, True), self._cells(target.otherwise)
             text = f"{then} if {self._term(target.test)} else {otherwise}"
             return f"({text})" if inner else text
-        rank = len(self._folded.arrays[target.label].members)
+        rank = len((array := self._folded.arrays[target.label]).members)
         index, box = list(map(self._term, target.values[:rank])), target.values[rank:]
+        while box and box[-2:] == (0, array.cells[len(box) // 2 - 1]):
+            box = box[:-2]
         for start, stop in zip(box[::2], box[1::2]):
             is_single = tidy(terms.sub(stop, start)) == 1
             index.append(self._term(start) if is_single else f"{self._term(start)} : {self._term(stop)}")
