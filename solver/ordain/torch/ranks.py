@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import random
 import sys
@@ -77,6 +78,7 @@ def _run_rank(script: Script, launch: Launch, rank: int, pipe: Connection) -> No
     session.device.count, session.device.meta = launch.gpus, launch.meta
 
     def end(failed: bool = False) -> NoReturn:
+        gc.disable()  # a full collection would copy each page that is still shared with the parent
         trace = _Captured()
         if link:
             trace._builder.actor = actor_of(rank)
