@@ -120,6 +120,8 @@ def test_races_are_found_without_memory(judge, wait, status):
         ("assert (x > 0).all()", ["3: bool"]),
         ("assert torch.equal(x, x + 0)", ["3: equal"]),
         ("(x.sum().cpu() * 2).item()", ["3: item"]),
+        ("nn.parallel.comm.broadcast(x, [0, 1])[1][0, 0].item()", ["3: item"]),
+        ("nn.parallel.comm.broadcast(x.sum(), [0, 1])[1].item()", ["3: item"]),
         ("x[0, :2].tolist()", ["3: tolist"]),
         ("x[0, :2].cpu().numpy()", ["3: numpy"]),
         ("torch.zeros(x.argmax())", ["3: zeros"]),

@@ -95,8 +95,11 @@ class Peers(Patches):
                 for sender in senders:
                     timeline.wait(queue, sender)
                 timeline.op(name, queue, writes=memory.spans([target]))
-                with without_functions(), torch._C._DisableTorchDispatch(), torch.no_grad():
-                    target.copy_(sum(sources[1:], sources[0]))
+                if not device.has_values(target) or any(map(device.values.is_invented, sources)):
+                    device.values.invent([target])
+                if device.has_values(target):
+                    with without_functions(), torch._C._DisableTorchDispatch(), torch.no_grad():
+                        target.copy_(sum(sources[1:], sources[0]))
 
         def broadcast_out(tensor: torch.Tensor, out: Any) -> Any:
             if not memory.on_device(tensor):
