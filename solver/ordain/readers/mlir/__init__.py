@@ -1,0 +1,1 @@
+"""MLIR's `func`, `affine`, `scf`, `memref`, `arith` and `math` as loop programs."""
