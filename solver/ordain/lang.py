@@ -104,8 +104,11 @@ def _parsed_only() -> Any:
     raise OrdainError("the words of ordain.lang have a meaning only inside a function marked @program")
 
 
-def buffer(*shape: int) -> Any:
-    """Memory of that shape. `buffer()` is one cell, written `s[()]`."""
+def buffer(*shape: int, scratch: bool = False) -> Any:
+    """Memory of that shape. `buffer()` is one cell, written `s[()]`. A `scratch` one starts with nothing.
+
+    `x[i % 2].value("tile", i)` names what some cells are read or written as.
+    """
     return _parsed_only()
 
 

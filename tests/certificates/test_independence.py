@@ -66,8 +66,8 @@ def test_a_rule_of_the_users_has_no_certificate_on_a_trace(tmp_path):
             "__init__",
             lambda self, s, n, a, b, real=Clocks.__init__: real(self, s, n, a[:0], b[:0]),
         ),
-        (SAFE, Replay, "broken", lambda _: {"race"}),
-        (RACY, Replay, "broken", lambda _: set()),
+        (SAFE, Replay, "broken", lambda *_: {"race"}),
+        (RACY, Replay, "broken", lambda *_: set()),
     ],
 )
 def test_a_broken_engine_of_traces(monkeypatch, lines, owner, name, fault):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from lark import Token
 
-from ordain.algebra.expr import Expr, apply, base, identity
+from ordain.algebra.expr import FLOWS, Expr, apply, base, identity
 from ordain.algebra.syntax import position_of, unquote
 from ordain.algebra.vocabulary import Vocabulary
 from ordain.model.errors import InputError, nearest
@@ -47,13 +47,13 @@ _FITS: Mapping[str, tuple[Callable[..., bool], str]] = {
     "diagonal": (lambda s: s.source is None, "a set"),
     "product": (lambda s, t: s.source is None and t.source is None, "two sets"),
     "latest": (lambda r: r.source == "instance", "a relation from instances"),
-    "flow": (_access, "three relations from instances to cells"),
+    **dict.fromkeys(FLOWS, (_access, "three relations from instances to cells")),
 }
 _SIGNS = {
     "union": "|", "intersection": "&", "difference": "\\", "compose": ";", "closure": "+",
     "star": "*", "maybe": "?", "inverse": "^-1", "diagonal": "[ ]",
 }  # fmt: skip
-_ARITY = {"domain": 1, "range": 1, "product": 2, "latest": 1, "flow": 3}
+_ARITY = {"domain": 1, "range": 1, "product": 2, "latest": 1, "flow": 3, "stale_flow": 3}
 
 
 def describe(expr: Expr) -> str:

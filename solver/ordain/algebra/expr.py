@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, Literal
@@ -25,7 +25,9 @@ Operator = Literal[
     "product",
     "latest",  # R \ (listed_before ; R)
     "flow",  # flow(A, B, K): a is listed before b, and they share a cell that no K touches in between
+    "stale_flow",  # the same, through a cell that b reads as one value and a leaves as another, or as none
 ]
+FLOWS = ("flow", "stale_flow")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,13 +130,32 @@ def apply(op: Operator, *args: Expr) -> Expr:
             source = None
         case "product":
             source, target, transitive = target, last.target, True
-        case "flow":
-            target, forward = "instance", True
+        case "flow" | "stale_flow":
+            target, forward = "instance", order_of(args).forward
     return _intern(op, args, _NO_LEAF, source, target, forward, transitive)
 
 
 def fold(op: Operator, args: Iterable[Expr]) -> Expr:
     return reduce(partial(apply, op), args)
+
+
+def order_of(args: Sequence[Expr]) -> Expr:
+    """The order that a flow with these arguments follows. Only `reordered` gives one a fourth."""
+    return args[3] if args[3:] else LISTED_BEFORE
+
+
+def reordered(expr: Expr, order: Expr) -> Expr:
+    """An expression without `latest`, with another order in place of `listed_before`."""
+    if expr.op == "base":
+        return order if expr is LISTED_BEFORE else expr
+    args = [reordered(arg, order) for arg in expr.args]
+    return apply(expr.op, *args, *[order] * (expr.op in FLOWS))
+
+
+def value_case(first: int, second: int) -> tuple[Expr, Expr, Expr]:
+    """For an access of each of two statements, by position: their cells, and that their values differ."""
+    own, other = (base("access", "instance", "cell", k) for k in (first, second))
+    return own, other, base("other_value", "instance", "instance", first, second)
 
 
 def _backward(expr: Expr) -> bool:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import Any, Literal
 
 from ordain.algebra.checker import Checker, Readings, describe, primitives
-from ordain.algebra.expr import Expr, apply, base, identity
+from ordain.algebra.expr import Expr, apply, base, identity, parts
 from ordain.algebra.patterns import Unordered, unordered
 from ordain.algebra.syntax import parse, position_of, unquote
 from ordain.algebra.vocabulary import Vocabulary
@@ -18,6 +18,7 @@ from ordain.model.errors import InputError, Position, UndecidedError, nearest
 from ordain.model.files import MAX_NESTING, PathLike, read_text
 
 _MAX_SUCCESSORS = 32
+STALE, UNINITIALISED = VALUE_RULES = ("stale_read", "uninitialised_read")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Rule:
     @property
     def unordered(self) -> Unordered | None:
         return unordered(self.expr) if self.form == "forbid" else None
+
+    @property
+    def names_values(self) -> bool:
+        """Whether its findings are about a read that names a value."""
+        return any(part.op == "stale_flow" or part.leaf.name == "wants" for part in parts(self.expr))
 
     def forbidden(self) -> Expr:
         """The set or relation that is empty exactly when the rule holds."""
@@ -114,6 +120,18 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
     return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own, options)
 
 
+def load_with_values(file: str, vocabulary: Vocabulary, options: RuleOptions, named: bool) -> RuleSet:
+    """A file of `check`, with values.rules where reads have `named` their values or a flag asks for it.
+
+    A flag that names a rule of the user's own means only that one.
+    """
+    if not named:
+        rules = load_rules([file], vocabulary, options)
+        if UNINITIALISED not in options.deny or any(rule.name == UNINITIALISED for rule in rules.rules):
+            return rules
+    return load_rules([file, "values.rules"], vocabulary, options)
+
+
 def check_names(chosen: Iterable[str], known: set[str], position: Position | None = None) -> None:
     """Refuses a mistyped name. A built-in rule of another command passes, so one set of flags serves all."""
     if strangers := [name for name in chosen if name not in known]:
@@ -175,7 +193,8 @@ def _rule(statement: Any, checker: Checker) -> Rule:
     if form == "at_most" and expr.source is None:
         checker.fail(body, f"type error: at_most takes a relation, but has {describe(expr)}")
     for field in re.findall(r"\{(\w*)\}", message or ""):
-        if field not in ("first", "second", "element"):
-            checker.fail(message, f"a message may use {{first}}, {{second}} and {{element}}, not {{{field}}}")
+        if field not in ("first", "second", "element", "wanted", "found"):
+            known = "{first}, {second}, {element}, {wanted} and {found}"
+            checker.fail(message, f"a message may use {known}, not {{{field}}}")
     position = position_of(statement, checker.file)
     return Rule(str(head[0]), form, expr, position, kind, limit, message and unquote(message), bool(optional))

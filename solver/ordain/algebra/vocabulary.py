@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ordain.algebra.expr import INSTANCES, LISTED_BEFORE, NO_PAIR, Expr, apply, base
+from ordain.algebra.expr import FLOWS, INSTANCES, LISTED_BEFORE, NO_PAIR, Expr, apply, base
 from ordain.model.facts import Facts, Sort
 from ordain.model.terms import Term, Var
 
@@ -16,7 +16,7 @@ class Vocabulary:
 
     relations: Mapping[str, Expr]
     functions: frozenset[str] = frozenset({"stage"})
-    """Which of `stage`, `op_type`, `same_block`, `latest` and `flow` have a meaning here."""
+    """Which of `stage`, `op_type`, `same_block`, `latest` and the flows have a meaning here."""
     stages: Collection[str] = ()
     """What `stage("...")` accepts."""
     tuples: Mapping[str, tuple[Sort, int]] = field(default_factory=dict)
@@ -63,13 +63,24 @@ def _order(name: str, forward: bool = False, transitive: bool = False) -> Expr:
     return base(name, "instance", "instance", forward=forward, transitive=transitive)
 
 
-_ACCESSES = ("reads", "writes", "atomics", "allocs", "frees", "records", "waits", "indexes")
+_ACCESSES = (
+    "reads",
+    "writes",
+    "atomics",
+    "allocs",
+    "frees",
+    "records",
+    "waits",
+    "indexes",
+    "wants",
+    "renews",
+)
 _ONE_ACTOR = {"same_actor": apply("product", INSTANCES, INSTANCES), "matched": NO_PAIR}
 
-STEPS = Vocabulary(_ONE_ACTOR, frozenset({"stage", "same_block", "latest", "flow"})).extended(
+STEPS = Vocabulary(_ONE_ACTOR, frozenset({"stage", "same_block", "latest", *FLOWS})).extended(
     *(base(name, "instance", "cell") for name in _ACCESSES),
     *(base(name, None, "instance") for name in ("on_host", "on_default", "on_blocking", "device_syncs")),
-    base("declared", None, "cell"),
+    *(base(name, None, "cell") for name in ("declared", "scratch")),
     LISTED_BEFORE,
     _order("sequenced_before", forward=True, transitive=True),
     _order("same_stream", transitive=True),

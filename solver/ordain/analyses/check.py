@@ -7,13 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ordain.algebra.rules import RuleOptions, RuleSet, check_names, load_rules
+from ordain.algebra.rules import VALUE_RULES, RuleOptions, RuleSet, check_names, load_with_values
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.judge import judge
+from ordain.analyses.racing_reads import in_view_of_races, with_watched_accesses
 from ordain.analyses.vacuity import vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, Position
 from ordain.model.files import PathLike
+from ordain.model.named_values import wanted
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.verdict import Verdict
@@ -28,7 +30,7 @@ def stream_rules(facts: ProgramFacts, options: RuleOptions) -> RuleSet:
         file, vocabulary = "actors.rules", vocabulary.with_phases()
     elif facts.program.has_pools:
         file, vocabulary = "pools.rules", vocabulary.with_pools()
-    rules = load_rules([file], vocabulary, options)
+    rules = load_with_values(file, vocabulary, options, bool(wanted(facts.program)))
     for statement in facts.program.statements:
         check_names(
             statement.allows,
@@ -69,9 +71,26 @@ def check_model(
 
         engine = partial(judge_trace, model)
     try:
-        return about(model, engine(rules, certify=certify, decided=lambda v: decided(about(model, v))))
+        doubts = _allowed_races(model, rules)
+
+        def whole(verdict: Verdict) -> Verdict:
+            return about(model, in_view_of_races(verdict, rules).doubted(doubts))
+
+        return whole(engine(rules, certify=certify, decided=lambda verdict: decided(whole(verdict))))
     except InputError as error:
         raise InputError(error.message, error.position or Position(model.file)) from None
+
+
+def _allowed_races(model: Program | TraceData, rules: RuleSet) -> list[str]:
+    """The last write is sure only with no race, so those that a flag or a comment allows are sought too."""
+    if (watched := with_watched_accesses(model, rules)) is None:
+        return []
+    others = ("unrecorded_wait", "use_after_free", "out_of_bounds", *VALUE_RULES)
+    with progress.watching(on_partial=None):
+        verdict = check_model(watched, RuleOptions(allow=others), decided=lambda _: None)
+    races = [finding.message for finding in verdict.findings if finding.rule == "race"]
+    why = next(iter(races), verdict.reason or (verdict.findings and verdict.findings[0].message))
+    return [f"races are allowed, and timing may decide what a read finds: {why}"] if why else []
 
 
 def standing_notes(model: Program | TraceData) -> tuple[str, ...]:

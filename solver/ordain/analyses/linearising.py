@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from ordain.model import terms
 from ordain.model.linear import simplified, summands, total
-from ordain.model.program import Access, Loop, Program, Statement
+from ordain.model.program import Access, Loop, Place, Program, Statement
 from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, conjuncts, le, lt, ys
 from ordain.readers.execution.prover import Prover
 
 _WIDEST = 4
 """A quotient is written out by cases if it lies between this and its negative."""
+_INDEX = Var("value.index")
 
 
 def with_bounded_quotients(program: Program) -> Program:
@@ -186,8 +187,12 @@ def _split(program: Program) -> Program | None:
     return splitter.program()
 
 
+def _value_axis(value: Place, axis: int) -> object:
+    return value.array, len(value.index), axis
+
+
 class _Splitter:
-    """What is split is a set of loops, of parameters, and of axes of arrays."""
+    """What is split is a set of loops, of parameters, and of axes of arrays and of named values."""
 
     def __init__(self, program: Program, depth: Var) -> None:
         self._source, self._depth = program, depth
@@ -209,6 +214,10 @@ class _Splitter:
         for s in self._source.statements:
             places += [(term, self._meanings(s)) for term in _terms_of(replace(s, accesses=(), caveats=()))]
             places += [(access.cells, self._meanings(s, access.array)) for access in s.accesses]
+            for value in (access.value for access in s.accesses if access.value):
+                for k, at in enumerate(value.index):
+                    axis = {_INDEX.name: _value_axis(value, k)}
+                    places.append((terms.eq(_INDEX, at), self._meanings(s) | axis))
         for term, meanings in places:
             for part in (part for part in terms.subterms(term) if isinstance(part, Op)):
                 if divides := part.op in ("//", "%") and part.args[1] == self._depth:
@@ -281,6 +290,7 @@ class _Splitter:
                 a.mode,
                 a.array,
                 conj(self._ranges(axes := self._axes(a.array)), self._rewritten(a.cells, digits | axes)),
+                value=a.value and self._value(a.value, digits),
             )
             for a in statement.accesses
         ]
@@ -289,6 +299,15 @@ class _Splitter:
         )
         domain = conj(self._ranges(own), moved.domain)
         return replace(moved, loops=tuple(loops), time=tuple(time), domain=domain, accesses=tuple(accesses))
+
+    def _value(self, value: Place, digits: dict[str, Var]) -> Place:
+        """An index that is split becomes its quotient and its remainder, wherever that value is named."""
+        index: list[Term] = []
+        for k, at in enumerate(value.index):
+            split = _value_axis(value, k) in self._chosen
+            index += (terms.div(at, self._depth), terms.mod(at, self._depth)) if split else (at,)
+        name = f"{value.array}[{len(value.index)}]"  # values with more indices stay other values
+        return Place(name, tuple(self._rewritten(at, digits) for at in index))
 
     def _rewritten(self, term: Term, digits: dict[str, Var]) -> Term:
         """With `D * high + low` taken apart in each division by D and each comparison. Elsewhere it stays."""

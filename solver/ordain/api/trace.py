@@ -26,7 +26,8 @@ class Trace:
     """Steps in issue order. Each method adds the line of that kind, and takes that line's keys.
 
     A place is a buffer's name, a box or a window as a dict, or a pair of a name and a `Region`
-    or a `View`; a `Region` made from a named isl set needs no pair.
+    or a `View`; a `Region` made from a named isl set needs no pair. A dict's "value", or a third
+    item after such a pair, names the value that is read or written there.
     `source` is the (file, line) that findings point at.
     """
 
@@ -140,9 +141,11 @@ class Trace:
         self._add(kind="stream", name=name, role=role, meta=meta)
         return name
 
-    def buffer(self, name: str, shape: Sequence[int] | None = None, *, meta: Any = None) -> str:
-        """Declares a buffer, and returns its name."""
-        self._add(kind="buffer", name=name, shape=_integers(shape), meta=meta)
+    def buffer(
+        self, name: str, shape: Sequence[int] | None = None, *, scratch: bool = False, meta: Any = None
+    ) -> str:
+        """Declares a buffer, and returns its name. A `scratch` one holds nothing at the start."""
+        self._add(kind="buffer", name=name, shape=_integers(shape), scratch=scratch, meta=meta)
         return name
 
     def op(
@@ -244,20 +247,26 @@ def _places(items: Any) -> list[Any]:
             places.append({key: _integers(value) for key, value in item.items()})
         elif isinstance(item, Box | Window):
             places.append(item._asdict())
-        elif isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
-            places += _parts(*item)
+        elif isinstance(item, tuple | list) and len(item) in (2, 3) and isinstance(item[0], str):
+            places += (part | dict(zip(["value"], item[2:])) for part in _parts(*item[:2]))
         else:
             places += _parts(_named(item), item)
     return places
 
 
 def _is_pair(items: Any) -> bool:
-    """Whether this is one (name, Region or View), as against two places."""
+    """Whether this is one (name, Region or View), perhaps with a value, as against several places."""
     return (
         isinstance(items, tuple)
-        and len(items) == 2
+        and len(items) in (2, 3)
         and not isinstance(items[1], str | Mapping | tuple | list)
+        and (len(items) == 2 or _is_named_pair(items))
     )
+
+
+def _is_named_pair(items: tuple[Any, ...]) -> bool:
+    """Three places may also be a name, a named `Region` and a name."""
+    return isinstance(items[0], str) and not (hasattr(items[1], "isl") and items[1].isl.has_tuple_name())
 
 
 def _named(region: Any) -> str:

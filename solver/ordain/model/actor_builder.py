@@ -9,7 +9,7 @@ from typing import Any
 from ordain.model import trace as t
 from ordain.model.errors import nearest
 from ordain.model.sync import EVERY_MEMBER, Action, Sync
-from ordain.model.trace import HOST, Box, Place, Site
+from ordain.model.trace import HOST, Box, Named, Place, Site
 from ordain.model.trace_builder import TraceBuilder
 
 
@@ -96,7 +96,7 @@ class ActorBuilder(TraceBuilder):
         name: str,
         stream: str,
         peer: str,
-        places: Sequence[Place],
+        places: Sequence[Place | Named],
         tag: int | str = 0,
         group: str | None = None,
         communicator: str = "",
@@ -113,8 +113,8 @@ class ActorBuilder(TraceBuilder):
         name: str,
         stream: str,
         among: Iterable[str],
-        reads: Sequence[Place] = (),
-        writes: Sequence[Place] = (),
+        reads: Sequence[Place | Named] = (),
+        writes: Sequence[Place | Named] = (),
         tag: int | str = 0,
         group: str | None = None,
         communicator: str = "",
@@ -138,9 +138,9 @@ class ActorBuilder(TraceBuilder):
         self._step(t.OP, name, stream, None, site, meta)
         self.syncs[self.count - 1] = sync
 
-    def _cells(self, places: Iterable[Place]) -> int | None:
+    def _cells(self, places: Iterable[Place | Named]) -> int | None:
         total = 0
-        for place in places:
+        for place in (given.place if isinstance(given, Named) else given for given in places):
             if isinstance(place, str) and place not in self._shapes:
                 return None
             if isinstance(place, Box):

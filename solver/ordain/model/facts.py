@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 from ordain.model import terms
 from ordain.model.names import isl_names
+from ordain.model.program import Place
 from ordain.model.terms import Formula, xs, ys
 from ordain.model.verdict import Instance
 
@@ -95,6 +96,17 @@ class Facts(ABC):
     def allows(self, rule: str, space: Space) -> bool:
         """Whether the model's author lets a space's elements break a rule."""
         return False
+
+    def value_cases(self, source: Space, target: Space) -> Sequence[tuple[int, int]]:
+        """By position, each change of the first and read of the second whose values may differ on a cell.
+
+        The leaves `access(k)` and `other_value(j, k)` then say where, and when.
+        """
+        return ()
+
+    def named(self, space: Space, index: Sequence[int], reading: bool) -> Sequence[tuple[Leaf, Place | None]]:
+        """The reads of an instance, or else its changes, each with the value that it names."""
+        return ()
 
     def targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         """The spaces that `source` may have a block with. Naming too many only costs time."""

@@ -68,6 +68,8 @@ class Access:
     array: str
     cells: Formula
     index: tuple[Term, ...] | None = None
+    value: Place | None = None
+    """The name and the index of what its author says is read or written there."""
 
     @staticmethod
     def at(mode: Mode, array: str, index: tuple[Term, ...]) -> Access:
@@ -185,7 +187,8 @@ class Statement:
             domain=change(self.domain),
             time=each(self.time),
             accesses=tuple(
-                replace(a, cells=change(a.cells), index=a.index and each(a.index)) for a in self.accesses
+                replace(a, cells=change(a.cells), index=a.index and each(a.index), value=placed(a.value))
+                for a in self.accesses
             ),
             stream=placed(self.stream),
             event=placed(self.event),

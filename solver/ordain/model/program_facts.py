@@ -6,9 +6,9 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-from ordain.model import terms
+from ordain.model import named_values, terms
 from ordain.model.facts import UNIT, Facts, Leaf, Space
 from ordain.model.program import Access, Array, Place, Program, Statement
 from ordain.model.terms import Formula, Term, Var, conj, disj, xs, ys
@@ -66,6 +66,15 @@ class ProgramFacts(Facts):
             calls=statement.calls,
         )
 
+    def value_cases(self, source: Space, target: Space) -> Sequence[tuple[int, int]]:
+        return named_values.value_cases(self.statement(source), self.statement(target))
+
+    def named(self, space: Space, index: Sequence[int], reading: bool) -> Sequence[tuple[Leaf, Place | None]]:
+        statement = self.statement(space)
+        instance = statement.substitute(dict(zip(statement.variables, index)))
+        side = named_values.reads if reading else named_values.changes
+        return [(Leaf("access", (k,)), access.value) for k, access in side(instance)]
+
     def allows(self, rule: str, space: Space) -> bool:
         return space.sort == "instance" and rule in self.statement(space).allows
 
@@ -77,6 +86,10 @@ class ProgramFacts(Facts):
         match leaf.name:
             case "declared":
                 return list(self._cells.values())
+            case "scratch":
+                return [self._cells[array.name] for array in self.program.arrays if array.local]
+            case "other_value":
+                return [s for s in self._steps if leaf.args in self.value_cases(source, s)]
             case "same_block":
                 return [source]
             case "listed_before" | "sequenced_before":
@@ -99,15 +112,15 @@ class ProgramFacts(Facts):
                 return [s for s in self._steps if (source.number, s.number) in self.program.matching]
             case "controls":
                 return [s for s in self._steps if source.number in self.statement(s).tests]
-        return sorted({self._cells[access.array] for access in self._accesses(leaf.name, source)})
+        return sorted({self._cells[access.array] for access in self._accesses(leaf, source)})
 
     def own_block(self, leaf: Leaf, source: Space, target: Space) -> Formula:
         if leaf.name == "declared":
             return _in_bounds(self.program.array(target.label), ys(target.rank))
         if leaf.name == "same_block":
             return _same_block(self.program.array(target.label), leaf.args[0])
-        if target.sort == "cell":
-            return disj(*(a.cells for a in self._accesses(leaf.name, source) if a.array == target.label))
+        if target.sort == "cell" and source is not UNIT:
+            return disj(*(a.cells for a in self._accesses(leaf, source) if a.array == target.label))
         if source is UNIT:
             return True
         a, b = self._first[source.number], self._second[target.number]
@@ -124,10 +137,16 @@ class ProgramFacts(Facts):
                 return terms.all_equal(xs(source.rank), ys(source.rank))
             case "matched":
                 return self.program.matching[source.number, target.number]
+            case "other_value":
+                return named_values.other_value(
+                    *(s.accesses[cast(int, k)] for s, k in zip((a, b), leaf.args))
+                )
         raise KeyError(leaf.name)
 
-    def _accesses(self, relation: str, source: Space) -> list[Access]:
-        statement = self._first[source.number]
+    def _accesses(self, leaf: Leaf, source: Space) -> list[Access]:
+        relation, statement = leaf.name, self._first[source.number]
+        if relation in named_values.RELATIONS:
+            return named_values.accesses(leaf, statement)
         actor, stream, event = (
             [Access.at("index", place.array, place.index)] if place else []
             for place in (statement.actor, statement.stream, statement.event)

@@ -44,6 +44,13 @@ Place = str | Box | Window
 """A name stands for all of that buffer."""
 
 
+class Named(NamedTuple):
+    """A place, with the value that a step reads or writes there."""
+
+    place: Place
+    value: str
+
+
 def buffer_of(place: Place) -> str:
     return place if isinstance(place, str) else place.buffer
 
@@ -185,6 +192,10 @@ class TraceData:
     """Where this is a program at some sizes: the instance that each step is, before any run."""
     run: Run | None = None
     """Set where this is not the trace as it was given, but one run of it."""
+    values: Mapping[int, str] = field(default_factory=dict)
+    """By position in `places`, which holds a place once for each value that it is named as."""
+    scratch: frozenset[str] = frozenset()
+    """The buffers that hold nothing at the start."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -192,11 +203,26 @@ class TraceData:
     def __iter__(self) -> Iterator[Step]:
         return map(self.step, range(len(self)))
 
+    def accesses_of(self, step: int) -> range:
+        start = bisect_left(self.access_steps, step)
+        return range(start, bisect_left(self.access_steps, step + 1, start))
+
+    def named(self, step: int, *modes: int) -> Iterator[tuple[Place, str | None]]:
+        """The places of a step's accesses in some modes, each with the value that it names."""
+        numbers = (self.access_places[k] for k in self.accesses_of(step) if self.access_modes[k] in modes)
+        return ((self.places[number], self.values.get(number)) for number in numbers if number >= 0)
+
+    @cached_property
+    def wanted(self) -> frozenset[str]:
+        """The buffers of which some read names a value."""
+        accesses = zip(self.access_modes, self.access_places) if self.values else ()
+        read = {place for mode, place in accesses if mode == READ}
+        return frozenset(buffer_of(self.places[place]) for place in read & self.values.keys())
+
     def step(self, number: int) -> Step:
         places: tuple[list[Place], ...] = ([], [], [])
         inputs = []
-        start = bisect_left(self.access_steps, number)
-        for k in range(start, bisect_left(self.access_steps, number + 1, start)):
+        for k in self.accesses_of(number):
             if (place := self.access_places[k]) < 0:
                 inputs.append(~place)
             else:

@@ -11,7 +11,7 @@ from ordain.model import trace as t
 from ordain.model.errors import InputError, Position, nearest
 from ordain.model.files import MAX_RANK
 from ordain.model.sync import Sync
-from ordain.model.trace import HOST, Aside, Box, Place, Site, TraceData, Window
+from ordain.model.trace import HOST, Aside, Box, Named, Place, Site, TraceData, Window
 
 MAX_INDEX = 2**64
 _FLAT_VIEW = 64
@@ -53,7 +53,8 @@ class TraceBuilder:
         self._events: dict[str, int] = {}
         self._sites: dict[Site, int] = {}
         self._streams = {HOST: 0}
-        self._places: dict[Place, int] = {}
+        self._places: dict[Place | Named, int] = {}
+        self._scratch: set[str] = set()
         self._ranks: dict[str, int | None] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._roles: dict[str, str] = {}
@@ -100,7 +101,9 @@ class TraceBuilder:
         self._streams.setdefault(label, len(self._streams))
         self._aside(kind="stream", name=name, role=role, actor=self._actor or None, meta=meta)
 
-    def buffer(self, name: str, shape: Sequence[int] | None = None, meta: Any = None) -> None:
+    def buffer(
+        self, name: str, shape: Sequence[int] | None = None, meta: Any = None, scratch: bool = False
+    ) -> None:
         if shape is not None:
             shape = tuple(shape)
             self._check_numbers(shape)
@@ -112,15 +115,16 @@ class TraceBuilder:
                 self._fail(f"{name!r} was already used with rank {self._ranks[name]}; declare it first")
             self._shapes[name], self._ranks[name] = shape, len(shape)
         self._ranks.setdefault(name, None)
-        self._aside(kind="buffer", name=name, shape=shape, meta=meta)
+        self._scratch.update([name] * scratch)
+        self._aside(kind="buffer", name=name, shape=shape, scratch=scratch or None, meta=meta)
 
     def op(
         self,
         name: str,
         stream: str,
-        reads: Iterable[Place] = (),
-        writes: Iterable[Place] = (),
-        atomics: Iterable[Place] = (),
+        reads: Iterable[Place | Named] = (),
+        writes: Iterable[Place | Named] = (),
+        atomics: Iterable[Place | Named] = (),
         inputs: Sequence[str] = (),
         site: Site | None = None,
         meta: Any = None,
@@ -252,7 +256,9 @@ class TraceBuilder:
             streams=tuple(self._streams),
             events=tuple(self._events),
             sites=tuple(self._sites),
-            places=tuple(self._places),
+            places=tuple(place.place if isinstance(place, Named) else place for place in self._places),
+            values={k: place.value for place, k in self._places.items() if isinstance(place, Named)},
+            scratch=frozenset(self._scratch),
             ranks={name: rank or 0 for name, rank in self._ranks.items()},
             shapes=dict(self._shapes),
             roles=dict(self._roles),
@@ -319,9 +325,10 @@ class TraceBuilder:
                 seen.update(fresh)
         return sorted(value for value in seen if isinstance(value, int))
 
-    def _place(self, place: Place) -> int:
-        if place in self._places:
-            return self._places[place]
+    def _place(self, given: Place | Named) -> int:
+        if given in self._places:
+            return self._places[given]
+        place = given.place if isinstance(given, Named) else given
         if isinstance(place, str):
             self._ranks.setdefault(place, None)
         else:
@@ -331,7 +338,7 @@ class TraceBuilder:
                 how = "is declared with" if name in self._shapes else "is not declared, and was used with"
                 self._fail(f"{name!r} {how} rank {known}, but this place has rank {rank}")
             self._ranks[name] = rank
-        return self._places.setdefault(place, len(self._places))
+        return self._places.setdefault(given, len(self._places))
 
     def _box_rank(self, box: Box) -> int:
         _, lower, upper = box

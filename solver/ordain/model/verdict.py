@@ -159,6 +159,10 @@ class Finding:
     """The position, among the verdict's findings, of another whose suggestion removes this one too."""
     actors: tuple[str, ...] = field(default=(), kw_only=True)
     """The ranks of a captured job on which a race happens."""
+    wanted: str | None = field(default=None, kw_only=True)
+    """The value that a read names at `element`."""
+    found: str | None = field(default=None, kw_only=True)
+    """The value that the first instance leaves there instead, if it names one."""
 
     def __post_init__(self) -> None:
         if self.remedy:
@@ -179,6 +183,8 @@ class Finding:
             "count": self.count,
             "cause": self.cause,
             "actors": list(self.actors) or None,
+            "wanted": self.wanted,
+            "found": self.found,
         }
         return {
             "rule": self.rule,
@@ -311,14 +317,28 @@ def by_cause(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]
     return list(groups.values())
 
 
-def word(template: str | None, rule: str, instances: tuple[Instance, ...], element: Element | None) -> str:
-    """A rule's message, with `{first}`, `{second}` and `{element}` filled in."""
+def differing(read: Sequence[str | None], left: Sequence[str | None]) -> tuple[str | None, str | None]:
+    """A finding's `wanted` and `found`, from what one step reads a cell as and what another leaves there."""
+    wanted = [value for value in read if value is not None]
+    return next(((a, b) for a in wanted for b in left if a != b), (next(iter(wanted), None), None))
+
+
+def word(
+    template: str | None,
+    rule: str,
+    instances: tuple[Instance, ...],
+    element: Element | None,
+    wanted: str | None = None,
+    found: str | None = None,
+) -> str:
+    """A rule's message, with its fields filled in."""
     parties = [str(instance) for instance in instances] or [str(element)]
     if template is None:
         where = f" at {element}" if element and instances else ""
         return f"{' and '.join(parties)} break{'s' * (len(parties) == 1)} {rule}{where}"
     values = {"first": parties[0], "second": parties[-1], "element": str(element or "a cell")}
-    return re.sub(r"\{(first|second|element)\}", lambda match: values[match[1]], template)
+    values |= {"wanted": wanted or "any value", "found": found or "no named value"}
+    return re.sub(r"\{(first|second|element|wanted|found)\}", lambda match: values[match[1]], template)
 
 
 def _summary(finding: Finding) -> str:

@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, BinaryIO
 
 import msgspec
@@ -143,7 +143,8 @@ def saved_lines(trace: TraceData) -> Iterator[bytes]:
 
 
 def _version(trace: TraceData) -> int:
-    return WITH_ACTORS if trace.owners or trace.barriers or trace.groups or trace.has_libraries else VERSION
+    newer = trace.owners or trace.barriers or trace.groups or trace.values or trace.scratch
+    return WITH_ACTORS if newer or trace.has_libraries else VERSION
 
 
 def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
@@ -183,7 +184,11 @@ def _record(trace: TraceData, number: int, step: Step, marked: str) -> dict[str,
     match step.kind:
         case "op":
             inputs = trace.view_inputs.get(number) or [trace.names[trace.name_ids[k]] for k in step.inputs]
-            lists = {key: list(map(_place, getattr(step, key))) for key in ("reads", "writes", "atomics")}
+            lists = {
+                key: list(starmap(_place, trace.named(number, mode)) if trace.values else map(_place, places))
+                for mode, key in enumerate(("reads", "writes", "atomics"))
+                if (places := getattr(step, key))
+            }
             used = {key: value for key, value in {**lists, "inputs": inputs}.items() if value}
             return {"kind": "op", "name": step.name, "stream": step.stream, **used}
         case "alloc" | "free":
@@ -229,7 +234,9 @@ def _source(site: Site) -> dict[str, Any]:
     return source
 
 
-def _place(place: Place) -> object:
+def _place(place: Place, value: str | None = None) -> object:
+    if value is not None:
+        return ({"buffer": place} if isinstance(place, str) else place._asdict()) | {"value": value}
     return place if isinstance(place, str) else place._asdict()
 
 

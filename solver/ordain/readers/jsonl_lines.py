@@ -10,7 +10,7 @@ import msgspec
 
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, nearest
-from ordain.model.trace import HOST, Box, Place, Site, Window
+from ordain.model.trace import HOST, Box, Named, Place, Site, Window
 from ordain.model.verdict import Frame
 from ordain.readers.capture.advice import Advice
 
@@ -31,6 +31,7 @@ class _Part(_Strict):
     offset: int | None = None
     shape: Numbers | None = None
     strides: Numbers | None = None
+    value: Annotated[str, msgspec.Meta(min_length=1)] | None = None
 
 
 _LineNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -74,6 +75,12 @@ def _place(part: str | _Part | _Lifetime) -> Place:
     raise InputError('a place has "lower" and "upper", or else "offset", "shape" and "strides"')
 
 
+def _access(part: str | _Part) -> Place | Named:
+    if isinstance(part, str):
+        return part
+    return _place(part) if part.value is None else Named(_place(part), part.value)
+
+
 class _Line(_Strict, tag_field="kind", kw_only=True):
     meta: Any = None
     actor: str = ""
@@ -104,9 +111,10 @@ class _Stream(_Line, tag="stream"):
 class _Buffer(_Line, tag="buffer"):
     name: str
     shape: Numbers | None = None
+    scratch: bool = False
 
     def add_to(self, trace: ActorBuilder) -> None:
-        trace.buffer(self.name, self.shape, self.meta)
+        trace.buffer(self.name, self.shape, self.meta, self.scratch)
 
 
 def _stream(line: Any) -> str:
@@ -138,9 +146,9 @@ class Op(_Line, tag="op"):
         trace.op(
             self.name,
             self.stream or _stream(self),
-            map(_place, self.reads) if self.reads else (),
-            map(_place, self.writes) if self.writes else (),
-            map(_place, self.atomics) if self.atomics else (),
+            map(_access, self.reads) if self.reads else (),
+            map(_access, self.writes) if self.writes else (),
+            map(_access, self.atomics) if self.atomics else (),
             self.inputs,
             None if self.source is None else self.source.site(),
             self.meta,
@@ -246,7 +254,7 @@ class _Send(_Call, tag="send"):
     reads: tuple[str | _Part, ...] = ()
 
     def add_to(self, trace: ActorBuilder) -> None:
-        places = list(map(_place, self.reads))
+        places = list(map(_access, self.reads))
         trace.message(
             "send",
             self.name,
@@ -265,7 +273,7 @@ class _Receive(_Call, tag="recv"):
     writes: tuple[str | _Part, ...] = ()
 
     def add_to(self, trace: ActorBuilder) -> None:
-        places = list(map(_place, self.writes))
+        places = list(map(_access, self.writes))
         trace.message(
             "recv",
             self.name,
@@ -285,7 +293,7 @@ class _Collective(_Call, tag="collective"):
     writes: tuple[str | _Part, ...] = ()
 
     def add_to(self, trace: ActorBuilder) -> None:
-        reads, writes = (list(map(_place, side)) for side in (self.reads, self.writes))
+        reads, writes = (list(map(_access, side)) for side in (self.reads, self.writes))
         trace.collective(
             self.name,
             _stream(self),
@@ -323,17 +331,22 @@ class _Lifetime(_Line):
     name: str = ""
     source: _Source | None = None
 
+    def place(self) -> Place:
+        if isinstance(self.buffer, _Part) and self.buffer.value is not None:
+            raise InputError('an alloc or a free leaves no value in its place; leave "value" out')
+        return _place(self)
+
 
 class _Alloc(_Lifetime, tag="alloc"):
     def add_to(self, trace: ActorBuilder) -> None:
         site = None if self.source is None else self.source.site()
-        trace.alloc(self.stream, _place(self), site, self.meta, self.name or "alloc")
+        trace.alloc(self.stream, self.place(), site, self.meta, self.name or "alloc")
 
 
 class _Free(_Lifetime, tag="free"):
     def add_to(self, trace: ActorBuilder) -> None:
         site = None if self.source is None else self.source.site()
-        trace.free(self.stream, _place(self), site, self.meta, self.name or "free")
+        trace.free(self.stream, self.place(), site, self.meta, self.name or "free")
 
 
 class _Gap(_Line, tag="gap"):

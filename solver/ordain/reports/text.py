@@ -64,7 +64,9 @@ def repair_lines(repair: Repair) -> Iterator[Text]:
 def summary_of(verdict: Verdict) -> str:
     title = verdict.title or "the schedule"
     replayed = any(
-        hasattr(part.subject, "kinds") and (part or part.subject.run) for part in verdict.parts or (verdict,)
+        hasattr(part.subject, "kinds")
+        and (part.subject.run or not any(f.interleaving for f in part.findings))
+        for part in verdict.parts or (verdict,)
     )
     confirmed = (", confirmed independently" if replayed else ", confirmed by Z3") * verdict.certified
     if verdict.status == "unknown":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -53,6 +54,15 @@ class ActorFacts(ProgramFacts):
             self._add(name, self._steps[number], self._steps[number], formula)
         for name, tally in self._tallies.items():
             self._add("miscounted", UNIT, self._cells[name], tally.miscounted())
+
+    def given(self, name: str, blocks: _Blocks) -> ActorFacts:
+        """These facts, with the same spaces, and one more base relation."""
+        facts = copy.copy(self)
+        facts._blocks = self._blocks | {name: blocks}
+        return facts
+
+    def watching(self, buffers: Collection[str]) -> ActorFacts:
+        return self.given("watched", {(UNIT, s): True for name, s in self._cells.items() if name in buffers})
 
     def own_targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         if leaf.name == "ranked_before":
@@ -189,7 +199,7 @@ class ActorFacts(ProgramFacts):
                 self._add("peers", space, peers, all_equal(ys(peers.rank), sync.target.index))
 
 
-_NEEDED = ("overrun", "deadlock", "mismatch", "counting", "pairing", "cycle", "relaying")
+_NEEDED = ("overrun", "deadlock", "mismatch", "counting", "pairing", "cycle", "relaying", "sequence")
 _NAMES = (
     *("matched", "next_phase", "opens", "closes", "announces", "meets", "alike", "stuck", "surplus"),
     *("miscounted", "peers", "issuer", "paired", "same_link", "rendezvous", "may_block", "relayed"),

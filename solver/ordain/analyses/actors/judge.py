@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
+from ordain.algebra.rules import STALE, UNINITIALISED, RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.actors.facts import ActorFacts
 from ordain.analyses.actors.proof import Proof
 from ordain.analyses.actors.search import MAX_RUNS, Runs, Sizes, spelled
 from ordain.analyses.judge import judge
 from ordain.analyses.linearising import with_bounded_quotients
+from ordain.analyses.racing_reads import value_rules
 from ordain.model import progress, terms
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
@@ -65,9 +66,8 @@ class Inquiry:
     def __init__(self, program: Program, rules: RuleSet, most_runs: int = MAX_RUNS) -> None:
         self._program, self._rules = program, rules
         self._on = {rule.name for rule in rules.rules if rule.builtin}
-        self._runs = Runs(
-            program, tuple({"race", "out_of_bounds", "overrun", "deadlock", "mismatch"} - self._on), most_runs
-        )
+        off = {"race", "out_of_bounds", "overrun", "deadlock", "mismatch", STALE} - self._on
+        self._runs = Runs(program, tuple(off), most_runs, deny=tuple(self._on & {UNINITIALISED}))
         self._proof: Proof | None = None
         self._witness: Sizes | None = None
         """The least that is known, once a run has found one."""
@@ -111,7 +111,9 @@ class Inquiry:
             program, self._proof = self._runs.guesser.guessed(), None
             with suppress(UndecidedError):
                 proof = Proof(
-                    replace(program, context=terms.conj(program.context, *others)), "race" in self._on
+                    replace(program, context=terms.conj(program.context, *others)),
+                    "race" in self._on,
+                    value_rules(self._rules),
                 )
                 self._proof = proof if any(proof.doubt(hops) is False for hops in _HOPS) else None
             parts += (
@@ -146,7 +148,9 @@ class Inquiry:
         for _ in range(_GUESSES):
             try:
                 runs.surprised = False
-                self._proof = proof = Proof(runs.guesser.guessed(), "race" in self._on)
+                self._proof = proof = Proof(
+                    runs.guesser.guessed(), "race" in self._on, value_rules(self._rules)
+                )
                 for hops in _HOPS:
                     found = proof.doubt(hops)
                     doubt = terms.disj(found, outside)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from ordain.algebra.expr import base
 from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.actors.expansion import expanded
 from ordain.analyses.actors.facts import ActorFacts
+from ordain.analyses.actors.last_writes import last_writes
 from ordain.analyses.actors.ranking import ranks_for
 from ordain.analyses.actors.relays import relays
 from ordain.analyses.linearising import generalised, with_bounded_quotients
+from ordain.analyses.racing_reads import watched_buffers
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
 from ordain.model import terms
@@ -35,40 +39,70 @@ _OF_STREAMS = ("unrecorded_wait", "use_after_free", "out_of_bounds")
 _WORDS = {
     "cycle": "no ranking was found that rules out a deadlock between",
     "pairing": "the order of calls at",
+    "sequence": "no formula was found for the order of",
 }
+
+
+class _Claims:
+    """What some rules claim of some facts, and which of those claims are still open."""
+
+    def __init__(self, facts: ActorFacts, rules: RuleSet) -> None:
+        self.evaluator, self._rules = Evaluator(facts), rules
+        self._all = [
+            Claim(rule, *ends)
+            for rule in rules.rules
+            for ends in self.evaluator.support.pairs(rule.forbidden())
+            if not any(facts.allows(rule.name, end) for end in ends)
+        ]
+        self.open = list(self._all)
+
+    def doubts(self, hops: int) -> list[Any]:
+        """For each claim that paths of so many hops do not prove, the isl set of those sizes."""
+        evaluator = self.evaluator
+        evaluator.follow(hops)
+        with evaluator.limited():
+            left = {
+                claim: bounds.upper.params().coalesce()
+                for claim in self.open
+                if (bounds := evaluator.actual(claim.rule.forbidden(), *claim[1:]))
+            }
+        self.open = list(left)
+        return list(left.values())
+
+    def certified(self, smt2: PathLike | None) -> Verdict:
+        from ordain.analyses.certify.review import Review  # Z3 loads only when it is needed
+
+        review = Review(self.evaluator, self._rules, [Outcome((claim,)) for claim in self._all])
+        return replace(review.certified(smt2), subject=None)
 
 
 class Proof:
     """It takes a program with its guesses. Bounds are not its concern. It may raise UndecidedError."""
 
-    def __init__(self, program: Program, races: bool) -> None:
+    def __init__(self, program: Program, races: bool, values: Collection[str] = ()) -> None:
+        """`values` names the rules of values.rules that are to hold too."""
         plain = with_bounded_quotients(program)
         general = generalised(plain)
         self.has_the_same_sizes = general is plain
-        self._races, self._relays_sought = races, False
+        self._races, self._values, self._relays_sought = races, values, False
         self._pose(ActorFacts(expanded(general)))
         self.facts.ranks = ranks_for(self._evaluator, self._rules.builtin["needs"])
 
     def _pose(self, facts: ActorFacts) -> None:
-        self.facts = facts
-        self._evaluator = Evaluator(self.facts)
+        self.facts = facts = facts.watching(watched_buffers(facts.program, self._values))
         vocabulary = STEPS.naming(self.facts).with_phases().extended(*_BASES)
         self._rules: RuleSet = load_rules(
             ["matching.rules"], vocabulary, RuleOptions(allow=(*_OF_STREAMS, *["race"] * (not self._races)))
         )
-        self._claims = [
-            Claim(rule, *ends)
-            for rule in self._rules.rules
-            for ends in self._evaluator.support.pairs(rule.forbidden())
-            if not any(self.facts.allows(rule.name, end) for end in ends)
-        ]
-        self._open = list(self._claims)
+        self._parts = [_Claims(facts, self._rules)]
+        self._evaluator = self._parts[0].evaluator
 
     @property
     def obstacle(self) -> str:
         """The first claim that is not proved, in words."""
-        subject, rule = subject_of(self._open[0]), self._open[0].rule.name
-        causes = self._evaluator.obstacles(self._open[0][1:])
+        part = next(part for part in self._parts if part.open)
+        subject, rule = subject_of(part.open[0]), part.open[0].rule.name
+        causes = part.evaluator.obstacles(part.open[0][1:])
         why = f", as {causes[0]}" if causes else ""
         return (
             subject.replace(f"{rule} of", _WORDS[rule]) if rule in _WORDS else f"{subject} is undecided{why}"
@@ -82,20 +116,14 @@ class Proof:
         """The sizes at which some claim is not proved with paths of so many hops."""
         if hops > _HOPS_WITHOUT_RELAYS and not self._relays_sought:
             self._relay()
-        evaluator, params = self._evaluator, list(map(Var, self.facts.params))
-        evaluator.follow(hops)
-        with evaluator.limited():
-            left = {
-                claim: bounds
-                for claim in self._open
-                if (bounds := evaluator.actual(claim.rule.forbidden(), *claim[1:]))
-            }
-            self._open = list(left)
-            if left and not self.has_the_same_sizes:
-                return True
-            return terms.disj(
-                *(formula_of(bounds.upper.params().coalesce(), (), params) for bounds in left.values())
-            )
+        left = self._parts[0].doubts(hops)
+        if self._values and (self.has_the_same_sizes or not left):
+            self._parts[1:] = [_Claims(*last_writes(self.facts, self._evaluator, self._rules, self._values))]
+            left += self._parts[1].doubts(hops)
+        if left and not self.has_the_same_sizes:
+            return True
+        with self._evaluator.limited():
+            return terms.disj(*(formula_of(sizes, (), list(map(Var, self.facts.params))) for sizes in left))
 
     def _relay(self) -> None:
         self._relays_sought, plain = True, self.facts
@@ -105,7 +133,7 @@ class Proof:
 
     def certified(self, smt2: PathLike | None) -> Verdict:
         """Once nothing is in doubt."""
-        from ordain.analyses.certify.review import Review  # Z3 loads only when it is needed
-
-        review = Review(self._evaluator, self._rules, [Outcome((claim,)) for claim in self._claims])
-        return replace(review.certified(smt2), subject=None)
+        for part in self._parts:
+            if not (verdict := part.certified(smt2)).certified:
+                break
+        return verdict

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from ordain.algebra.rules import RuleOptions
+from ordain.algebra.rules import VALUE_RULES, RuleOptions
 from ordain.analyses.actors.guessing import Guesser
 from ordain.analyses.actors.unrolling import Unroller
 from ordain.analyses.traces.judge import judge_trace
@@ -34,9 +34,11 @@ _LARGEST_SAMPLE, _ENOUGH = 70, 2500
 class Runs:
     """Raises UndecidedError once its budget of runs and steps is spent."""
 
-    def __init__(self, program: Program, allow: tuple[str, ...], most_runs: int = MAX_RUNS) -> None:
+    def __init__(
+        self, program: Program, allow: tuple[str, ...], most_runs: int = MAX_RUNS, deny: tuple[str, ...] = ()
+    ) -> None:
         self._budget = most_runs * _STEPS_A_RUN
-        self._program, self._options = program, RuleOptions(allow=allow)
+        self._program, self._options = program, RuleOptions(allow=allow, deny=deny)
         self._unroller, self.guesser = Unroller(program), Guesser(program)
         self._lowering = Lowering(isl_limits.context(), program.params, isl_names(program.params))
         self._verdicts: dict[Sizes, Verdict] = {}
@@ -117,6 +119,7 @@ class Runs:
             replace(f, params=self.named(sizes), condition=None, count=None)
             for f in verdict.findings
             if not self._is_allowed(trace, f)
+            and not (f.rule in VALUE_RULES and f.element and f.element.buffer in self._unroller.unsure)
         ]
         if trace.gaps and (
             "out_of_bounds" in self._options.allow or any(f.rule == "out_of_bounds" for f in verdict.findings)
@@ -132,11 +135,11 @@ class Runs:
         )
 
     def _is_allowed(self, trace: TraceData, finding: Finding) -> bool:
-        """A comment can allow a race or an index. After anything else, nothing is known of the rest."""
+        """A comment can allow a race, an index or a read. After anything else, the rest is not known."""
         assert trace.run
         numbers = (trace.instances[trace.run.origins[step.number]].number for step in finding.instances)
         allowing = any(finding.rule in self._program.statements[number].allows for number in numbers)
-        return allowing and finding.rule in ("race", "out_of_bounds")
+        return allowing and finding.rule in ("race", "out_of_bounds", *VALUE_RULES)
 
 
 def spelled(sizes: Mapping[str, int]) -> str:

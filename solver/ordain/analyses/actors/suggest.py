@@ -10,6 +10,7 @@ from itertools import islice
 from ordain.algebra.rules import RuleSet
 from ordain.analyses.actors.judge import judge_actors
 from ordain.analyses.actors.search import Runs, Sizes
+from ordain.analyses.racing_reads import value_rules
 from ordain.model import terms
 from ordain.model.errors import OrdainError
 from ordain.model.linear import tidy
@@ -34,8 +35,9 @@ def with_suggestion(program: Program, verdict: Verdict, rules: RuleSet) -> Verdi
     first, *others = verdict.findings
     aims: list[tuple[RuleSet, tuple[str, ...], str]] = [(rules, (), "")]
     if first.rule in ("deadlock", "overrun", "mismatch"):  # these hide races, which may need a second change
-        ordering = replace(rules, rules=tuple(rule for rule in rules.rules if rule.name != "race"))
-        aims.append((ordering, ("race",), ", and check again for races"))
+        hidden = ("race", *value_rules(rules))
+        ordering = replace(rules, rules=tuple(rule for rule in rules.rules if rule.name not in hidden))
+        aims.append((ordering, hidden, ", and check again for races"))
     for aim, allowed, caveat in aims:
         if text := _proved_change(program, tuple(first.params.values()), aim, allowed):
             return replace(verdict, findings=(replace(first, suggestion=text + caveat), *others))

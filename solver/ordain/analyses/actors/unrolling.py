@@ -18,7 +18,7 @@ from ordain.model.program import Access, Place, Program, Statement
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.sync import EVERY_MEMBER
 from ordain.model.terms import Formula, Var
-from ordain.model.trace import HOST, Box, Site, TraceData
+from ordain.model.trace import HOST, Box, Named, Site, TraceData
 from ordain.model.verdict import Instance
 
 STRAYS = "an index of a barrier, a group or an actor is out of bounds"
@@ -37,6 +37,13 @@ class Unroller:
             for part in (s.domain, *(a.cells for a in s.accesses))
         )
         """Whether the traces have all that happens. They leave out what depends on data."""
+        self.unsure = {
+            a.array
+            for s in program.statements
+            for a in s.accesses
+            if a.mode == "write" and (terms.is_opaque(s.domain) or terms.is_opaque(a.cells))
+        }
+        """The buffers of which they leave out some write."""
 
     def trace(self, sizes: Mapping[str, int]) -> TraceData:
         """Its `instances` say which instance each step is. Raises UndecidedError where it is too long."""
@@ -48,7 +55,9 @@ class Unroller:
         builder, instances = ActorBuilder(name=program.name), list[Instance]()
         for array in program.arrays:
             if None not in array.shape:
-                builder.buffer(array.name, [max(0, _number(extent)) for extent in array.shape])
+                builder.buffer(
+                    array.name, [max(0, _number(extent)) for extent in array.shape], scratch=array.local
+                )
         for step, number, index in steps:
             instances.append(self._facts.instance(self._facts.spaces[number], index))
             try:
@@ -73,7 +82,10 @@ class Unroller:
         places: dict[str, list[Any]] = {"read": [], "write": [], "atomic": []}
         for access in step.accesses:
             if access.mode != "index":
-                places[access.mode] += self._places(program, access)
+                found = self._places(program, access)
+                places[access.mode] += (
+                    [Named(p, _name(access.value)) for p in found] if access.value else found
+                )
         strays = [
             *(a for a in step.accesses if a.mode == "index"),
             Access.at("index", step.actor.array, step.actor.index),

@@ -8,12 +8,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from ordain.algebra.expr import Expr, parts
+from ordain.algebra.expr import Expr, parts, value_case
 from ordain.engines.smt.concrete import solutions
 from ordain.engines.symbolic.support import Support
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Facts, Leaf, Space
+from ordain.model.program import Place
 from ordain.model.terms import Formula, Op, Term, Var, conj, disj, eq, negate, operands, xs, ys
 from ordain.model.verdict import Instance
 
@@ -40,6 +41,10 @@ def products_in(support: Support, exprs: Sequence[Expr]) -> list[Product]:
     places = [(facts.context, UNIT, UNIT), *((space.domain, UNIT, space) for space in facts.spaces)]
     for leaf in dict.fromkeys(part for expr in exprs for part in parts(expr) if part.op == "base"):
         places += [(facts.holds(leaf.leaf, a, b), a, b) for a, b in support.pairs(leaf)]
+    for flow in dict.fromkeys(part for expr in exprs for part in parts(expr) if part.op == "stale_flow"):
+        for a, b in support.pairs(flow):
+            leaves = (value_case(*case)[-1].leaf for case in facts.value_cases(a, b))
+            places += [(facts.holds(leaf, a, b), a, b) for leaf in leaves]
     found = (Product(term, *place) for place in places for term in terms.non_affine(place[0]))
     return [
         product for product in dict.fromkeys(found) if not all(map(terms.is_opaque, product.term.args[1:]))
@@ -82,6 +87,12 @@ class Fixed(Facts):
 
     def instance(self, space: Space, index: Sequence[int]) -> Instance:
         return self._whole.instance(self.original[space], index)
+
+    def value_cases(self, source: Space, target: Space) -> Sequence[tuple[int, int]]:
+        return self._whole.value_cases(self.original[source], self.original[target])
+
+    def named(self, space: Space, index: Sequence[int], reading: bool) -> Sequence[tuple[Leaf, Place | None]]:
+        return self._whole.named(self.original[space], index, reading)
 
     def holds(self, leaf: Leaf, source: Space, target: Space) -> Formula:
         return self._fix(super().holds(leaf, source, target), self.original[source], self.original[target])

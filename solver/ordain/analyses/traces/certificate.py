@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from ordain.algebra.rules import Rule, RuleSet
+from ordain.algebra.rules import VALUE_RULES, Rule, RuleSet
 from ordain.analyses.traces.sources import instances
 from ordain.engines.replay.checker import RULES, Replay
 from ordain.engines.replay.edges import edges
@@ -28,7 +28,7 @@ def certified(trace: TraceData, rules: RuleSet, verdict: Verdict, broken: Sequen
     own = [rule.name for rule in rules.rules if not rule.builtin or rule.name not in RULES]
     lacking = f"a replay does not confirm the rule {own[0]}" if own else None
     try:
-        replayed = Replay(trace).broken()
+        replayed = Replay(trace).broken(known)
     except IndexError:
         replayed, known = {"out_of_bounds"}, known & {"out_of_bounds"}
         lacking = "a trace that runs out of bounds is not replayed"
@@ -44,7 +44,7 @@ def certified(trace: TraceData, rules: RuleSet, verdict: Verdict, broken: Sequen
         verdict = _with_interleavings(trace, rules, verdict, broken)
         # The replay itself confirms what a run shows, such as a deadlock.
         shown = (
-            f.interleaving or (trace.run and r.builtin and r.name in known)
+            f.interleaving or ((trace.run or r.name in VALUE_RULES) and r.builtin and r.name in known)
             for f, r in zip(verdict.findings, broken)
         )
         return replace(verdict, certified=bool(verdict.findings) and all(shown))

@@ -105,13 +105,16 @@ def idle_accesses(trace: TraceData) -> Iterator[str]:
 def _finding(engine: Engine, rule: Rule, violation: Violation, named: Mapping[int, Instance]) -> Finding:
     parties, element = tuple(named[step] for step in violation.steps), engine.element(violation)
     racing = rule.unordered and not engine.steps.trace.run and violation.steps[0] < violation.steps[1]
+    wanted, found = engine.values(violation, element) if element and rule.names_values else (None, None)
     return Finding(
         rule.name,
         parties,
-        word(rule.message, rule.name, parties, element),
+        word(rule.message, rule.name, parties, element, wanted, found),
         rule.kind,
         element,
         condition="{  :  }",
         remedy=AddEvent() if racing else None,
         count=violation.repeats,
+        wanted=wanted,
+        found=found,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ordain.algebra.rules import RuleOptions, RuleSet, load_rules
+from ordain.algebra.rules import RuleOptions, RuleSet, load_with_values
 from ordain.algebra.vocabulary import STEPS
 from ordain.engines.indexed.engine import Engine
 from ordain.engines.indexed.steps import Steps
@@ -67,4 +67,5 @@ def trace_rules(trace: TraceData, options: RuleOptions | None) -> RuleSet:
     file, vocabulary = (
         ("actors.rules", vocabulary.with_phases()) if trace.run else ("streams.rules", vocabulary)
     )
-    return load_rules([file], replace(vocabulary, stages=_Stages(trace, tuples), tuples=tuples), options)
+    vocabulary = replace(vocabulary, stages=_Stages(trace, tuples), tuples=tuples)
+    return load_with_values(file, vocabulary, options or RuleOptions(), bool(trace.wanted))

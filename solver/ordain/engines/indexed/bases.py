@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import islpy as isl
 
 from ordain.algebra.expr import Expr
 from ordain.engines.finite import relation_of
+from ordain.engines.indexed.arrays import ints
 from ordain.engines.indexed.cells import coordinates, flat_index
 from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.values import Values, bit_set
@@ -42,6 +44,8 @@ class Bases:
         self._values.spend(5 * len(arrays))
         if leaf.name == "declared":
             return {array: steps.isl_set(array) for array in arrays if 0 not in steps.shape(array)}
+        if leaf.name == "scratch":
+            arrays = list(compress(arrays, steps.in_scratch(ints(arrays))))
         if leaf.name == "same_block" and (
             unshaped := [a for a in arrays if not steps.has_row_major_order(a)]
         ):
@@ -104,7 +108,7 @@ def _on_shape(leaf: Leaf, shape: tuple[int, ...]) -> Any:
     xs, ys = coordinates(len(shape)), coordinates(len(shape), "y")
     everything = isl.Set(f"{{ [{', '.join(xs)}] }}")
     match leaf.name:
-        case "all":
+        case "all" | "scratch":
             return everything
         case "id":
             return everything.identity()

@@ -19,8 +19,8 @@ from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.tally import Tally
 from ordain.model.digraph import strong_components
 from ordain.model.errors import UndecidedError
-from ordain.model.trace import TraceData
-from ordain.model.verdict import MAX_FINDINGS, Element
+from ordain.model.trace import ATOMIC, READ, WRITE, TraceData
+from ordain.model.verdict import MAX_FINDINGS, Element, differing
 
 if TYPE_CHECKING:
     from ordain.engines.indexed.naive import Naive
@@ -64,6 +64,16 @@ class Engine:
 
     def element(self, violation: Violation) -> Element | None:
         return self.steps.element(violation.cells())
+
+    def values(self, violation: Violation, element: Element) -> tuple[str | None, str | None]:
+        """The value that a violation's last step reads the element as, and the one that its first leaves."""
+        steps = self.steps
+
+        def named(step: int, *modes: int) -> list[str | None]:
+            return [value for location, value in steps.named(step, *modes) if steps.holds(location, element)]
+
+        left = [value for step in violation.steps[:-1] for value in named(step, WRITE, ATOMIC)]
+        return differing([value for step in violation.steps[-1:] for value in named(step, READ)], left)
 
     def by_pattern(self, rule: Rule, tally: Tally) -> list[Violation]:
         """Where this gives up, the tally keeps the pairs that it had found."""

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 
 from ordain.engines.indexed.arrays import Ints, ints, mask_at, runs
-from ordain.engines.indexed.layout import Bounds, lay_out
+from ordain.engines.indexed.grid import Grid, Line
+from ordain.engines.indexed.layout import Bounds
 from ordain.engines.indexed.relations import MAX_PAIRS, NoPatternError
 from ordain.engines.indexed.steps import Steps, Touches
 
@@ -39,55 +37,14 @@ def lifetimes(steps: Steps, starts: Touches, kills: Touches) -> tuple[Touches, I
     )
 
 
-class _NextKill:
-    """For each point of a line, the next step that kills it."""
-
-    def __init__(self, never: int) -> None:
-        self.cuts: list[Any] = [-math.inf, math.inf]
-        self.values = [never, never]
-
-    def assign(self, low: int, high: int, step: int) -> None:
-        i, j = bisect_left(self.cuts, low), bisect_right(self.cuts, high)
-        self.cuts[i:j], self.values[i:j] = (low, high), (step, self.values[j - 1])
-
-    def within(self, low: int, high: int) -> Iterator[tuple[int, int, int]]:
-        for k in range(bisect_right(self.cuts, low) - 1, bisect_left(self.cuts, high)):
-            yield max(low, self.cuts[k]), min(high, self.cuts[k + 1]), self.values[k]
-
-
 def _pieces(steps: Steps, events: Sequence[tuple[int, int, bool]]) -> Iterator[tuple[int, int, int]]:
-    """The step, location and end of each piece of one array. The last axis is swept, over a grid."""
-    locations = list(dict.fromkeys(location for _, location, _ in events))
-    shape = steps.shape(steps.array_of(locations[0]))
-    if len(locations) == 1 or not shape:
-        end = steps.size
-        for step, location, kills in events:
-            if kills:
-                end = step
-            else:
-                yield step, location, end
-        return
-    parts = [steps.part(location) for location in locations]
-    layout = lay_out(parts, shape)
-    if any(layout.loose):
-        raise NoPatternError
-    covers = dict(zip(locations, layout.boxes))
-    columns = zip(*(box[:-1] for cover in layout.boxes for box in cover))
-    grid = [sorted({end for interval in column for end in interval}) for column in columns]
-    lines: dict[Bounds, _NextKill] = {}
-    known: dict[Bounds, int] = {}
-    work = 0
+    """The step, location and end of each piece of one array."""
+    grid = Grid(steps, [location for _, location, _ in events])
+    next_kills: dict[Bounds, Line[int]] = defaultdict(lambda: Line(steps.size))
     for step, location, kills in events:
-        for *outer, (low, high) in covers[location]:
-            spans = (cuts[bisect_left(cuts, a) : bisect_right(cuts, b)] for cuts, (a, b) in zip(grid, outer))
-            for row in product(*(pairwise(span) for span in spans)):
-                if (work := work + 1) > MAX_PAIRS:
-                    raise NoPatternError
-                line = lines.get(row) or lines.setdefault(row, _NextKill(steps.size))
-                if kills:
-                    line.assign(low, high, step)
-                    continue
-                for start, stop, end in line.within(low, high):
-                    if (bounds := (*row, (start, stop))) not in known:
-                        known[bounds] = steps.location(layout.part(parts[0].buffer, bounds))
-                    yield step, known[bounds], end
+        for row, low, high in grid.segments(location):
+            if kills:
+                next_kills[row].assign(low, high, step)
+            else:
+                for start, stop, end in next_kills[row].within(low, high):
+                    yield step, grid.location(row, start, stop), end

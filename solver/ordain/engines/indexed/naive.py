@@ -19,6 +19,7 @@ from ordain.engines.finite import bits
 from ordain.engines.indexed.bases import Bases
 from ordain.engines.indexed.steps import Cells, Steps
 from ordain.engines.indexed.values import ISL_WORK, Values, bit_set
+from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 
 MAX_ROWS = 20_000
@@ -56,9 +57,11 @@ class Naive:
                     todo.append((left, a, b))
                 case "inverse":
                     todo.append((left, b, a))
-                case "flow":
+                case "flow" | "stale_flow":
                     starts, ends, kills = map(self.value, expr.args)
                     shared = self.values.cells("intersection", starts[a], ends[b])
+                    if expr.op == "stale_flow":
+                        shared = self.values.cells("intersection", shared, self._misread(a, b))
                     yield reduce(
                         lambda rest, k: self.values.cells("difference", rest, k), kills[a + 1 : b], shared
                     )
@@ -92,7 +95,7 @@ class Naive:
                 return self._range(kind, first)
             case "product":
                 return self._product(*args)
-        return self._flow(*args)
+        return self._flow(expr.op == "stale_flow", *args)
 
     def _range(self, kind: tuple[Any, ...], value: Any) -> Any:
         match kind:
@@ -217,14 +220,22 @@ class Naive:
             if not p.is_empty()
         }
 
-    def _flow(self, starts: Sequence[Cells], ends: Sequence[Cells], kills: Sequence[Cells]) -> list[int]:
+    def _flow(
+        self, stale: bool, starts: Sequence[Cells], ends: Sequence[Cells], kills: Sequence[Cells]
+    ) -> list[int]:
         rows = [0] * self._size
         alive: dict[int, dict[int, Any]] = {}
         for step in range(self._size):
             for array, part in ends[step].items():
                 self.values.spend(len(alive.get(array, ())))
                 for start, rest in alive.get(array, {}).items():
-                    rows[start] |= (self.values.isl("intersect", rest, part) is not None) << step
+                    shared = self.values.isl("intersect", rest, part)
+                    if stale and shared is not None:
+                        shared = (
+                            self.values.cells("intersection", {array: shared}, self._misread(start, step))
+                            or None
+                        )
+                    rows[start] |= (shared is not None) << step
             for array, part in kills[step].items():
                 left = (
                     (start, self.values.isl("subtract", rest, part))
@@ -234,6 +245,17 @@ class Naive:
             for array, part in starts[step].items():
                 alive.setdefault(array, {})[step] = part
         return rows
+
+    def _misread(self, first: int, second: int) -> Cells:
+        """The cells that the second step reads as one value, and the first leaves as another or as none."""
+        steps = self.steps
+        return self.values.united(
+            (steps.array_of(p), self.values.isl("intersect", steps.isl_set(p), steps.isl_set(q)))
+            for q, wanted in steps.named(second, t.READ)
+            if wanted is not None
+            for p, found in steps.named(first, t.WRITE, t.ATOMIC)
+            if found != wanted and steps.array_of(p) == steps.array_of(q)
+        )
 
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ordain.algebra.expr import Expr, apply
-from ordain.engines.indexed.arrays import NONE, Mask, mask_at
+from ordain.algebra.expr import LISTED_BEFORE, Expr, alternatives, apply
+from ordain.engines.indexed.arrays import NONE, Ints, Mask, mask_at
 from ordain.engines.indexed.clocks import Clocks
+from ordain.engines.indexed.contents import stale_pairs, untouched
 from ordain.engines.indexed.lifetimes import lifetimes
 from ordain.engines.indexed.orders import Orders, may_hold
 from ordain.engines.indexed.relations import Join, NoPatternError, Pairs, Term, collect, follow
@@ -24,6 +25,8 @@ from ordain.engines.indexed.touches import overlay, require_flat, self_joined, w
 _MAX_TERMS = 64
 _PASS_AHEAD = ("base", "product", "union", "intersection", "difference", "compose")
 _SYMMETRIC = ("id", "same_block")
+_LEAVING, _READING = ("writes", "atomics", "allocs", "renews", "frees"), ("reads", "wants")
+_LISTED_AFTER = apply("inverse", LISTED_BEFORE)
 
 
 class Patterns:
@@ -119,6 +122,8 @@ class Patterns:
                 # Repeats are harmless, but must not double at each level of a deep union.
                 joined = Touches.join(left, right)
                 return joined if expr.depth < 5 else without_repeats(self.steps, joined)
+            case "difference" if expr.args[1].op == "compose" and expr.args[1].args[0] is _LISTED_AFTER:
+                return untouched(self.steps, self.touches(expr.args[0]), self.touches(expr.args[1].args[1]))
             case "intersection" | "difference":
                 return overlay(self.steps, expr.op, *map(self.touches, expr.args))
             case "compose":
@@ -138,6 +143,8 @@ class Patterns:
         """`A ; [S]`, where S takes all of A's cells or none."""
         if diagonal.op != "diagonal":
             raise NoPatternError
+        if diagonal.args[0].leaf.name == "scratch":
+            return accesses.where(self.steps.in_scratch(self.steps.arrays[accesses.locations]))
         inside, outside = self.bounds_kept(diagonal.args[0])
         if inside != outside and self.steps.outside(accesses.locations).any():
             raise NoPatternError
@@ -178,7 +185,19 @@ class Patterns:
                 starts, ends, kills = map(self.touches, expr.args)
                 pieces, until = lifetimes(self.steps, starts, kills)
                 return [Join(self.steps, pieces, ends, until=until)]
+            case "stale_flow":
+                written, read = self._valued(expr.args[0], _LEAVING), self._valued(expr.args[1], _READING)
+                return [stale_pairs(self.steps, written, read, self.touches(expr.args[2]))]
         raise NoPatternError
+
+    def _valued(self, expr: Expr, names: Sequence[str]) -> tuple[Touches, Ints]:
+        """The accesses of a union of some base relations, with their values."""
+        own = dict.fromkeys(term.leaf.name for term in alternatives(expr))
+        halved = ("writes" in own) != ("atomics" in own) and len(self.steps.touches("atomics").steps)
+        if halved or not own.keys() <= set(names):  # both of those say what a step leaves in a cell
+            raise NoPatternError
+        touches, values = zip(*map(self.steps.valued, own))
+        return Touches.join(*touches), np.concatenate(values)
 
     def _factors(self, expr: Expr) -> list[Expr]:
         if expr.op == "inverse":

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,13 +43,19 @@ class NoPatternError(Exception):
     """The indexes cannot evaluate this expression, or not within their limits."""
 
 
+class Origin(Protocol):
+    def inverse(self) -> Origin: ...
+
+    def shared(self, first: int, second: int) -> Iterator[Cells]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Pairs:
     steps: Steps
     first: Ints
     second: Ints
-    via: tuple[Join, ...] = ()
-    """The joins that these were taken from, which know their cells."""
+    via: tuple[Origin, ...] = ()
+    """What these were taken from, which knows their cells."""
 
     def inverse(self) -> Pairs:
         return Pairs(self.steps, self.second, self.first, tuple(m.inverse() for m in self.via))

@@ -22,7 +22,8 @@ Cells = dict[int, Any]
 """A set of cells: for each array that has some, an isl set."""
 
 _MODES = {"reads": t.READ, "writes": t.WRITE, "atomics": t.ATOMIC}
-_KINDS = {"allocs": t.ALLOC, "frees": t.FREE, "records": t.RECORD, "waits": t.WAIT}
+_KINDS = {"allocs": t.ALLOC, "renews": t.ALLOC, "frees": t.FREE, "records": t.RECORD, "waits": t.WAIT}
+NO_VALUE = -1
 _POINT = Box("", (), ())
 
 
@@ -79,6 +80,7 @@ class Steps:
         keep = (listed >= 0) & ~np.isin(listed, empty)
         self._accesses = Touches(ints(trace.access_steps), listed).where(keep)
         self._modes = np.asarray(trace.access_modes)[keep]
+        self._kept = keep
 
     def location(self, place: t.Place) -> int:
         """The number of a place, or -1 where it is an empty part."""
@@ -232,10 +234,44 @@ class Steps:
                 if relation == "writes"
                 else listed
             )
-        if relation in ("allocs", "frees"):
-            return accesses.where(self.kinds[accesses.steps] == _KINDS[relation])
+        if relation in ("allocs", "renews", "frees", "wants"):
+            return accesses.where(self._listed(relation))
         steps = self.of_kind(_KINDS[relation])
         return Touches(steps, self.first_event + ints(np.asarray(self.trace.event_ids)[steps]))
+
+    def valued(self, relation: str) -> tuple[Touches, Ints]:
+        """A base relation's accesses to buffers, and the number of the value that each names."""
+        listed = self._listed(relation)
+        return self._accesses.where(listed), self._values[listed]
+
+    def named(self, step: int, *modes: int) -> list[tuple[int, str | None]]:
+        """The locations of a step's accesses to buffers in some modes, each with the value that it names."""
+        located = ((self.location(place), value) for place, value in self.trace.named(step, *modes))
+        return [(location, value) for location, value in located if location >= 0]
+
+    def holds(self, location: int, element: Element) -> bool:
+        array = self.array_of(location)
+        cell = Box(element.buffer, element.index, tuple(at + 1 for at in element.index))
+        return self.label(array) == element.buffer and cells.overlap(
+            self.part(location), cell, self.shape(array)
+        )
+
+    def _listed(self, relation: str) -> Mask:
+        if relation == "wants":
+            return (self._modes == t.READ) & (self._values != NO_VALUE)
+        if relation in _MODES:
+            return self._modes == _MODES[relation]
+        return self.kinds[self._accesses.steps] == _KINDS[relation]
+
+    @cached_property
+    def _values(self) -> Ints:
+        trace, numbers = self.trace, dict[str, int]()
+        by_place = np.full(len(trace.places) + 1, NO_VALUE)
+        by_place[list(trace.values)] = [numbers.setdefault(v, len(numbers)) for v in trace.values.values()]
+        return by_place[np.maximum(ints(trace.access_places)[self._kept], -1)]
+
+    def in_scratch(self, arrays: Ints) -> Mask:
+        return np.isin(arrays, [self._buffer_numbers[name] for name in self.trace.scratch])
 
     def existing_arrays(self) -> list[int]:
         """All but the host, and the results of steps that are not ops."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from ordain.engines.replay import rendezvous
+from ordain.engines.replay import contents, rendezvous
 from ordain.engines.replay.edges import edges
 from ordain.engines.replay.places import Strided, covering_shape, overlaps, strided
 from ordain.model import progress
@@ -16,7 +16,16 @@ from ordain.model import trace as t
 from ordain.model.errors import UndecidedError
 from ordain.model.trace import TraceData
 
-RULES = ("race", "unrecorded_wait", "use_after_free", "out_of_bounds", "overrun", "deadlock", "mismatch")
+RULES = (
+    "race",
+    "unrecorded_wait",
+    "use_after_free",
+    "out_of_bounds",
+    "overrun",
+    "deadlock",
+    "mismatch",
+    *contents.RULES,
+)
 # The work is linear: past so much for each step and access, it gives up.
 _WORK_EACH, _WORK_ANYWAY = 100, 5_000_000
 
@@ -36,7 +45,12 @@ class Replay:
         self._clocks: list[np.ndarray] = []
         pairs = []
         by_buffer = defaultdict(list)
-        used = set(trace.access_places) if trace.run else None  # a step that never ends touches nothing
+        self._places: Sequence[int] = trace.access_places
+        if trace.values:  # a place stands once for each of its values
+            firsts: dict[t.Place, int] = {}
+            same = [firsts.setdefault(place, k) for k, place in enumerate(trace.places)]
+            self._places = [k if k < 0 else same[k] for k in trace.access_places]
+        used = set(self._places) if trace.run or trace.values else None  # a step that never ends has none
         for number, place in enumerate(trace.places):
             if used is None or number in used:
                 by_buffer[t.buffer_of(place)].append(number)
@@ -60,8 +74,12 @@ class Replay:
         for a, b in (sorted(pair, key=degree.__getitem__) for pair in pairs):
             self._busier[a].append(b)
 
-    def broken(self) -> set[str]:
+    def broken(self, asked: Collection[str] = ()) -> set[str]:
+        """The rules on what reads find take a pass each, and are tried only if `asked` for."""
         found = self._unordered() | ({"use_after_free"} if self._uses_freed_cells() else set())
+        for name, breaks in contents.RULES.items():
+            if name in asked and breaks(self._trace, self._runs_of):
+                found.add(name)
         return found | set(
             rendezvous.broken(self._trace, self._trace.run, self._before) if self._trace.run else ()
         )
@@ -73,7 +91,7 @@ class Replay:
     def _spend(self, work: int) -> None:
         self._left -= work
         if self._left < 0:
-            raise UndecidedError("it has too many streams, overlaps or freed runs of cells")
+            raise UndecidedError("it has too many streams, overlaps or runs of cells")
 
     def _unordered(self) -> set[str]:
         """A clock holds the last step of each stream from which a path of edges leads here."""
@@ -82,7 +100,7 @@ class Replay:
         clocks = self._clocks
         own: dict[int, _Uses] = defaultdict(dict)
         nearby: dict[int, _Uses] = defaultdict(dict)
-        accesses = zip(trace.access_steps, trace.access_modes, trace.access_places)
+        accesses = zip(trace.access_steps, trace.access_modes, self._places)
         at, mode, place = next(accesses, (-1, 0, 0))
         for step, (stream, sources) in enumerate(zip(streams, edges(trace))):
             self._spend(0)
@@ -125,7 +143,7 @@ class Replay:
         if t.FREE not in trace.kinds:
             return False
         freed: dict[str, list[int]] = defaultdict(list)  # where the freed runs start and end, in turn
-        for step, place in zip(trace.access_steps, trace.access_places):
+        for step, place in zip(trace.access_steps, self._places):
             if place not in self._parts:
                 continue
             kind, cuts = trace.kinds[step], freed[t.buffer_of(trace.places[place])]
@@ -138,6 +156,9 @@ class Replay:
                 i, j, inside = bisect_left(cuts, low), bisect_right(cuts, high), kind == t.FREE
                 cuts[i:j] = [low] * (i % 2 != inside) + [high] * (j % 2 != inside)
         return False
+
+    def _runs_of(self, access: int) -> Iterator[tuple[int, int]]:
+        return self._counted_runs(place) if (place := self._places[access]) in self._parts else iter(())
 
     def _counted_runs(self, place: int) -> Iterator[tuple[int, int]]:
         for run in self._parts[place].runs():

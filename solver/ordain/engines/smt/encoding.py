@@ -9,7 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from ordain.algebra.expr import LISTED_BEFORE, Expr, alternatives, apply, expand_latest, fold
+from ordain.algebra.expr import (
+    LISTED_BEFORE,
+    Expr,
+    alternatives,
+    apply,
+    expand_latest,
+    fold,
+    order_of,
+    value_case,
+)
 from ordain.engines.smt.incidence import Incidence
 from ordain.engines.smt.quantifiers import binding, namer, some
 from ordain.engines.smt.solver import in_time
@@ -149,23 +158,33 @@ class Encoder:
                 return conj(block(first, NOTHING, a, sure), block(last, NOTHING, b, sure))
             case "latest":
                 return block(expand_latest(expr), a, b, sure)
-            case "flow":
-                return conj(block(LISTED_BEFORE, a, b, sure), self._flow(expr, a, b, sure))
+            case "flow" | "stale_flow":
+                return conj(block(order_of(expr.args), a, b, sure), self._flow(expr, a, b, sure))
         return self._closure(expr, a, b, sure)
 
     def _flow(self, expr: Expr, a: Element, b: Element, sure: bool) -> Formula:
-        start, use, kill = expr.args
+        (start, use, kill), order = expr.args[:3], order_of(expr.args)
         block, incidence = self._block, self.incidence
 
         def survives(cell: Element) -> Formula:
             def kills(step: Element) -> Formula:
-                between = ((LISTED_BEFORE, a, step), (LISTED_BEFORE, step, b), (kill, step, cell))
+                between = ((order, a, step), (order, step, b), (kill, step, cell))
                 return conj(*(block(*part, not sure) for part in between))
 
+            if not (misread := expr.op == "flow" or self._misread(a, b, cell, sure)):
+                return False
             killed = self._some(incidence.sources(kill, cell[0]), kills, not sure)
-            return conj(block(start, a, cell, sure), block(use, b, cell, sure), negate(killed))
+            return conj(block(start, a, cell, sure), block(use, b, cell, sure), misread, negate(killed))
 
         return self._some(incidence.middles(start, apply("inverse", use), a[0], b[0]), survives, sure)
+
+    def _misread(self, a: Element, b: Element, cell: Element, sure: bool) -> Formula:
+        """That `b` reads the cell as one value, and `a` leaves it as another."""
+        cases = (value_case(*case) for case in self.facts.value_cases(a[0], b[0]))
+        ends = ((a, cell), (b, cell), (a, b))
+        return disj(
+            *(conj(*(self._block(part, *end, sure) for part, end in zip(case, ends))) for case in cases)
+        )
 
     def _some(self, spaces: Sequence[Space], test: Callable[[Element], Formula], sure: bool) -> Formula:
         """That some element of these spaces exists and passes the test."""

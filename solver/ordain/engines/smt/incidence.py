@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from ordain.algebra.expr import LISTED_BEFORE, Expr, apply
+from ordain.algebra.expr import FLOWS, Expr, apply, order_of
 from ordain.engines.finite import FiniteEvaluator, Rows, bits, relation_of
 from ordain.model.facts import SORTS, UNIT, Facts, Space
 
@@ -20,9 +20,9 @@ class _Overestimate(FiniteEvaluator):
         return self._base(expr)
 
     def _evaluate(self, expr: Expr) -> Rows:
-        if expr.op == "flow":
+        if expr.op in FLOWS:
             sharing = apply("compose", expr.args[0], apply("inverse", expr.args[1]))
-            return self.value(apply("intersection", sharing, LISTED_BEFORE))
+            return self.value(apply("intersection", sharing, order_of(expr.args)))
         return self.value(expr.args[0]) if expr.op in ("difference", "latest") else super()._evaluate(expr)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import islpy as isl
 
-from ordain.algebra.expr import LISTED_BEFORE, Expr, expand_latest, parts
+from ordain.algebra.expr import Expr, expand_latest, order_of, parts, value_case
 from ordain.engines.symbolic.blocks import Blocks
 from ordain.engines.symbolic.bounds import Bounds
 from ordain.engines.symbolic.closure import Closure
@@ -44,15 +44,17 @@ class Evaluator(Blocks):
         return self._closure(closure).chains(source, target)
 
     def through(self, expr: Expr, source: Space, target: Space, cell: Space) -> Bounds | None:
-        """For `flow(A, B, K)`, the map from (a, c) to (b, c) over the cells c of one array."""
-        start, use, kill = expr.args
+        """For a flow, the map from (a, c) to (b, c) over the cells c of one array."""
+        start, use, kill = expr.args[:3]
 
         def link(a: Space, touched: Bounds | None, b: Space, touching: Bounds | None) -> Bounds | None:
-            order = touched and touching and self.block(LISTED_BEFORE, a, b)
+            order = touched and touching and self.block(order_of(expr.args), a, b)
             return self.ops.monotone(_on_one_cell, order, touched, touching)
 
         first, last = self.block(start, source, cell), self.block(use, target, cell)
         alive = link(source, first, target, last)
+        if alive and expr.op == "stale_flow":
+            alive = self.ops.intersection(alive, self._misread(source, target, cell))
         first, last = (self.ops.side(end, True) for end in (first, last))  # `alive` has their doubt
         for middle in sorted(self.support.sources(kill, cell)) if alive else ():
             killing = self.ops.inverse(
@@ -61,6 +63,19 @@ class Evaluator(Blocks):
             before, after = link(source, first, middle, killing), link(middle, killing, target, last)
             alive = self.ops.difference(alive, self.ops.compose(before, after))
         return alive
+
+    def _misread(self, source: Space, target: Space, cell: Space) -> Bounds | None:
+        """From (a, c) to (b, c), where b reads c as one value and a leaves it as another."""
+        cases = (value_case(*case) for case in self.facts.value_cases(source, target))
+        return self._unite(
+            self.ops.monotone(
+                _on_one_cell,
+                self.block(differs, source, target),
+                self.block(change, source, cell),
+                self.block(read, target, cell),
+            )
+            for change, read, differs in cases
+        )
 
     def _evaluate(self, expr: Expr, source: Space, target: Space) -> Bounds | None:
         if expr.pointwise and expr.op != "union":
@@ -104,7 +119,7 @@ class Evaluator(Blocks):
                 )
             case "latest":
                 return self.block(expand_latest(expr), source, target)
-            case "flow":
+            case "flow" | "stale_flow":
                 return self._unite(
                     ops.monotone(_without_cell, self.through(expr, source, target, cell))
                     for cell in sorted(self.support.targets(first, source))

@@ -12,10 +12,10 @@ import islpy as isl
 from ordain.algebra.rules import Rule
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.notation import in_words
-from ordain.engines.symbolic.witness import Witness, cells_between, least
+from ordain.engines.symbolic.witness import Witness, cells_between, least, values_at
 from ordain.model.errors import UndecidedError
 from ordain.model.facts import UNIT, Space
-from ordain.model.verdict import Element, Finding, word
+from ordain.model.verdict import Element, Finding, differing, word
 
 
 class Claim(NamedTuple):
@@ -69,15 +69,23 @@ def subject_of(claim: Claim) -> str:
 def finding_at(evaluator: Evaluator, claim: Claim, witness: Witness, **condition: Any) -> Finding:
     facts, rule = evaluator.facts, claim.rule
     ends = [(claim.source, witness.first), (claim.target, witness.second)]
-    instances = tuple(facts.instance(*end) for end in ends if end[0].sort == "instance")
+    steps = [end for end in ends if end[0].sort == "instance"]
+    instances = tuple(facts.instance(*step) for step in steps)
     cells = [end for end in ends if end[0].sort == "cell"]
     if not cells:
         composed = cells_between(evaluator, rule.forbidden(), claim.source, claim.target, witness)
         cells = sorted(composed, key=lambda cell: (cell[0].label, cell[1]))
     element = Element(cells[0][0].label, cells[0][1]) if cells else None
-    message = word(rule.message, rule.name, instances, element)
+    wanted = found = None
+    if steps and cells and rule.names_values:
+        read = values_at(evaluator, steps[-1], cells[0], witness.params, True)
+        left = values_at(evaluator, steps[0], cells[0], witness.params, False) if steps[1:] else []
+        wanted, found = differing(read, left)
+    message = word(rule.message, rule.name, instances, element, wanted, found)
     params = dict(zip(facts.params, witness.params))
-    return Finding(rule.name, instances, message, rule.kind, element, params, **condition)
+    return Finding(
+        rule.name, instances, message, rule.kind, element, params, wanted=wanted, found=found, **condition
+    )
 
 
 def _outcome(evaluator: Evaluator, claims: tuple[Claim, ...]) -> Outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ordain.algebra.expr import LISTED_BEFORE, Expr
+from ordain.algebra.expr import Expr, order_of
 from ordain.model.facts import UNIT, Facts, Space
 
 _NONE: frozenset[Space] = frozenset()
@@ -66,9 +66,9 @@ class Support:
                 return _NONE.union(*(self.targets(first, s) for s in self.facts.of_sort(first.source)))
             case "product":
                 return self.targets(last, UNIT) if source in self.targets(first, UNIT) else _NONE
-            case "flow":
+            case "flow" | "stale_flow":
                 users = _NONE.union(*(self.sources(expr.args[1], c) for c in self.targets(first, source)))
-                return users and users & self.targets(LISTED_BEFORE, source)
+                return users and users & self.targets(order_of(expr.args), source)
         reached, frontier = _NONE, frozenset({source})
         while frontier := _NONE.union(*(self.targets(first, space) for space in frontier)) - reached:
             reached |= frontier

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import islpy as isl
 
-from ordain.algebra.expr import Expr
+from ordain.algebra.expr import Expr, base
 from ordain.engines.symbolic.bounds import Bounds
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.model.errors import UndecidedError
@@ -67,7 +67,7 @@ def cells_between(
         case "inverse":
             turned = witness._replace(first=witness.second, second=witness.first)
             yield from cells_between(evaluator, left, target, source, turned)
-        case "flow":
+        case "flow" | "stale_flow":
             for cell in sorted(evaluator.support.targets(left, source)):
                 found = _slice(evaluator.through(expr, source, target, cell), *witness[1:])
                 if found is not None:
@@ -87,6 +87,24 @@ def cells_between(
                     yield middle, point
                 yield from cells_between(evaluator, left, source, middle, witness._replace(second=point))
                 yield from cells_between(evaluator, right, middle, target, witness._replace(first=point))
+
+
+def values_at(
+    evaluator: Evaluator, step: tuple[Space, Point], cell: tuple[Space, Point], params: Point, reading: bool
+) -> list[str | None]:
+    """What an instance reads a cell as, or else what it leaves there."""
+    facts, (space, index) = evaluator.facts, step
+    return [
+        value.spelled(dict(zip(facts.params, params))) if value else None
+        for leaf, value in facts.named(space, index, reading)
+        if _slice(
+            evaluator.block(base(leaf.name, "instance", "cell", *leaf.args), space, cell[0]),
+            params,
+            index,
+            cell[1],
+        )
+        is not None
+    ]
 
 
 def _has_cells(expr: Expr) -> bool:

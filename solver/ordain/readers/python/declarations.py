@@ -48,13 +48,15 @@ def declare(scope: Expressions, name: str, call: ast.Call) -> Part:
             if isinstance(count := scope.fixed_integer(keyword.value), int) and count < 1:
                 scope.fail(keyword, "a barrier's count is at least 1")
             continue
-        if (word, keyword.arg) not in (("stream", "blocking"), ("group", "ordered")):
+        if (word, keyword.arg) not in (("stream", "blocking"), ("group", "ordered"), ("buffer", "scratch")):
             scope.fail(keyword, f"unexpected argument `{keyword.arg or '**'}`; write {word}(*shape)")
         if (chosen := scope.value(keyword.value)) not in (Truth(True), Truth(False)):
             scope.fail(keyword, f"write {keyword.arg}=True or {keyword.arg}=False")
         role = keyword.arg if chosen == Truth(True) else ""
     plain = len(call.args) == 1 and not isinstance(call.args[0], ast.Starred)
     sizes = call.args[0] if plain else ast.copy_location(ast.Tuple(call.args), call)
+    if role == "scratch":
+        return Part(Array(name, _shape(scope, sizes), line=call.lineno, local=True, observable=False))
     return Part(Array(name, _shape(scope, sizes), word, role, call.lineno, count))
 
 
@@ -99,7 +101,7 @@ def declare_all(scope: Expressions, name: str, node: Any) -> Part | Items:
 def _view(scope: Expressions, name: str, call: ast.Call) -> Part:
     given = arguments(scope, call, ("base", "shape", "strides", "offset"), required=3)
     base = scope.cells(given["base"], scope.value(given["base"]))
-    if base.index or base.window or len(base.array.shape) != 1:
+    if base.index or base.window or base.value or len(base.array.shape) != 1:
         scope.fail(
             given["base"], "the base of a view is a whole one-dimensional buffer; use offset= for a part"
         )

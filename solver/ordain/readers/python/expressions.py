@@ -511,6 +511,8 @@ class Expressions:
             if (result := self.inline(node, helper)) is not None:
                 return result
         if not self._is_foreign(node.func):
+            if isinstance(node.func, ast.Attribute) and node.func.attr == "value":
+                return self._valued(node, node.func.value)
             self.fail(
                 node, "only a pure function can be called here, as in f(x[i]); use op(...) for the rest"
             )
@@ -533,6 +535,23 @@ class Expressions:
             if name == "abs" and len(args) == 1:
                 return terms.maximum(args[0], terms.sub(0, args[0]))
         return unfollowed(found)
+
+    def _valued(self, node: ast.Call, owner: ast.expr) -> object:
+        """`x[i].value("tile", i)`: the same cells, with the value that they are read or written as."""
+        found = self.value(owner)
+        if node.keywords or not node.args:
+            self.fail(node, 'write a name and then any integers, as in ring[i % 2].value("tile", i)')
+        name, holes = self.text(node.args[0])
+        if holes or "[" in name:
+            self.fail(
+                node.args[0],
+                'a value\'s name is a constant with no `[`; its index follows, as in value("tile", i)',
+            )
+        value = Place(name, tuple(map(self.fixed_integer, node.args[1:])))
+        parts = [(when, self.cells(owner, case)) for when, case in cases_of(found)]
+        if any(part.value for _, part in parts):
+            self.fail(node, f"`{ast.unparse(owner)}` names a value already")
+        return Choice.of((when, replace(part, value=value)) for when, part in parts)
 
     def _length(self, node: ast.expr) -> object:
         match self.value(node):

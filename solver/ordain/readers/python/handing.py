@@ -84,6 +84,8 @@ class _Flow:
         match node:
             case ast.Name(name):
                 yield self._variable(function, name)
+            case ast.Call(ast.Attribute(inner, "value")):
+                parts = [inner]
             case ast.Call():
                 yield from ((helper, "return") for helper in self._called(node))
             case ast.Starred(ast.Call() as call):

@@ -176,6 +176,10 @@ class Statements:
                 given = arguments(
                     scope, call, ("cells", "pool", *["recorded"] * (word == "free")), required=1
                 )
+                if any(part.value for part in parts_of([scope.peek(given["cells"])])):
+                    scope.fail(
+                        given["cells"], f"`{word}` leaves no value in its cells; leave .value(...) out"
+                    )
                 if len(given) > 1:
                     self._pooled(call, word, given)
                 else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ordain.model import terms
-from ordain.model.program import Access, Array, Caveat, Mode
+from ordain.model.program import Access, Array, Caveat, Mode, Place
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
 
 MAX_ITEMS = 5000
@@ -91,6 +91,8 @@ class Part:
     window: Window | None = None
     listed: int = 0
     """How many of the first axes were written as lists, where a negative index counts from the end."""
+    value: Place | None = None
+    """What `.value(...)` says that its cells are read or written as."""
 
     @property
     def axes(self) -> tuple[Term | Range, ...]:
@@ -100,7 +102,7 @@ class Part:
         index = self.axes
         points = tuple(axis for axis in index if not isinstance(axis, Range))
         cells = terms.conj(*(_on_axis(axis, y) for axis, y in zip(index, terms.ys(len(index)))))
-        own = Access(mode, self.array.name, cells, points if len(points) == len(index) else None)
+        own = Access(mode, self.array.name, cells, points if len(points) == len(index) else None, self.value)
         if self.window is None:
             return [own]
         free = {k: Var(f"view.{k}") for k, axis in enumerate(index) if isinstance(axis, Range)}
@@ -109,7 +111,7 @@ class Part:
         within = (_on_axis(index[k], variable) for k, variable in free.items())
         in_base = terms.exists(*free.values(), terms.conj(*within, terms.eq(terms.ys(1)[0], address)))
         return [
-            Access(mode, self.window.base, in_base, None if free else (address,)),
+            Access(mode, self.window.base, in_base, None if free else (address,), self.value),
             Access("index", own.array, own.cells, own.index),
         ]
 
