@@ -127,7 +127,12 @@ def test_the_longest_chain_goes_first():
     ("streams", "part", "fault", "reason"),
     [
         (2, "synchronise", lambda real: lambda *a: ([[]] * 7, real(*a)[1]), "may still be writing"),
-        (1, "place", lambda _: lambda sizes, *a: [0] * len(sizes), "is overwritten"),
+        (
+            1,
+            "place",
+            lambda _: lambda sizes, *a: [0] * len(sizes),
+            r"reads scratch\[0\] as \w+, but .* has left \w+ there",
+        ),
     ],
 )
 def test_no_plan_is_returned_unproved(monkeypatch, streams, part, fault, reason):

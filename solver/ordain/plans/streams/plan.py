@@ -7,7 +7,7 @@ from typing import Any
 
 from ordain.model.display import Displayed
 from ordain.model.files import PathLike
-from ordain.model.trace import Box, Place, TraceData
+from ordain.model.trace import Box, Named, Place, TraceData
 from ordain.model.trace_builder import TraceBuilder
 from ordain.model.verdict import JSON_VERSION, Verdict
 
@@ -127,15 +127,16 @@ class StreamPlan(Displayed):
         """Its kernels in Chrome's trace event format."""
         return self._hooks.chrome(self)
 
-    def _trace_data(self) -> TraceData:
+    def _trace_data(self, rereading: bool = False) -> TraceData:
+        """With `rereading`, a step after each kernel reads all of its tensors once more."""
         trace = TraceBuilder(name=self.name)
-        trace.buffer(SCRATCH, (self.scratch_bytes,))
+        trace.buffer(SCRATCH, (self.scratch_bytes,), scratch=True)
         for text in self.verdict.assumptions:
             trace.assumption(text)
-        boxes = {p.tensor: Box(SCRATCH, (p.offset,), (p.end,)) for p in self.placements}
+        boxes = {p.tensor: Named(Box(SCRATCH, (p.offset,), (p.end,)), p.tensor) for p in self.placements}
         awaited = {source for kernel in self.kernels for source in kernel.waits}
 
-        def places(tensors: tuple[str, ...]) -> list[Place]:
+        def places(tensors: tuple[str, ...]) -> list[Place | Named]:
             return [boxes.get(name) or f"tensor:{name}" for name in tensors]
 
         for number, kernel in enumerate(self.kernels):
@@ -152,6 +153,8 @@ class StreamPlan(Displayed):
                     key: _plain(kernel)[key] for key in ("operators", "inputs", "outputs", "start", "finish")
                 },
             )
+            if rereading:
+                trace.op(f"the end of {kernel.name}", stream, places(kernel.inputs + kernel.outputs))
             if number in awaited:
                 trace.record(stream, f"done{number}")
         return trace.build()

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sortedcontainers import SortedDict
-
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_model
 from ordain.model.errors import UndecidedError
@@ -70,28 +68,15 @@ def _filled(
 def prove(plan: StreamPlan) -> Verdict:
     """The verdict of `check` on the plan's trace. Anything but `proved` is raised.
 
-    With no race, every run gives what issue order gives. That this is the graph's own result is the
-    second half: replayed in issue order, each kernel must find its inputs not yet overwritten.
+    The trace names each tensor as a value, so in every run each kernel reads the graph's own inputs to it.
+    A kernel may read while it writes, so its tensors must still be there at its end.
     """
-    verdict = check_model(plan._trace_data(), RuleOptions()) if plan.kernels else Verdict("proved")
-    reason = _overwritten(plan) if verdict else verdict.reason or verdict.findings[0].message
-    if reason:
-        raise UndecidedError(f"the plan could not be proved: {reason}")
+    verdict = (
+        check_model(plan._trace_data(rereading=True), RuleOptions()) if plan.kernels else Verdict("proved")
+    )
+    if not verdict:
+        raise UndecidedError(f"the plan could not be proved: {verdict.reason or verdict.findings[0].message}")
     return replace(verdict, subject=None)
-
-
-def _overwritten(plan: StreamPlan) -> str | None:
-    places = {placement.tensor: placement for placement in plan.placements}
-    intact = SortedDict()  # disjoint placements, by offset
-    for kernel in plan.kernels:
-        for new in (places[name] for name in kernel.outputs if name in places):
-            while (k := intact.bisect_left(new.end) - 1) >= 0 and intact.peekitem(k)[1].end > new.offset:
-                intact.popitem(k)
-            intact[new.offset] = new
-        for name in kernel.inputs + kernel.outputs:  # a kernel may read while it writes
-            if name in places and intact.get(places[name].offset) != places[name]:
-                return f"{name!r} is overwritten while {kernel.name} needs it"
-    return None
 
 
 def _after(graph: GraphData, steps: Sequence[Step]) -> list[set[int]]:
