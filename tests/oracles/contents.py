@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+import ordain
+
+RULES = {"stale_read", "uninitialised_read"}
+DENY = ["uninitialised_read"]
 SHAPE = (2, 4)
 ALLOCATED = object()
 
@@ -215,3 +219,36 @@ def steps_of_program(body, size):
     for step, barrier, phase in blocked:
         step.needs.add(phases[barrier][phase])
     return steps
+
+
+def trace_of(lines):
+    trace = ordain.Trace()
+    for line in lines:
+        trace.add(line)
+    return trace
+
+
+def compare_trace(seed):
+    lines, steps = random_trace(seed)
+    trace, expected = trace_of(lines), broken_in_some_run(steps, {"s"})
+    verdict = ordain.check(trace, deny=DENY)
+    found = {finding.rule for finding in verdict.findings}
+    if "race" in found:
+        allowed = ordain.check(trace, deny=DENY, allow=["race"])
+        assert found & RULES <= {finding.rule for finding in allowed.findings} <= expected
+        assert not (allowed and expected)
+    else:
+        assert (found, verdict.reason, verdict.certified) == (expected, None, True)
+    return verdict
+
+
+def compare_program(path, body):
+    expected = {size: broken_in_some_run(steps_of_program(body, size), {"ring"}) for size in range(1, 6)}
+    verdict = ordain.check(path, deny=DENY)
+    assert verdict.certified and not verdict.reason, body
+    found = [finding for finding in verdict.findings if finding.rule in RULES]
+    assert all(finding.rule in expected[finding.params["N"]] for finding in found), body
+    for size in (size for size, broken in expected.items() if broken):
+        smaller = {finding.rule for finding in verdict.findings if finding.params["N"] <= size}
+        assert "race" in smaller or (smaller & RULES if "actor" in body else expected[size] <= smaller), body
+    return verdict

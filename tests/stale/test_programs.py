@@ -7,10 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ordain
-from oracles.contents import broken_in_some_run, random_program, steps_of_program
+from oracles.contents import DENY, RULES, compare_program, random_program
 
-RULES = {"stale_read", "uninitialised_read"}
-DENY = ["uninitialised_read"]
 RING = """
 ring = buffer(D)
 loader, math, full, empty = actor(), actor(), barrier(D), barrier(D)
@@ -38,23 +36,12 @@ def written(tmp_path_factory):
     return write
 
 
-def assert_agrees(path, body):
-    expected = {size: broken_in_some_run(steps_of_program(body, size), {"ring"}) for size in range(1, 6)}
-    verdict = ordain.check(path, deny=DENY)
-    assert verdict.certified and not verdict.reason, body
-    found = [finding for finding in verdict.findings if finding.rule in RULES]
-    assert all(finding.rule in expected[finding.params["N"]] for finding in found), body
-    for size in (size for size, broken in expected.items() if broken):
-        smaller = {finding.rule for finding in verdict.findings if finding.params["N"] <= size}
-        assert "race" in smaller or (smaller & RULES if "actor" in body else expected[size] <= smaller), body
-
-
 @pytest.mark.parametrize("kind", ["streams", "parallel", "actors"])
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
 def test_verdicts_and_smallest_sizes_are_those_of_every_interleaving(written, kind, seed):
     body = random_program(seed, kind)
-    assert_agrees(written(body), body)
+    compare_program(written(body), body)
 
 
 def test_a_warp_specialised_ring_of_any_depth(written):
@@ -85,7 +72,7 @@ def test_a_write_that_depends_on_data_neither_proves_nor_refutes(written):
     assert statuses == ["proved", "unknown", "unknown"]
     inside = textwrap.indent(textwrap.dedent(body), "    ").replace("    x, flag", "#")
     actors = f"x, flag, a, b = buffer(), buffer(), actor(), barrier()\nwith a:{inside}    arrive(b)"
-    assert [ordain.check(written(actors.format(*names))).status for names in ("ab", "ba")] == statuses[1:]
+    assert [ordain.check(written(actors.format(*names), "")).status for names in ("ab", "ba")] == statuses[1:]
 
 
 def test_an_allowed_race_leaves_the_read_open(written):
@@ -125,6 +112,22 @@ def test_memory_from_a_pool_holds_nothing(written):
             op("use", reads=[x.value("a")])
     """
     assert {finding.rule for finding in ordain.check(written(body), deny=DENY).findings} == RULES
+
+
+def test_a_proof_names_the_memory_that_it_takes_to_be_initialised(written, tmp_path):
+    path = written("x, y = buffer(scratch=True), buffer()\nx[()] = y[()]")
+    assert not ordain.check(path).assumptions
+    for _ in ("afresh", "cached"):
+        verdict = ordain.check(path, deny=DENY, cache=tmp_path / "plans.sqlite")
+        assert verdict.assumptions == ("all memory starts with a value, except x",)
+    (note,) = ordain.check(written("x = buffer()\nx[()] += 1"), deny=DENY).assumptions
+    assert "knows of no scratch or allocated buffer" in note
+
+
+def test_the_cache_tells_values_apart(written, tmp_path):
+    body = 'x = buffer()\nop("fill", writes=[x.value("t", 0)])\nop("use", reads=[x.value("t", {})])'
+    statuses = [ordain.check(written(body.format(k)), cache=tmp_path / "plans.sqlite").status for k in (0, 1)]
+    assert statuses == ["proved", "violated"]
 
 
 @pytest.mark.parametrize(

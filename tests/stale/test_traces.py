@@ -7,21 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ordain
-from oracles.contents import broken_in_some_run, random_trace
+from oracles.contents import DENY, RULES, compare_trace, random_trace, trace_of
 from ordain import InputError, Region
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.traces.rules import engine_for, trace_rules
 from ordain.engines.indexed.grid import Grid
-
-RULES = {"stale_read", "uninitialised_read"}
-DENY = ["uninitialised_read"]
-
-
-def trace_of(lines):
-    trace = ordain.Trace()
-    for line in lines:
-        trace.add(line)
-    return trace
 
 
 def part(low, high, value=None):
@@ -39,16 +29,7 @@ def in_turn(*ops):
 @settings(max_examples=100)
 @given(st.integers(0, 2**32))
 def test_verdicts_are_those_of_every_interleaving(seed):
-    lines, steps = random_trace(seed)
-    trace, expected = trace_of(lines), broken_in_some_run(steps, {"s"})
-    verdict = ordain.check(trace, deny=DENY)
-    found = {finding.rule for finding in verdict.findings}
-    if "race" in found:
-        allowed = ordain.check(trace, deny=DENY, allow=["race"])
-        assert found & RULES <= {finding.rule for finding in allowed.findings} <= expected
-        assert not (allowed and expected)
-    else:
-        assert (found, verdict.reason, verdict.certified) == (expected, None, True)
+    compare_trace(seed)
 
 
 @settings(max_examples=40)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ordain.algebra.rules import VALUE_RULES, RuleOptions, RuleSet, check_names, load_with_values
 from ordain.algebra.vocabulary import STEPS
 from ordain.analyses.judge import judge
-from ordain.analyses.racing_reads import in_view_of_races, with_watched_accesses
+from ordain.analyses.racing_reads import coverage_notes, in_view_of_races, with_watched_accesses
 from ordain.analyses.vacuity import vacuity_notes
 from ordain.model import progress
 from ordain.model.errors import InputError, Position
@@ -71,9 +71,10 @@ def check_model(
 
         engine = partial(judge_trace, model)
     try:
-        doubts = _allowed_races(model, rules)
+        doubts, notes = _allowed_races(model, rules), coverage_notes(model, rules)
 
         def whole(verdict: Verdict) -> Verdict:
+            verdict = replace(verdict, assumptions=(*verdict.assumptions, *notes))
             return about(model, in_view_of_races(verdict, rules).doubted(doubts))
 
         return whole(engine(rules, certify=certify, decided=lambda verdict: decided(whole(verdict))))

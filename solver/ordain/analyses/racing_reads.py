@@ -1,4 +1,4 @@
-"""values.rules takes the last write from the listing. This says what a race does to that."""
+"""values.rules takes the last write from the listing. This says what races and readers leave open."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from ordain.model.named_values import wanted
 from ordain.model.program import Program
 from ordain.model.trace import TraceData
 from ordain.model.verdict import Finding, Verdict
+
+_NAMED = 8
 
 
 def value_rules(rules: RuleSet) -> set[str]:
@@ -31,6 +33,16 @@ def watched_buffers(model: Program | TraceData, names: Collection[str]) -> set[s
         accesses = zip(model.access_steps, model.access_places)
         fresh |= {t.buffer_of(model.places[k]) for step, k in accesses if model.kinds[step] == t.ALLOC}
     return (named if STALE in names else set()) | (fresh if UNINITIALISED in names else set())
+
+
+def coverage_notes(model: Program | TraceData, rules: RuleSet) -> tuple[str, ...]:
+    """What `uninitialised_read` takes on trust, where it is on. Not every reader knows what starts empty."""
+    if UNINITIALISED not in value_rules(rules):
+        return ()
+    if not (buffers := sorted(watched_buffers(model, [UNINITIALISED]))):
+        return (f"all memory starts with a value: {UNINITIALISED} knows of no scratch or allocated buffer",)
+    more = f" and {len(buffers) - _NAMED} more" * (len(buffers) > _NAMED)
+    return (f"all memory starts with a value, except {', '.join(buffers[:_NAMED])}{more}",)
 
 
 def with_watched_accesses(model: Program | TraceData, rules: RuleSet) -> Program | TraceData | None:
