@@ -23,7 +23,7 @@ def found(verdict):
     [
         ("for i in range(N):\n    x = buffer(2)", 5, 13, "cannot be in a loop"),
         (
-            "x, t = buffer(N), 0\nfor i in range(N):\n    x[t] = 1\n    t += 1",
+            "x, t = buffer(N), 0\nfor i in range(N):\n    x[t] = 1\n    t = 2 * t + 1",
             6,
             11,
             "one iteration to the next",
