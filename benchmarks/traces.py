@@ -101,6 +101,18 @@ def allocator() -> Iterator[dict]:
         yield {"kind": "free", "stream": "a", "buffer": block}
 
 
+def arena() -> Iterator[dict]:
+    """A memory plan: each kernel reads one tensor and writes the next, and each tensor is a named value."""
+
+    def tensor(k: int) -> dict:
+        start = 4096 * (k % 300)
+        return {"buffer": "arena", "lower": [start], "upper": [start + 256 * (1 + k % 7)], "value": f"t{k}"}
+
+    yield {"kind": "op", "name": "first", "stream": "a", "writes": [tensor(0)]}
+    for k in count():
+        yield {"kind": "op", "name": "k", "stream": "a", "reads": [tensor(k)], "writes": [tensor(k + 1)]}
+
+
 def without_waits(lines: Iterator[dict]) -> Iterator[dict]:
     return (line for line in lines if line["kind"] not in ("wait", "synchronize"))
 
@@ -118,6 +130,7 @@ SHAPES = {
     "readers": (readers, "proved"),
     "dataflow": (dataflow, "proved"),
     "allocator": (allocator, "proved"),
+    "arena": (arena, "proved"),
     "ring-racing": (lambda: without_waits(ring_pipeline(sys.maxsize)), "violated"),
     "ring-64-racing": (lambda: without_waits(ring_pipeline(sys.maxsize, 64)), "violated"),
     "slices-racing": (lambda: without_waits(slices()), "violated"),
