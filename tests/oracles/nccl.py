@@ -42,7 +42,7 @@ def script(job):
 
 
 def faults(job):
-    needs, uses, sides = {}, {}, {}
+    needs, uses, sides, turns = {}, {}, {}, {}
     for rank, actions in enumerate(job):
         last, latest = {}, None
         for k, (kind, stream, *rest) in enumerate(actions):
@@ -56,6 +56,7 @@ def faults(job):
             if rest:
                 uses[step] = (rest[0], kind != "read" and (kind, rank) != ("message", 0))
             if len(rest) == 2:
+                turns[step] = {(rank, j) for j in range(k) if actions[j][3:] == (rest[1],)}
                 sides.setdefault((rest[1], kind == "message"), ([], []))[rank].append(step)
     partner = {
         a: b
@@ -65,7 +66,7 @@ def faults(job):
     }
     ended = set()
     for _ in needs:
-        begun = {step for step in needs if needs[step] <= ended}
+        begun = {step for step in needs if needs[step] | turns.get(step, set()) <= ended}
         ended = {step for step in begun if partner.get(step, step) in begun}
     if len(ended) < len(needs):
         return {"deadlock"}

@@ -17,6 +17,7 @@ ENDLESS = "\nx.sum().item()\nwhile True: dist.barrier()"
 EAGER = "'nccl', device_id=gpu"
 TWO = "a, b = dist.new_group(), dist.new_group()\n"
 WARM = "for g in (a, b): dist.all_reduce(x, group=g)\n"
+DDP = "model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(6, 2).cuda())\n"
 OPPOSITE = "for g, t in [(a, x), (b, y)][:: 1 - 2 * rank]: "
 
 
@@ -43,7 +44,22 @@ OPPOSITE = "for g, t in [(a, x), (b, y)][:: 1 - 2 * rank]: "
         ("dist.broadcast(x, rank)", {"mismatch"}),
         ("dist.broadcast(x, 0) if rank else dist.all_reduce(x)", {"mismatch"}),
         ("dist.recv(x[1:], 0) if rank else dist.send(x, 1)", {"mismatch"}),
-        ("dist.recv(x, 0, tag=1) if rank else dist.send(x, 1, tag=2)", {"mismatch"}),
+        ("dist.recv(x, 0, tag=1) if rank else dist.send(x, 1, tag=2)", "proved"),
+        ("for t in (1, 2): dist.recv(x, 0, tag=t) if rank else dist.send(x, 1, tag=3 - t)", {"mismatch"}),
+        ("dist.broadcast(x.view(2, 3).t() if rank else x.view(3, 2), 0)", {"mismatch"}),
+        ("dist.broadcast(x.view(2, 1, 3).transpose(0, 2), 0)", "proved"),
+        ("dist.all_to_all_single(x, x)", {"race"}),
+        (
+            "dist.all_to_all([x[:3], y[3:]], [x[:3], x[3:]]) if rank else dist.all_to_all_single(y, x)",
+            {"race"},
+        ),
+        ("dist.all_to_all_single(x[:2], x[2:4])", "proved"),
+        ("dist.all_gather_single(x, x.chunk(2)[0])", {"race"}),
+        ("dist.all_gather_single(x, x.chunk(2)[rank])", "proved"),
+        ("dist.all_gather(list(x.chunk(2)), x.chunk(2)[0])", "proved"),
+        ("dist.reduce_scatter_single(x.chunk(2)[0], x)", {"race"}),
+        ("dist.reduce_scatter_single(x.chunk(2)[rank], x)", "proved"),
+        (DDP + "for _ in range(1 + rank): model(x).sum().backward()\ndist.barrier()", {"mismatch"}),
         ("dist.all_to_all_single(y, x, [2, 4], [3, 3], async_op=True)", {"mismatch"}),
         ("dist.all_to_all_single(y, x, *[[2 + 2 * rank, 4 - 2 * rank]] * 2)", "proved"),
         ("dist.all_reduce(x.view(2, 3) if rank else x)", "proved"),
@@ -65,6 +81,53 @@ def test_the_first_message_of_a_pair_blocks_the_host_unless_the_group_is_eager(t
     assert outcome(job(tmp_path, ring, ranks=3)) == {"deadlock"}
     turns = "ops = [lambda: dist.isend(x, right), lambda: dist.irecv(y, left)]\n"
     assert job(tmp_path, turns + "[op().wait() for op in ops[:: 1 if rank else -1]]", ranks=3, init=EAGER)
+
+
+def test_the_calls_of_a_communicator_meet_in_turn(tmp_path):
+    text = "w = rank or dist.isend(x, 1)\ndist.all_reduce(y)\ndist.recv(x, 0) if rank else w.wait()"
+    assert outcome(job(tmp_path, text, init=EAGER)) == {"deadlock"}
+    assert job(tmp_path, "dist.recv(x, 0) if rank else dist.send(x, 1)\n" + text)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("dist.all_reduce(x[::2])", "dense"),
+        ("dist.recv(x, 0) if rank else dist.send(x[:1].expand(6), 1)", "dense"),
+        ("dist.all_reduce(x.int(), dist.ReduceOp.BOR)", "BOR"),
+        (
+            """
+            g = dist.new_group(backend="gloo")
+            if rank: dist.barrier()
+            f = dist.all_reduce(torch.ones(2), group=g, async_op=True).get_future().then(lambda _: 0)
+            if not rank: dist.barrier()""",
+            "only later",
+        ),
+    ],
+)
+def test_calls_that_get_no_verdict(text, reason, tmp_path):
+    verdict = job(tmp_path, text)
+    assert verdict.status == "unknown" and reason in verdict.reason
+
+
+@pytest.mark.parametrize(("device", "said"), [("0", True), ("rank", False)])
+def test_two_ranks_on_one_gpu(device, said, tmp_path):
+    verdict = job(tmp_path, f"dist.all_reduce(torch.ones(2, device={device}))")
+    assert any("set_device" in note for note in verdict.assumptions) == said
+
+
+def test_a_collective_does_not_hold_up_the_host(tmp_path):
+    lines = [
+        f"import time; flag = {str(tmp_path / 'flag')!r}; dist.barrier()",
+        "while rank and not os.path.exists(flag): time.sleep(0.05)",
+        "dist.all_reduce(x); open(flag, 'w'); assert x[0] == 2",
+    ]
+    assert job(tmp_path, "\n".join(lines))
+
+
+def test_a_length_that_was_invented(tmp_path):
+    text = "dist.recv(x, 0)\nz = torch.empty(int(x[0]), device=gpu)\ndist.irecv(z, 0)\nz + 1"
+    assert "its size was invented" in outcome(job(tmp_path, text, rank=1))
 
 
 def test_an_eager_group_is_split_by_all_its_ranks(tmp_path):

@@ -131,3 +131,41 @@ def test_the_lines_that_the_campaign_runs_on_a_gpu(line, tmp_path):
         tmp_path, "\n".join([GROUP.splitlines()[-1], "dist.barrier()", PRODUCE, line, CONSUME]), ranks=1
     )
     assert outcome(verdict) == ("proved" if line in NCCL_ORDERS else {"race"})
+
+
+def test_sync_batch_norm_gives_the_values_of_the_whole_batch(tmp_path):
+    text = """
+        torch.manual_seed(0)
+        data, weights = torch.randn(2, 5, 3, 2, dtype=torch.float64)
+        own = slice(2, 5) if rank else slice(2)
+        results = []
+        for norm, rows in ((torch.nn.BatchNorm1d, slice(5)), (torch.nn.SyncBatchNorm, own)):
+            norm, given = norm(3).double().cuda(), data.cuda().requires_grad_()
+            out = norm(given[rows])
+            (out * weights[rows].cuda()).sum().backward()
+            if rows is own: dist.all_reduce(norm.weight.grad)
+            results += [[out if rows is own else out[own], given.grad[own], norm.running_var, norm.weight.grad]]
+        assert all(map(torch.allclose, *results))"""
+    assert outcome(job(tmp_path, text)) == "proved"
+    racy = "norm = torch.nn.SyncBatchNorm(3).cuda(); side.wait_stream(main); norm(x.view(2, 3))\n"
+    assert outcome(job(tmp_path, racy + "with side: norm.running_mean + 1")) == {"race"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.nn.init.kaiming_uniform_(d)",
+        "torch.nn.functional.dropout(d)",
+        "with loss_parallel(): torch.nn.functional.cross_entropy(d, y[:2].long())",
+    ],
+)
+def test_what_dtensor_does_within_a_function(line, tmp_path):
+    text = f"""
+        from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+        from torch.distributed.tensor.parallel import loss_parallel
+        d = DTensor.from_local(x.view(2, 3), init_device_mesh("cuda", (world,)), [Shard(1)])
+        {line}
+        «side.wait_stream(main)»
+        with side: x.zero_()"""
+    assert outcome(job(tmp_path, re.sub("[«»]", "", text))) == "proved"
+    assert outcome(job(tmp_path, re.sub("«.*?»", "", text))) == {"race"}

@@ -18,6 +18,8 @@ from ordain.readers.capture.distributed.link import END, Ask, Table, Urgency
 _GRACE = 3.0
 """The seconds that the other ranks have to end by themselves, once one has failed."""
 _TICK = 0.1
+_EARLY = 2.0
+"""The seconds that a rank waits for values before it needs them. The others may be polling for a file."""
 
 
 class Hub:
@@ -32,6 +34,7 @@ class Hub:
         self._pipes: dict[int, Any] = {}
         self._pids: dict[int, int] = {}
         self._asks: dict[int, Ask] = {}
+        self._asked: dict[int, float] = {}
         self._deadline: float | None = None
 
     def run(self, ranks: Iterable[int], work: Callable[[int, Connection], Any]) -> None:
@@ -77,7 +80,8 @@ class Hub:
             elif not ready and _has_exited(self._pids[rank]) and not pipe.poll():
                 self._lose(rank)  # a child of its own still holds the pipe
         for rank, ask in list(self._asks.items()):
-            if (answer := self._table.answer(ask)) is not None or not ask.urgency:
+            slow = ask.urgency is Urgency.EARLY and time.monotonic() > self._asked[rank] + _EARLY
+            if (answer := self._table.answer(ask)) is not None or not ask.urgency or slow:
                 self._reply(rank, answer)
         if self._asks and len(self._asks) == len(self._pipes):
             self._release()
@@ -88,7 +92,7 @@ class Hub:
         elif kind == "update":
             self._pipes[rank].send(self._table.update(*parts))
         elif kind == "ask":
-            self._asks[rank] = parts[0]
+            self._asks[rank], self._asked[rank] = parts[0], time.monotonic()
         else:
             self.results[rank] = parts[0]
             self._stop(rank)

@@ -19,6 +19,7 @@ import torch
 
 from ordain.api.trace import Trace
 from ordain.model import files
+from ordain.readers.capture.distributed.batch_norm import batch_norm_kernels
 from ordain.readers.capture.distributed.joining import as_rank
 from ordain.readers.capture.distributed.link import Link
 from ordain.readers.capture.distributed.network import Place
@@ -93,7 +94,7 @@ def _run_rank(script: Script, launch: Launch, rank: int, pipe: Connection) -> No
 
     @contextmanager
     def capturing() -> Iterator[None]:
-        with session.running(), as_rank(Place(rank, launch.ranks or 1), link):
+        with batch_norm_kernels(), session.running(), as_rank(Place(rank, launch.ranks or 1), link):
             yield
 
     link, process = Link(pipe, end_waiting) if launch.rank is None else None, os.getpid()

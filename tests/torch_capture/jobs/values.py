@@ -27,7 +27,7 @@ def new(name, *shape):
 
 for op in ("SUM", "PRODUCT", "MIN", "MAX"):
     dist.all_reduce(new(op, 2, 3), getattr(ops, op))
-dist.all_reduce(bits := new("bits", 4).long(), ops.BXOR)
+dist.all_reduce(bits := new("bits", 4).long(), ops.SUM)
 results["bits"] = bits
 dist.reduce(new("reduce", 3), 1)
 results["reduce"] *= rank == 1  # Gloo uses the others' for scratch

@@ -115,8 +115,8 @@ def foldings(runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> Iterat
         seen.add(size_of(nodes))
         nodes, outlines = phased(nodes, debuts), []
         wide = sorted((widened(nodes, inner_first) for inner_first in (True, False)), key=cost_of)
-        for nodes, axes in product([*wide, nodes], permutations([1 << k for k in range(len(sizes))])):
-            nest = unrolled(nested(nodes, axes), growth)
+        for body, axes in product([*wide, nodes], permutations([1 << k for k in range(len(sizes))])):
+            nest = unrolled(nested(body, axes), growth)
             if (outline := [size_of(nest), *_outline(nest)]) not in outlines:
                 outlines.append(outline)
                 with suppress(NoFitError):

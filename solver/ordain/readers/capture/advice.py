@@ -15,6 +15,8 @@ Line = tuple[str, int]
 
 _CODE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
 _NCCL = "nccl"
+SENDING = ", sending"
+"""Ends the name of the stream on which a collective reads what it also receives in."""
 _BRANCH = " in the graph "
 
 
@@ -73,6 +75,8 @@ class Advice:
             return []
         buffer = self.buffers.get(finding.element.buffer)
         first, second = finding.instances
+        if first.issuer == second.issuer and SENDING in first.stream + second.stream:
+            return [Change("give the call a separate output; only a rank's own part may be in place")]
         if first.issuer == second.issuer and _BRANCH in first.stream + second.stream:
             return [Change("in the graph's capture, make the second step's stream wait for the first's")]
         if buffer is None or buffer.kind != "reused":

@@ -97,6 +97,9 @@ class Operators(TorchDispatchMode):
         elif not kind.__module__.startswith("torch.distributed."):
             with self._as_users(self._device.call):
                 return forward(kind.__torch_dispatch__, func, types, args, kwargs)
+        elif hasattr(kind, "_op_dispatcher") and func in (own_way := kind._op_dispatcher._custom_op_handlers):
+            with self._as_users(self._device.call):  # DTensor's handlers ask where tensors are
+                return forward(own_way[func], func, args, kwargs)
         return NotImplemented
 
     def _custom(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -28,7 +28,7 @@ _OVERWRITING = {
     *("bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
 }
 # In training these write the running statistics, which their schemas leave out.
-_UPDATING = {"native_batch_norm", "batch_norm_update_stats"}
+_UPDATING = {"native_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats_with_counts"}
 # These read the storage of `self` through strides of their own.
 _RESTRIDING = {"as_strided_copy", "_reshape_alias_copy"}
 # These must tell the host a size before they can write their result.

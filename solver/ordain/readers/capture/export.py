@@ -12,7 +12,7 @@ from ordain.model.actor_builder import ActorBuilder
 from ordain.model.trace import Place, Site, Window
 from ordain.readers.capture.advice import Advice, Buffer, work_of
 from ordain.readers.capture.current import default_on
-from ordain.readers.capture.meetings import add_meeting
+from ordain.readers.capture.meetings import add_meeting, in_turn
 from ordain.readers.capture.steps import DEFAULT, HOST, Block, Lost, Queue, Reuse, Span, Step
 
 
@@ -37,14 +37,16 @@ def export(
     steps: list[Step],
     left_out: set[Step],
     builder: ActorBuilder,
+    may_hang: bool,
     lanes: Iterable[tuple[Queue, Queue, str]] = (),
 ) -> Advice:
     """Adds the steps as the builder's actor's, and returns what words suggestions for findings on them.
 
     With threads, `lanes` gives the stream and the thread that each queue of the steps stands for.
     """
-    kept = [0, *accumulate(step not in left_out for step in steps)]
-    steps = [step for step in steps if step not in left_out]
+    turns = in_turn(steps) if may_hang else {}
+    kept = [0, *accumulate(len(turns[step]) if step in turns else step not in left_out for step in steps)]
+    steps = [each for step in steps if step not in left_out for each in turns.get(step, (step,))]
     prefix = builder.actor and f"{builder.actor}."
     units: dict[Block, int] = {}
     places: dict[Span | Reuse, Any] = dict.fromkeys(

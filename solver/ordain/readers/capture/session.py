@@ -86,9 +86,9 @@ class Session:
         if timeline.end is not None:
             builder.gap("as that may order streams, the work after it was not checked")
         if lanes:
-            return export(lanes.steps, set(), builder, lanes.lanes)
+            return export(lanes.steps, set(), builder, timeline.may_hang, lanes.lanes)
         steps = timeline.steps[: timeline.end]
-        return export(steps, _first_turns(steps), builder)
+        return export(steps, _first_turns(steps), builder, timeline.may_hang)
 
 
 def _first_turns(steps: list[Step]) -> set[Step]:

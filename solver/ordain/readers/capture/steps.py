@@ -85,6 +85,9 @@ class Span(NamedTuple):
     def end(self) -> int:
         return self.offset + sum((n - 1) * s for n, s in zip(self.shape, self.strides)) + self.itemsize
 
+    def may_overlap(self, other: Span) -> bool:
+        return self.block is other.block and self.offset < other.end and other.offset < self.end
+
 
 @dataclass(eq=False)
 class Reuse:
@@ -115,6 +118,9 @@ class Meeting(NamedTuple):
     communicator: str
     signature: str
     """All that the calls which meet must agree on."""
+    end: Marker | None = None
+    follows: tuple[Marker, ...] = ()
+    """The ends of the communicator's calls on other streams that must be over before this one can begin."""
 
 
 @dataclass(eq=False, slots=True)

@@ -45,6 +45,8 @@ class Timeline:
         self.assumptions: dict[str, None] = {}
         self.end: int | None = None
         """How many steps there were when the capture lost track."""
+        self.may_hang = False
+        """Whether a call on other ranks was not seen to end."""
         self.sites = Sites()
         self.allocator = Allocator()
         self.released: deque[Block] = deque()

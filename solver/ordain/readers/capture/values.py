@@ -36,7 +36,7 @@ class Values:
         """What CUDA graphs have written while values may be invented, which a replay does not follow."""
         self.meta = False
         """Whether large tensors go without memory and without arithmetic."""
-        self.may_invent = False
+        self.may_invent = self.were_seen = False
 
     def go_without(self) -> None:
         self.meta = self.may_invent = True
@@ -80,7 +80,7 @@ class Values:
     def seen(self, what: str, given: Iterable[torch.Tensor]) -> None:
         """The code learns something of the tensors' values, and may branch on it."""
         if self.may_invent and any(map(self.is_invented, given)):
-            site = self._timeline.sites.here()
+            site, self.were_seen = self._timeline.sites.here(), True
             where = f"{site.file}:{site.line}: " if site.file else ""
             self._timeline.assumptions[
                 f"{where}{what} was given invented values, and the true ones lead to the same work"

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ordain.readers.capture.faults import refuse
-from ordain.readers.capture.memory import tensors
+from ordain.readers.capture.memory import storage_of, tensors
 
 _invoke = torch._C.ScriptMethod.__call__  # a capture replaces it
 Parts = Mapping[int, Sequence[Tensor]]
@@ -34,6 +34,18 @@ class Call:
     tag: int = 0
     factor: Any = 1
     """What PREMUL_SUM multiplies by."""
+    is_direct: bool = True
+    """Whether NCCL is given these very tensors. PyTorch copies a list to or from a flat one."""
+
+    def sent_meanwhile(self, rank: int) -> list[Tensor]:
+        """What is read while the results are written. Only a rank's own part may be in place."""
+        if not self.is_direct or self.name not in ("all_gather", "reduce_scatter", "all_to_all"):
+            return []
+        own = zip(self.sends[rank], self.receives[rank])
+        in_place = {id(sent) for sent, got in own if _same_memory(sent, got)}
+        return list(
+            {id(t): t for parts in self.sends.values() for t in parts if id(t) not in in_place}.values()
+        )
 
 
 def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call | None:
@@ -68,14 +80,17 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
         case "allgather_":
             even = len({part.numel() for part in first}) == 1  # it is then the same call as on one tensor
             details = [sizes(second if even else first)]
-            return Call("all_gather", details, second, first, each(second), apiece(first))
+            return Call("all_gather", details, second, first, each(second), apiece(first), is_direct=False)
         case "allgather_coalesced_":
-            return Call("all_gather", [sizes(second)], second, first, each(second), dict(enumerate(lists[0])))
+            details, receives = [sizes(second)], dict(enumerate(lists[0]))
+            return Call("all_gather", details, second, first, each(second), receives, is_direct=False)
         case "_allgather_base_" | "allgather_into_tensor_coalesced_":
             return Call("all_gather", [sizes(second)], second, first, each(second), _cut(first, second, size))
         case "reduce_scatter_":
             details = [sizes(first if len({part.numel() for part in second}) == 1 else second), *how]
-            return Call("reduce_scatter", details, second, first, apiece(second), each(first), op)
+            return Call(
+                "reduce_scatter", details, second, first, apiece(second), each(first), op, is_direct=False
+            )
         case "_reduce_scatter_base_" | "reduce_scatter_tensor_coalesced_":
             sends = _cut(second, first, size)
             return Call("reduce_scatter", [sizes(first), *how], second, first, sends, each(first), op)
@@ -100,6 +115,25 @@ def call_of(operator: str, given: dict[str, Any], rank: int, size: int) -> Call 
             peer, tag = given["src"], given["tag"]
             return Call("message", [sizes(first)], [], first, {}, {peer: first}, "", "recv", peer, tag)
     return None
+
+
+def for_nccl(call: Call) -> None:
+    """Refuses what NCCL refuses. It moves bytes, so the ranks must also agree on the order of the axes."""
+    if call.reduction in ("BAND", "BOR", "BXOR"):
+        refuse(ValueError(f"Cannot use ReduceOp.{call.reduction} with NCCL"))
+    if call.name in ("all_reduce", "reduce", "broadcast", "message"):
+        for tensor in call.reads or call.writes:
+            axes = [axis for axis in range(tensor.dim()) if tensor.size(axis) > 1]
+            order = sorted(axes, key=tensor.stride, reverse=True)
+            if not tensor.is_contiguous():
+                if not tensor.permute(*order, *set(range(tensor.dim())) - set(axes)).is_contiguous():
+                    refuse(ValueError("Tensors must be non-overlapping and dense"))
+                call.details = [*call.details, f"axes in memory as {tuple(order)}"]
+
+
+def _same_memory(one: Tensor, other: Tensor) -> bool:
+    places = {(id(storage_of(t)), t.storage_offset() * t.itemsize, t.nbytes) for t in (one, other)}
+    return len(places) == 1
 
 
 def sizes(parts: Sequence[Tensor]) -> str:

@@ -66,6 +66,7 @@ class _Parcel(NamedTuple):
     sizes: str
     values: list[bytes | None]
     invented: bool = False
+    tag: int = 0
 
 
 @dataclass(eq=False)
@@ -81,6 +82,10 @@ class Pending:
     reduction: str
     written: list[Span]
     """Empty once its values have come too late."""
+    meeting: Hashable = None
+    tag: int = 0
+    is_lost: bool = False
+    """Whether it was given zeros, as its values did not come or do not fit."""
 
 
 class Exchange:
@@ -90,8 +95,13 @@ class Exchange:
         self._open: dict[Queue, list[tuple[int, Hashable]]] = defaultdict(list)
         """The tick and the meeting of each call that the host has not waited for."""
         self.pending: dict[Pending, None] = {}
+        self._asked: set[Hashable] = set()
+        self._strays: dict[Hashable, Step] = {}
+        """The tags that receives have asked for, and the receive that each has come to unasked."""
 
-    def post(self, call: Call, team: Sequence[int], communicator: str, step: Step, on_host: bool) -> Pending:
+    def post(
+        self, call: Call, team: Sequence[int], communicator: str, step: Step, follows: Sequence[Pending]
+    ) -> Pending:
         """`team` has the rank in the job of each rank in the group."""
         if self._link and self._device.timeline.capturing:
             return Pending(step, step.name, {}, {}, {}, "", [])
@@ -106,7 +116,7 @@ class Exchange:
                 peer: (*line, turn, peer, me) for peer in partners if call.action != "send"
             }
             written = self._device.memory.spans(call.writes)
-            pending = Pending(step, step.name, keys, expected, targets, call.reduction, written)
+            pending = Pending(step, step.name, keys, expected, targets, call.reduction, written, tag=call.tag)
             if self._link is None:
                 self._invent(call, team, pending)
             else:
@@ -116,11 +126,13 @@ class Exchange:
                 meeting = (*line, turn) if call.action == "collective" else (*line, turn, ends)
                 queue = step.queue or HOST
                 after = self._latest(self._device.timeline.clock(queue))
+                after += [earlier.meeting for earlier in follows if earlier.meeting]
+                pending.meeting, self._device.timeline.may_hang = meeting, True
                 self._link.put(
                     {(*line, turn, me, p): parcels.get(p, empty) for p in partners if call.action != "recv"},
                     Arrival(meeting, len(team) if call.action == "collective" else 2, after),
                 )
-                if on_host:
+                if queue is HOST:
                     self._link.ask(Ask([meeting], Urgency.BLOCKED, take=False))
                 else:
                     self._open[queue].append((step.tick, meeting))
@@ -140,16 +152,22 @@ class Exchange:
                     self._device.timeline.assumptions[_EARLY] = None
                     self._give_up(call)
 
+    def can_end(self, calls: Sequence[Pending]) -> bool:
+        """Whether the other ranks join the calls with no more help from this one."""
+        meetings = [call.meeting for call in calls if call.meeting]
+        return not self._link or self._link.ask(Ask(meetings, Urgency.VALUES, take=False)) is not None
+
+    def finish(self, urgency: Urgency) -> None:
+        """Sizes are compared as values arrive, so it waits for all that are still to come."""
+        self.await_(self.pending, urgency)
+        if self._link:
+            last = [calls[-1][1] for calls in self._open.values() if calls]
+            self._device.timeline.may_hang = self._link.ask(Ask(last, urgency, take=False)) is None
+
     def before_kernel(self, given: list[Tensor]) -> None:
         spans = self._device.memory.spans(given)
         touched = (
-            call
-            for call in self.pending
-            if any(
-                a.block is b.block and a.offset < b.end and b.offset < a.end
-                for a in call.written
-                for b in spans
-            )
+            call for call in self.pending if any(a.may_overlap(b) for a in call.written for b in spans)
         )
         self.await_(touched, Urgency.VALUES)
 
@@ -174,9 +192,8 @@ class Exchange:
         for parts in call.sends.values():
             if id(parts) not in packed:
                 values = [self._packed(part, call.factor) for part in parts]
-                packed[id(parts)] = _Parcel(
-                    name, sizes(parts), values, any(map(self._device.values.is_invented, parts))
-                )
+                invented = any(map(self._device.values.is_invented, parts))
+                packed[id(parts)] = _Parcel(name, sizes(parts), values, invented, call.tag)
         return {team[peer]: packed[id(parts)] for peer, parts in call.sends.items()}
 
     def _packed(self, tensor: Tensor, factor: Any) -> bytes | None:
@@ -201,9 +218,12 @@ class Exchange:
             return self._give_up(call)  # the trace shows this mismatch
         for peer, size in call.expected.items():
             if parcels[peer].sizes != size and call.step.meeting:
-                call.step.name += f" (expects {size} from rank{peer}, and is sent {parcels[peer].sizes})"
-                call.step.meeting = call.step.meeting._replace(signature=f"rank{self._rank}")
+                self._differs(call.step, f"expects {size} from rank{peer}, and is sent {parcels[peer].sizes}")
                 return self._give_up(call)
+            if call.step.meeting and call.step.meeting.action == "recv":
+                self._compare_tags(
+                    call.step, (call.step.meeting.communicator, peer), call.tag, parcels[peer].tag
+                )
         if not call.reduction:
             for peer, targets in call.targets.items():
                 for target, values in zip(targets, parcels[peer].values):
@@ -222,11 +242,25 @@ class Exchange:
             self._fill(target, total, invented)
         return None
 
+    def _compare_tags(self, step: Step, line: tuple[str, int], asked: int, sent: int) -> None:
+        """NCCL ignores tags. They show a fault only where one receive gets what another asks for."""
+        self._asked.add((line, asked))
+        if sent != asked:
+            self._strays[line, sent] = step
+        for tag in (asked, sent):
+            if (line, tag) in self._asked and (stray := self._strays.pop((line, tag), None)):
+                self._differs(stray, f"gets the message with tag {tag}, as NCCL ignores tags")
+
+    def _differs(self, step: Step, how: str) -> None:
+        if step.meeting:
+            step.name += f" ({how})"
+            step.meeting = step.meeting._replace(signature=f"rank{self._rank}")
+
     def _give_up(self, call: Pending) -> None:
         for targets in call.targets.values():
             for target in targets:
                 self._fill(target, None, True)
-        call.targets, call.written = {}, []
+        call.targets, call.written, call.is_lost = {}, [], True
 
     def _fill(self, target: _Target, values: Tensor | None, invented: bool) -> None:
         """Zeros are safe as indices and sizes, which what the memory held may not be."""

@@ -48,6 +48,7 @@ class Future(_Base):
         self.events: dict[int, Marker] = {}
         self.block: Callable[[], Any] | None = None
         """What the host must do first, where the work itself is not on a stream."""
+        self.can_end: Callable[[], bool] = lambda: True
         self._continuations: list[Callable[[], Any]] = []
 
     def __class_getitem__(cls, item: Any) -> Any:
@@ -87,6 +88,8 @@ class Future(_Base):
                 device.index = index
                 if self.block:
                     device.timeline.assumptions[_AT_ONCE] = None
+                    if not self.can_end():
+                        device.timeline.lose_track(_LATER)
                 if self.block or self.events:
                     self.wait()
                 as_users(device, callback)(self)
@@ -100,6 +103,7 @@ class Future(_Base):
 
 
 _AT_ONCE = "a callback of a Gloo future runs before the thread that added it goes on"
+_LATER = "a callback of a Gloo call that the other ranks join only later, or never, is not modelled"
 
 
 def collect_all(futures: list[Any]) -> Future:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from ordain.readers.capture.dispatch import Operators
+from ordain.readers.capture.distributed.dtensor import DTensors
 from ordain.readers.capture.distributed.groups import Groups
 from ordain.readers.capture.distributed.libraries import Libraries
 from ordain.readers.capture.distributed.link import Link, Urgency
@@ -29,7 +30,12 @@ def as_rank(place: Place, link: Link | None) -> Iterator[None]:
         undo.callback(setattr, Operators, "network", None)
         Groups(network, undo).apply()
         Libraries(network, undo).apply()
+        DTensors(network.streams, undo).apply()
+        urgency = Urgency.LAST
         try:
             yield
-        finally:  # sizes are compared as values arrive
-            network.exchange.await_(network.exchange.pending, Urgency.EARLY)
+        except Exception:
+            urgency = Urgency.EARLY  # so that the others are soon ended
+            raise
+        finally:
+            network.exchange.finish(urgency)

@@ -63,6 +63,10 @@ class Libraries(Patches):
             finally:
                 network.buckets_on = None
 
+        def rebuild(original: Any, reducer: Any) -> Any:
+            with patch.object(network, "rebuilding", True):
+                return with_buckets(original, reducer)
+
         def construct(original: Any, reducer: Any, params: Any, *args: Any, **kwargs: Any) -> None:
             if len(gpus := memory.gpus_of(params)) > 1:
                 self._device.timeline.lose_track("DDP of a module on several GPUs is not modelled")
@@ -81,7 +85,7 @@ class Libraries(Patches):
 
         self._set(dist.Logger, set_construction_data_and_log=nothing)  # it would ask Gloo for its threads
         self._wrap(dist.Reducer, "__init__", construct)
-        self._wrap(dist.Reducer, "_rebuild_buckets", with_buckets)
+        self._wrap(dist.Reducer, "_rebuild_buckets", rebuild)
         self._wrap(dist.Reducer, "_delay_all_reduce", finalising)
 
     def _hooks(self) -> None:
@@ -94,11 +98,16 @@ class Libraries(Patches):
             hook = default_hooks.fp16_compress_hook if compresses else default_hooks.allreduce_hook
             dist._register_comm_hook(reducer, self._reducers[id(reducer)][0], hook)
 
+        def sum_bucket(reducer: Any, bucket: Any) -> Any:
+            group = self._reducers[id(reducer)][0]
+            return dist.all_reduce(bucket.buffer(), group=group, async_op=True).get_future()
+
         def check_hook(original: Any, *args: Any) -> None:
             with patch.dict(vars(torch.version), cuda=torch.version.cuda or "13.0"):  # the bf16 hooks ask
                 original(*args)
 
         self._wrap(torch.nn.parallel.DistributedDataParallel, "_check_comm_hook", check_hook)
+        self._set(dist.Reducer, _run_allreduce_hook=sum_bucket)  # C++'s future would order no stream
         self._network.on_cpp_future = self._awaited
         self._wrap(dist, "_register_comm_hook", register)
         self._set(dist, _register_builtin_comm_hook=register_builtin)

@@ -19,10 +19,12 @@ class Urgency(IntEnum):
     NONE = 0
     """It is answered at once."""
     EARLY = 1
-    """The values are not needed yet."""
+    """The values are not needed yet, so it also goes on where they are slow to come."""
     VALUES = 2
     """A kernel needs them. A real host would not wait for that."""
-    BLOCKED = 3
+    LAST = 3
+    """The code has ended."""
+    BLOCKED = 4
     """A real host would wait too."""
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,18 +13,20 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from ordain.readers.capture.advice import SENDING
 from ordain.readers.capture.device import Call as Calling
-from ordain.readers.capture.distributed.calls import Call, call_of
+from ordain.readers.capture.distributed.calls import Call, call_of, for_nccl
 from ordain.readers.capture.distributed.exchange import Exchange, Pending, unseen
 from ordain.readers.capture.distributed.futures import Future
-from ordain.readers.capture.distributed.link import Link, Urgency
+from ordain.readers.capture.distributed.link import Ask, Link, Urgency
 from ordain.readers.capture.distributed.work import Work
 from ordain.readers.capture.faults import refuse
 from ordain.readers.capture.memory import storage_of, tensors
-from ordain.readers.capture.steps import DEFAULT, HOST, Marker, Meeting, Queue
+from ordain.readers.capture.steps import DEFAULT, HOST, Marker, Meeting, Queue, Span
 from ordain.readers.capture.streams import Streams
 
 _SIDE_BY_SIDE = "the GPU runs side by side the calls of two communicators that no stream orders"
+_OWN_GPU = "ranks that use the same cuda:{} each see their own GPU; if not, NCCL needs set_device"
 
 
 class Place(NamedTuple):
@@ -64,9 +67,11 @@ class Network:
         self.on_cpp_future: Callable[[Future], None] | None = None
         self.buckets_on: int | None = None
         """The GPU that C++ means while DDP makes its buckets."""
+        self.rebuilding = False
+        """Whether DDP's ranks are agreeing on new buckets."""
         self._queues: dict[tuple[str, int], Queue] = {}
         self._lanes: dict[tuple[str, int], list[Queue]] = defaultdict(list)
-        self._latest: dict[str, Pending] = {}
+        self._latest: dict[str, list[Pending]] = {}
         self._local, self._kept = _Thread(), list[Any]()
         self._thread: int | None = None
         self._timeline.after_host_waits = self.exchange.after_host_wait
@@ -121,7 +126,17 @@ class Network:
         else:
             self.keep(work)
             work.on_future = self.on_cpp_future
+            if self.rebuilding and call.name == "broadcast":
+                self._read_by_cpp(work)
         return work.boxed() if len(func._schema.returns) == 1 else (args[0], work.boxed())
+
+    def _read_by_cpp(self, work: Work) -> None:
+        """`Reducer::sync_bucket_indices` copies the result to the host, and would crash on zeros."""
+        work.wait()
+        if work.on_device:
+            self._timeline.synchronize(self._device.queue_on(self.buckets_on or 0))
+        if any(call.is_lost for call in work.calls):
+            refuse(RuntimeError("DDP's broadcast of its buckets met another call"))
 
     def issue(self, group: Group, call: Call, asynchronous: bool, on_device: bool) -> Work:
         side, timeline = "cuda" if on_device else "cpu", self._timeline
@@ -132,8 +147,16 @@ class Network:
         if self._thread not in (None, threading.get_ident()) and self.link:
             timeline.lose_track("calls on other ranks from several threads are not modelled")
         self._thread = threading.get_ident()
+        if (
+            not self.link
+            and self._device.values.were_seen
+            and 0 in map(torch.numel, call.reads + call.writes)
+        ):
+            timeline.doubt("a call's tensor is empty, perhaps as its size was invented; drop --rank")
         if group.backends[side] == "gloo":
             return self._on_gloo(group, call)
+        with unseen():
+            for_nccl(call)
         if group.batch is None:
             return self._on_nccl(group, [call], asynchronous, batched=False)
         group.batch.append((call, asynchronous))
@@ -157,9 +180,23 @@ class Network:
             if any(name == communicator for name, _ in self._queues):
                 self._timeline.lose_track("one process group on several GPUs of a rank is not modelled")
             if blocks:
-                self.meet_on_host("ncclCommInitRank", team, communicator)
+                self._initialise(communicator, team, index)
             self._queues[communicator, index] = Queue(f"nccl({communicator})", index)
         return self._queues[communicator, index]
+
+    def _initialise(self, communicator: str, team: tuple[int, ...], index: int) -> None:
+        """A launcher may show each rank another GPU as cuda:0, so the same one twice is no sure fault."""
+        node = self.place.rank // self._device.count
+        if self.link:
+            self.link.put(
+                {("gpu", communicator, self.place.rank): (index, os.getenv("CUDA_VISIBLE_DEVICES"))}
+            )
+        self.meet_on_host("ncclCommInitRank", team, communicator)
+        keys = [("gpu", communicator, rank) for rank in team if rank // self._device.count == node]
+        gpus = self.link.ask(Ask(keys, Urgency.NONE, take=False)) if self.link else None
+        for (twice, _), count in Counter(gpus or ()).items():
+            if count > 1:
+                self._timeline.assumptions[_OWN_GPU.format(twice)] = None
 
     def _on_nccl(self, group: Group, calls: list[Call], asynchronous: bool, batched: bool) -> Work:
         device, timeline, first = self._device, self._timeline, calls[0]
@@ -178,10 +215,13 @@ class Network:
         lanes = [queue] if len(calls) == 1 else self._lanes_beside(own, len(calls))
         for lane in lanes:
             timeline.wait(lane, queue)
-        pending = [self._post(call, group.team, communicator, lane) for call, lane in zip(calls, lanes)]
+        follows = self._unordered(self._latest.get(communicator, []), queue)
+        pending = [
+            self._post(call, group.team, communicator, lane, follows) for call, lane in zip(calls, lanes)
+        ]
         for lane in lanes:
             timeline.wait(queue, lane)
-        self._latest[communicator] = pending[-1]
+        self._latest[communicator] = pending
         work = Work(self.streams, self.exchange, queue, pending)
         work.outputs, work.is_barrier = first.writes or first.reads, first.name == "barrier"
         for call in calls:
@@ -197,10 +237,15 @@ class Network:
         return work
 
     def _note_overlap(self, communicator: str, queue: Queue) -> None:
+        if any(
+            self._unordered(calls, queue) for other, calls in self._latest.items() if other != communicator
+        ):
+            self._timeline.assumptions[_SIDE_BY_SIDE] = None
+
+    def _unordered(self, calls: list[Pending], queue: Queue) -> list[Pending]:
+        """Those that the queue's next step does not come after."""
         clock = self._timeline.clock(queue)
-        for other, call in self._latest.items():
-            if other != communicator and call.step.queue and call.step.tick > clock.get(call.step.queue, 0):
-                self._timeline.assumptions[_SIDE_BY_SIDE] = None
+        return [call for call in calls if call.step.queue and call.step.tick > clock.get(call.step.queue, 0)]
 
     def _lanes_beside(self, queue: Queue, count: int) -> list[Queue]:
         """The calls of a batch are one kernel, and in no order."""
@@ -225,7 +270,7 @@ class Network:
             timeline.wait(lane, device.queue_on(index))
         tagged = call.action != "collective" and call.tag and call.tag not in self.labels
         communicator, met = f"{group.name}, gloo" + f", tag {call.tag}" * bool(tagged), Marker("gloo")
-        pending = self._post(call, group.team, communicator, lane, met if gpus else None)
+        pending = self._post(call, group.team, communicator, lane, met=met if gpus else None)
         work = Work(self.streams, self.exchange, lane, [pending])
         work.outputs, work.stash, work.on_device = call.writes or call.reads, used, bool(gpus)
         work.met = met if gpus else work.end
@@ -235,22 +280,40 @@ class Network:
         return work
 
     def _post(
-        self, call: Call, team: tuple[int, ...], communicator: str, queue: Queue, met: Marker | None = None
+        self,
+        call: Call,
+        team: tuple[int, ...],
+        communicator: str,
+        queue: Queue,
+        follows: Sequence[Pending] = (),
+        met: Marker | None = None,
     ) -> Pending:
         """A call is two steps: one meets the other ranks, and one uses this rank's memory."""
         timeline, spans = self._timeline, self._device.memory.spans
         self.exchange.before_kernel(call.reads + call.writes)
         what = self.labels.get(call.tag, call.name)
-        details = [*call.details, *[f"tag {call.tag}"] * bool(call.tag and call.tag not in self.labels)]
+        details, call.tag = call.details, 0 if call.tag in self.labels else call.tag
         used = (spans(call.reads), spans(call.writes))
         if call.action == "send":
             timeline.op("send", queue, *used)
         step = timeline.op(f"{what}({', '.join(details)})" if details else what, queue)
         if self.link:
+            ends = tuple(end for each in follows if (end := each.step.meeting and each.step.meeting.end))
             ranks = team if call.action == "collective" else (team[call.peer],)
-            step.meeting = Meeting(call.action, ranks, communicator, "")
+            step.meeting = Meeting(call.action, ranks, communicator, "", Marker("turn"), ends)
         if met:
             timeline.record(met, queue)
+        if sent := self._overwritten(call, team, used[1]):
+            timeline.wait(beside := Queue(f"{queue.name}{SENDING}", queue.device), queue)
+            timeline.op(f"{call.name}'s send", beside, sent)
         if call.action != "send" and any(used):
             timeline.op("recv" if call.action == "recv" else call.name, queue, *used)
-        return self.exchange.post(call, team, communicator, step, queue is HOST)
+        if sent:
+            timeline.wait(queue, beside)
+        return self.exchange.post(call, team, communicator, step, follows)
+
+    def _overwritten(self, call: Call, team: tuple[int, ...], written: list[Span]) -> list[Span]:
+        """What a call sends from memory that it may be receiving in."""
+        with unseen():
+            sent = self._device.memory.spans(call.sent_meanwhile(team.index(self.place.rank)))
+        return [span for span in sent if any(map(span.may_overlap, written))]

@@ -27,7 +27,7 @@ class Work(dist.Work):
     def __init__(self, streams: Streams, exchange: Exchange, queue: Queue, calls: Sequence[Pending]) -> None:
         super().__init__()
         self._streams, self._device, self._exchange = streams, streams.device, exchange
-        self._queue, self._calls, self.end = queue, calls, Marker("work")
+        self._queue, self.calls, self.end = queue, calls, Marker("work")
         self._device.timeline.record(self.end, queue)
         self.outputs: list[Tensor] = []
         self.stash: list[Tensor] = []
@@ -51,7 +51,7 @@ class Work(dist.Work):
             timeline.synchronize(self.end)
         elif self.is_barrier and not self.met:
             timeline.synchronize(current)
-        self._exchange.await_(self._calls, Urgency.EARLY)
+        self._exchange.await_(self.calls, Urgency.EARLY)
         self.outputs = [] if self.for_cpp else self.outputs
         return True
 
@@ -76,12 +76,14 @@ class Work(dist.Work):
         return list(self.outputs)
 
     def get_future(self) -> Any:
-        self._exchange.await_(self._calls, Urgency.EARLY)
+        self._exchange.await_(self.calls, Urgency.EARLY)
         future, timeline, met = Future(), self._device.timeline, self.met
         future.set_result(list(self.outputs))
         if self.on_device:
             future.gpus, future.events = [self._queue.device], {self._queue.device: self.end}
-        future.block = (lambda: timeline.synchronize(met)) if met else None
+        if met:
+            future.block = lambda: timeline.synchronize(met)
+            future.can_end = lambda: self._exchange.can_end(self.calls)
         if self.for_cpp:
             self._let_go()
         if self.on_future:
