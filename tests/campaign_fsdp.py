@@ -1,6 +1,7 @@
 """Takes each wait and record_stream out of FSDP2 and FSDP1 in turn: python tests/campaign_fsdp.py
 
 A line is found if some configuration is violated without it, and redundant if all that reach it are proved.
+A handle's `wait()` is left out, as it only leads to other lines of the list.
 """
 
 import re
@@ -34,6 +35,7 @@ CONFIGURATIONS = [
         f"fsdp2 {options}"
         for options in ("reduce16 hsdp", "hook", "event bf16", "partly", "hsdp nosync", "host")
     ),
+    *(f"fsdp2 chunked {options}" for options in ("", "hsdp", "hsdp bf16")),
     *(
         f"fsdp2 {options}"
         for options in ("async", "mistarget", "mistarget async", "checkpoint", "accumulate zeros")
@@ -59,9 +61,9 @@ def run(target, configuration):
 
 
 def lines():
-    for path in [*sorted(FOLDER.glob("fsdp/**/*.py")), FOLDER / "utils.py"]:
+    for path in sorted(FOLDER.glob("fsdp/**/*.py")):
         for number, text in enumerate(path.read_text().splitlines(), 1):
-            if CALL.match(text) and path.name != "_common_utils.py":
+            if CALL.match(text) and path.name != "_common_utils.py" and "handle.wait(" not in text:
                 yield f"{path.relative_to(FOLDER)}:{number}"
 
 

@@ -59,3 +59,21 @@ def test_pipelines(options, expected):
 def test_reported_faults(name):
     assert outcome(ordain.torch.check_script(EXAMPLES / f"{name}_faulty.py", ranks=2)) == {"race"}
     assert outcome(ordain.torch.check_script(EXAMPLES / f"{name}_fixed.py", ranks=2)) == "proved"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "options"),
+    [
+        (
+            "_fully_shard/_fsdp_collectives.py",
+            "all_gather_stream.wait_stream(all_gather_copy_in_stream)",
+            "fsdp2",
+        ),
+        ("_fully_shard/_fsdp_param_group.py", "wait_event(oldest.event)", "fsdp2"),
+        ("_runtime_utils.py", "state._post_backward_stream.wait_stream(", "fsdp1"),
+    ],
+)
+def test_fsdp_races_without_a_wait(file, text, options):
+    lines = (Path(torch.distributed.__file__).with_name("fsdp") / file).read_text().splitlines()
+    target = f"fsdp/{file}:{next(number for number, line in enumerate(lines, 1) if text in line)}"
+    assert outcome(ordain.torch.check_script(JOBS / "mutant.py", [target, options], ranks=2)) == {"race"}

@@ -20,9 +20,7 @@ def skipping(original):
     def method(*args, **kwargs):
         frames = traceback.walk_stack(sys._getframe())
         lines = (f"{frame.f_code.co_filename.removeprefix(FOLDER)}:{line}" for frame, line in frames)
-        line = next(
-            (each for each in lines if each.startswith(("fsdp/", "utils")) and "_common" not in each), ""
-        )
+        line = next((each for each in lines if each.startswith("fsdp/") and "_common" not in each), "")
         reached.add(line)
         return None if line == target else original(*args, **kwargs)
 

@@ -46,7 +46,7 @@ class Model(nn.Module):
                 (ahead.unshard if kind == "fsdp2" else ahead._unshard)(async_op=True).wait()
             recomputed = "checkpoint" in options
             x = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False) if recomputed else layer(x)
-        return self.head(x)
+        return x if "chunked" in options else self.head(x)
 
 
 def fsdp2(model):
@@ -66,7 +66,8 @@ def fsdp2(model):
         keys["offload_policy"] = fsdp.CPUOffloadPolicy()
     if "keep" in options or "partly" in options:
         keys["reshard_after_forward"] = False if "keep" in options else 2
-    for module in (*model.layers, model):
+    last = [model.layers[-1], model.head] if "chunked" in options else model.layers[-1]
+    for module in (*model.layers[:-1], last, model):
         fsdp.fully_shard(module, **keys)
     if "prefetch" in options:
         for k, layer in enumerate(model.layers):
@@ -142,6 +143,14 @@ def interrupt():
         model.reset_iter_state()
 
 
+def in_chunks(hidden):
+    """The head runs by itself on each part, as for a loss that never holds all the logits."""
+    cut = hidden.detach().requires_grad_()
+    for part in cut.chunk(2):
+        model.head(part).square().mean().backward()
+    return (hidden * cut.grad).sum()
+
+
 def save_and_load():
     with model.summon_full_params(model):
         [p.sum() for p in model.parameters()]
@@ -166,7 +175,7 @@ for _ in range(numbers["steps"]):
     elif "nosync" in options:
         with model.no_sync():
             model(batch()).sum().backward()
-    loss = model(batch()).square().mean()
+    loss = in_chunks(model(batch())) if "chunked" in options else model(batch()).square().mean()
     scaler.scale(loss).backward()
     if "clip" in options:
         model.clip_grad_norm_(1.0) if kind == "fsdp1" else nn.utils.clip_grad_norm_(model.parameters(), 1.0)
