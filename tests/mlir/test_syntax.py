@@ -39,7 +39,7 @@ def outline(module):
         operands = [numbers[value] for value in op.operands]
         plain = {k: v for k, v in op.attributes.items() if not isinstance(v, AffineMap | IntegerSet)}
         plain = {k: v for k, v in plain.items() if not (isinstance(v, Verbatim) and v.body == "none")}
-        for name in ("arg_attrs", "res_attrs", "operandSegmentSizes"):
+        for name in ("arg_attrs", "res_attrs", "operandSegmentSizes", "reductions", "kind"):
             plain.pop(name, None)
         operands = set(operands) if op.name.startswith("affine") else operands
         rows.append((op.name, operands, [v.type for v in op.results], plain, len(op.regions)))

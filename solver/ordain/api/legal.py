@@ -150,10 +150,18 @@ def _versions(
     kinds = [format_of(split_name(source)[0]) if is_path(source) else "python" for source in (before, after)]
     if (kinds[0] in _POLYHEDRAL) != (kinds[1] in _POLYHEDRAL):
         raise InputError("a JSCoP or OpenScop file can only be compared with another", Position(str(after)))
+    if "mlir" in kinds and kinds[0] != kinds[1]:
+        raise InputError("an MLIR file can only be compared with another", Position(str(after)))
     if kinds[0] not in _POLYHEDRAL:
         from ordain.analyses.matching.compare import pose_versions
         from ordain.readers.c import Version, read_versions
 
+        if kinds[0] == "mlir":
+            from ordain.readers.mlir.reader import read_pair
+
+            pair = read_pair(split_name(before), split_name(after), defines or {}, how["reductions"])
+            first, second = map(Version, specialised(pair, defines or {}))
+            return pose_versions(first, second, options, **how)
         sources = list(zip((before, after), kinds))
         in_c = iter(read_versions([source for source, kind in sources if kind == "c"], defines, include_dirs))
         first, second = (

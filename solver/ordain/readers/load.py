@@ -21,6 +21,7 @@ _HEAD_BYTES = 2**20
 _BY_NAME = {
     "python": r"\.py$",
     "c": r"\.[chi]$",
+    "mlir": r"\.mlir$",
     "jsonl": r"\.(jsonl|ndjson)$",
     "jscop": r"\.jscop(\.|$)",
     "openscop": r"\.scop$",
@@ -30,6 +31,7 @@ _BY_CONTENT = {
     "jsonl": r'\A\s*\{.*"kind"\s*:',
     "jscop": r'\A\s*\{[\s\S]*"(statements|context|arrays)"\s*:',
     "openscop": r"^[ \t]*<OpenScop>",
+    "mlir": r'^[ \t]*(func\.func[ \t]+(private[ \t]+)?@|"func\.func"\()',
     "migraphx": r"^[ \t]*[\w:]*@\d+ = ",
     "python": r"^[ \t]*@[\w.]*program\b",
     "c": r"^[ \t]*#[ \t]*pragma[ \t]+(scop|omp)\b",
@@ -54,8 +56,14 @@ def load_all(
     """What a file holds; `FILE::name` picks one program. With `lenient`, spare definitions are no error."""
     path, name = split_name(source)
     kind, defines = format_of(path), defines or {}
-    if name is not None and kind != "python":
-        raise InputError("::name picks a program from a Python file, and this is not one", Position(path))
+    if name is not None and kind not in ("python", "mlir"):
+        raise InputError(
+            "::name picks a program from a Python or MLIR file, and this is not one", Position(path)
+        )
+    if kind == "mlir":
+        from ordain.readers.mlir.reader import read_mlir
+
+        return [*specialised(read_mlir(path, name, defines), defines, lenient)]
     if kind == "c":
         return [import_module("ordain.readers.c").read_c(path, defines, include_dirs)]
     if kind == "python":
@@ -108,7 +116,9 @@ def format_of(path: str) -> str:
         raise InputError("this is not a regular file", Position(path))
     if kind := format_by_content(path):
         return kind
-    formats = "@program files, C, JSON Lines traces, JSCoP, OpenScop, MIGraphX printouts and pipeline tables"
+    formats = (
+        "@program files, C, MLIR, JSON Lines traces, JSCoP, OpenScop, MIGraphX printouts and pipeline tables"
+    )
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 

@@ -219,7 +219,7 @@ class Assembly:
         for array in arrays:
             shape = tuple(None if n is None else terms.substitute(n, values) for n in array.shape)
             self._builder.arrays[array.name] = replace(array, shape=shape)
-        self._builder.statements += _renamed(_renumbered(statements), params)
+        self._builder.statements += _renamed(renumbered(statements), params)
         name, context = roots.pop() if len(roots) == 1 else Path(file).stem, terms.substitute(context, values)
         return self._builder.build(name, tuple(params.values()), context, file=file, source=source)
 
@@ -345,7 +345,7 @@ def _renamed(statements: Iterable[Statement], params: Mapping[str, str]) -> Iter
         yield replace(renamed, loops=tuple(loops[loop] for loop in statement.loops))
 
 
-def _renumbered(statements: Iterable[Statement]) -> Iterable[Statement]:
+def renumbered(statements: Iterable[Statement]) -> Iterable[Statement]:
     """The statements with no holes in the positions of their times, where others were left out."""
     positions: dict[tuple[Term, ...], dict[Term, int]] = defaultdict(dict)
     for statement in statements:

@@ -1,4 +1,4 @@
-"""The custom forms of `func`, `affine`, `scf`, `memref`, `arith` and `math`, as MLIR 19 has them."""
+"""The custom forms of `func`, `affine`, `scf`, `memref`, `arith` and `math`, as MLIR 19 to 22 have them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ordain.model.errors import InputError
 from ordain.readers.mlir.syntax.attributes import unpacked
 from ordain.readers.mlir.syntax.operations import Form, Parser
-from ordain.readers.mlir.syntax.scanner import STRING
+from ordain.readers.mlir.syntax.scanner import STRING, WORD
 from ordain.readers.mlir.syntax.tree import (
     DYNAMIC,
     AffineExpr,
@@ -25,55 +25,14 @@ from ordain.readers.mlir.syntax.tree import (
 PREDICATES = {
     "arith.cmpi": ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"],
     "arith.cmpf": [
-        "false",
-        "oeq",
-        "ogt",
-        "oge",
-        "olt",
-        "ole",
-        "one",
-        "ord",
-        "ueq",
-        "ugt",
-        "uge",
-        "ult",
-        "ule",
-        "une",
-        "uno",
-        "true",
+        "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord",
+        "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
     ],
-}
-REDUCTIONS = [
-    "addf",
-    "addi",
-    "assign",
-    "maximumf",
-    "maxs",
-    "maxu",
-    "minimumf",
-    "mins",
-    "minu",
-    "mulf",
-    "muli",
-    "ori",
-    "andi",
-    "maxnumf",
-    "minnumf",
-]
+}  # fmt: skip
 CASTS = [
-    "index_cast",
-    "index_castui",
-    "extsi",
-    "extui",
-    "trunci",
-    "extf",
-    "truncf",
-    "sitofp",
-    "uitofp",
-    "fptosi",
-    "fptoui",
-    "bitcast",
-]
+    "index_cast", "index_castui", "extsi", "extui", "trunci", "extf", "truncf",
+    "sitofp", "uitofp", "fptosi", "fptoui", "bitcast",
+]  # fmt: skip
 ARITY = {
     f"{dialect}.{name}": count
     for dialect, count, names in (
@@ -82,12 +41,9 @@ ARITY = {
         ("arith", 2, "shli shrsi shrui minsi minui maxsi maxui cmpi cmpf"),
         ("arith", 2, "addf subf mulf divf remf minimumf maximumf minnumf maxnumf"),
         ("arith", 3, "select"),
-        ("math", 1, "absf absi acos acosh asin asinh atan atanh cbrt ceil cos cosh ctlz ctpop cttz erf exp"),
-        (
-            "math",
-            1,
-            "exp2 expm1 floor log log10 log1p log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc",
-        ),
+        ("math", 1, "absf absi acos acosh asin asinh atan atanh cbrt ceil cos cosh ctlz ctpop cttz erf erfc"),
+        ("math", 1, "exp exp2 expm1 floor log log10 log1p log2 round roundeven rsqrt sin sinh sqrt"),
+        ("math", 1, "tan tanh trunc"),
         ("math", 2, "atan2 copysign fpowi ipowi powf"),
         ("math", 3, "fma"),
     )
@@ -102,6 +58,16 @@ Types = Sequence[Type]
 def _one_of(p: Parser, words: Sequence[str]) -> int:
     choice = "|".join(words)
     return words.index(p.need(rf'(?:{choice})\b|"(?:{choice})"', f"one of {', '.join(words)}").strip('"'))
+
+
+def _reduction(p: Parser) -> str:
+    """The generic form has a number instead, which differs between versions of MLIR."""
+    return p.need(rf"{WORD}|{STRING}", "a reduction such as addf").strip('"')
+
+
+def _flag(p: Parser, op: Operation, word: str, name: str = "") -> None:
+    if p.take(word):
+        op.attributes[name or word] = True
 
 
 def _operands(p: Parser, opener: str = "(") -> list[Value]:
@@ -188,6 +154,7 @@ def _scalar(p: Parser, op: Operation) -> Types:
         op.attributes["predicate"] = _one_of(p, PREDICATES[op.name])
         p.expect(",")
     op.operands = p.separated(p.operand)
+    _flag(p, op, "exact", "isExact")
     if op.name == "arith.truncf" and p.sees("|".join(_ROUNDINGS)):
         op.attributes["roundingmode"] = _one_of(p, _ROUNDINGS)
     if word := p.match(r"(?:fastmath|overflow)(?=\s*<)"):
@@ -241,6 +208,23 @@ def _apply(p: Parser, op: Operation) -> Types:
     op.operands = _applied(p, op, AffineMap, "map")
     op.attributes |= p.dictionary()
     return ["index"]
+
+
+def _delinearize(p: Parser, op: Operation) -> Types:
+    op.operands = [p.operand()]
+    p.expect("into")
+    op.operands += _mixed(p, op, "static_basis", "(")
+    op.attributes |= p.dictionary()
+    p.expect(":")
+    return p.separated(p.type)
+
+
+def _linearize(p: Parser, op: Operation) -> Types:
+    _flag(p, op, "disjoint")
+    index = _operands(p, "[")
+    p.expect("by")
+    _segmented(op, index, _mixed(p, op, "static_basis", "("))
+    return [_colon(p, op)]
 
 
 def _carried(p: Parser, word: str = "iter_args") -> tuple[list[tuple[str, Type]], list[Value]]:
@@ -315,7 +299,7 @@ def _affine_parallel(p: Parser, op: Operation) -> Types:
     p.expect("to")
     bounds("min", "upper")
     op.attributes["steps"] = p.bracketed("(", p.integer) if p.take("step") else [1] * len(counters)
-    op.attributes["reductions"] = p.bracketed("(", lambda: _one_of(p, REDUCTIONS)) if p.take("reduce") else []
+    op.attributes["reductions"] = p.bracketed("(", lambda: _reduction(p)) if p.take("reduce") else []
     types = _arrow(p)
     op.regions = [p.region(counters, "affine.yield")]
     op.attributes |= p.dictionary()
@@ -335,7 +319,7 @@ def _branches(p: Parser, op: Operation) -> Types:
 def _access(p: Parser, op: Operation) -> Types:
     """The loads and stores of `affine` and `memref`."""
     if op.name == "memref.atomic_rmw":
-        op.attributes["kind"] = _one_of(p, REDUCTIONS)
+        op.attributes["kind"] = _reduction(p)
     if not op.name.endswith("load"):
         op.operands.append(p.operand())
         p.expect(",")
@@ -360,6 +344,7 @@ def _access(p: Parser, op: Operation) -> Types:
 
 
 def _scf_for(p: Parser, op: Operation) -> Types:
+    _flag(p, op, "unsigned", "unsignedCmp")
     counter = p.name()
     p.location()
     for word in ("=", "to", "step"):
@@ -421,6 +406,7 @@ def _forall(p: Parser, op: Operation) -> Types:
 
 def _region(p: Parser, op: Operation) -> Types:
     types = _arrow(p)
+    _flag(p, op, "no_inline")
     op.regions = [p.region()]
     op.attributes |= p.dictionary()
     return types
@@ -432,8 +418,7 @@ def _region(p: Parser, op: Operation) -> Types:
 def _global(p: Parser, op: Operation) -> Types:
     if p.sees(STRING):
         op.attributes["sym_visibility"] = p.string()
-    if p.take("constant"):
-        op.attributes["constant"] = True
+    _flag(p, op, "constant")
     op.attributes["sym_name"] = p.symbol().name
     p.expect(":")
     op.attributes["type"] = type = p.type()
@@ -477,8 +462,10 @@ def _on_memref(p: Parser, op: Operation) -> Types:
     elif name in ("dim", "copy"):
         p.expect(",")
         op.operands.append(p.operand())
-    p.typed(op, op.operands[:1], [_colon(p, op)])
-    if name in ("dim", "dealloc", "assume_alignment"):
+    p.typed(op, op.operands[:1], [type := _colon(p, op)])
+    if name == "assume_alignment":  # newer versions give the memref back
+        return [type] * bool(p.named_results)
+    if name in ("dim", "dealloc"):
         return ["index"] * (name == "dim")
     p.expect("into" if name.endswith("_shape") else "to")
     if name != "copy":
@@ -495,6 +482,8 @@ _FORMS: dict[Form, str] = {
     _constant: "arith.constant",
     _scalar: " ".join(ARITY),
     _apply: "affine.apply affine.min affine.max",
+    _delinearize: "affine.delinearize_index",
+    _linearize: "affine.linearize_index",
     _affine_for: "affine.for",
     _affine_parallel: "affine.parallel",
     _branches: "affine.if scf.if",

@@ -25,6 +25,8 @@ class Parser(Attributes):
     def __init__(self, text: str, file: str, forms: Mapping[str, Form]) -> None:
         super().__init__(text, file)
         self._forms = forms
+        self.named_results = 0
+        """How many the operation that was last begun has."""
         self._scope: ChainMap[str, Value] = ChainMap()
         self._undefined: dict[str, tuple[Value, Position]] = {}
         self._locations: list[tuple[Operation, str]] = []
@@ -65,7 +67,7 @@ class Parser(Attributes):
         if self.sees("%"):
             names = self.separated(lambda: (self.name(), self.integer(r"\d{1,4}") if self.take(":") else 1))
             self.expect("=")
-        count = sum(number for _, number in names)
+        self.named_results = count = sum(number for _, number in names)
         if self.sees('"'):
             operation = Operation(self.string(), position)
             types = self._generic(operation)
