@@ -54,6 +54,7 @@ def test_rules(function, body, rule):
         ("func.call @f(%a, %x) : (memref<8xf32>, f32) -> ()", "recursive"),
         ("scf.for unsigned %i = %c0 to %c8 step %c1 { }", "unsignedCmp"),
         ("%t = memref.alloc() : memref<4xf32, affine_map<(i) -> (i mod 2)>>", "one address"),
+        ("affine.for %i = 0 to 4 { %j = affine.apply affine_map<(i) -> (i mod 0)>(%i) }", "divisor"),
         ("memref.copy %a, %a : memref<8xf32> to memref<8xf32>", "overlap"),
         (
             "%v = memref.reinterpret_cast %a to offset: [0], sizes: [2], strides: [0] : memref<8xf32> to\n"

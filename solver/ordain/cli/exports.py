@@ -13,7 +13,20 @@ from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.files import PathLike, check_outputs, depends_on, write_text
 from ordain.reports.terminal import line
 
-_SOURCES = (".py", ".c", ".h", ".cu", ".cpp", ".jsonl", ".onnx", ".rules", ".jscop", ".scop", ".sqlite")
+_SOURCES = (
+    ".py",
+    ".c",
+    ".h",
+    ".cu",
+    ".cpp",
+    ".jsonl",
+    ".onnx",
+    ".rules",
+    ".jscop",
+    ".scop",
+    ".mlir",
+    ".sqlite",
+)
 _GRACE = 0.4
 
 

@@ -10,7 +10,7 @@ from ordain.cli.status import EXIT
 
 
 def deps(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A program, C, JSCoP or OpenScop file.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A program, C, MLIR, JSCoP or OpenScop file.")],
     apply: Annotated[
         list[str] | None, typer.Option(metavar="STEPS", help="Measure in the loops that these steps give.")
     ] = None,

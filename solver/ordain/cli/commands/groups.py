@@ -12,7 +12,7 @@ from ordain.model.files import write_text
 
 
 def groups(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A program, C, JSCoP or OpenScop file.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A program, C, MLIR, JSCoP or OpenScop file.")],
     apply: Annotated[
         list[str] | None, typer.Option(metavar="STEPS", help="Transform the stages with these steps first.")
     ] = None,
