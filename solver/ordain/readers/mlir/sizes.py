@@ -39,7 +39,9 @@ class Sizes:
         if self.settled or not is_exact(claim):
             return False
         reached = conj(*self.facts, *filter(is_exact, conjuncts(known)))
-        counters = tuple(map(Var, sorted((terms.variables(reached) | terms.variables(claim)) - set(self.params))))
+        counters = tuple(
+            map(Var, sorted((terms.variables(reached) | terms.variables(claim)) - set(self.params)))
+        )
         lowering = Lowering(isl_limits.context(_EFFORT), self.params, self.params)
         try:
             runs, fails = (
