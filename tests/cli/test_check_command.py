@@ -94,3 +94,9 @@ def test_heavy_libraries_load_only_on_use(args, absent):
     loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"sympy", "onnx", "torch", "numpy", *absent}
+
+
+def test_help_gives_a_flag_no_type():
+    command = [sys.executable, "-m", "ordain", "check", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "--json" in shown and "bool" not in shown.lower()

@@ -143,3 +143,8 @@ def test_drawing_keeps_to_the_time_limit(cases, tmp_path, monkeypatch, capsys):
     text = (tmp_path / "a.html").read_text()
     assert "may still be reading" in text and "<svg" not in text and not (tmp_path / "a.json").exists()
     assert capsys.readouterr().err.count("the time limit ran out") == 2
+
+
+def test_each_rule_has_what_github_asks_for(log):
+    for rule in log["runs"][0]["tool"]["driver"]["rules"]:
+        assert len({rule[key]["text"] for key in ("shortDescription", "fullDescription", "help")}) == 3

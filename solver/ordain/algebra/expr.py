@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, Literal
@@ -150,6 +150,14 @@ def reordered(expr: Expr, order: Expr) -> Expr:
         return order if expr is LISTED_BEFORE else expr
     args = [reordered(arg, order) for arg in expr.args]
     return apply(expr.op, *args, *[order] * (expr.op in FLOWS))
+
+
+def rewritten(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """With a change to each base relation."""
+    if expr.op == "base":
+        return change(expr)
+    args = tuple(rewritten(arg, change) for arg in expr.args)
+    return expr if args == expr.args else apply(expr.op, *args)
 
 
 def value_case(first: int, second: int) -> tuple[Expr, Expr, Expr]:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
-from ordain.algebra.expr import Expr
-from ordain.algebra.rules import RuleOptions
+from ordain.algebra.expr import Expr, apply, base, fold, rewritten
+from ordain.algebra.literals import declared_params
+from ordain.algebra.rules import RuleOptions, load_rules
 from ordain.analyses.check import stream_rules
+from ordain.analyses.legal.verdicts import VOCABULARY
 from ordain.engines.symbolic.evaluator import Evaluator
 from ordain.engines.symbolic.notation import named
 from ordain.engines.symbolic.witness import least
 from ordain.model import terms
 from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.facts import UNIT
+from ordain.model.files import read_text
+from ordain.model.names import isl_names
 from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
+from ordain.model.schedule import NewSchedule
+from ordain.model.schedule_facts import ScheduleFacts
 
 if TYPE_CHECKING:
     from ordain.model.trace import TraceData
@@ -57,6 +63,9 @@ class Answer:
     doubt: str | None = None
     """Why the bounds differ."""
     posed: tuple[Program, Expr] | None = None
+    schedule: NewSchedule | None = None
+    sources: str | None = None
+    """All the elements of each tuple that the relation leads from."""
 
     def parsed(self, text: str) -> Any:
         return isl.UnionSet(text) if self.is_set else isl.UnionMap(text)
@@ -68,7 +77,9 @@ class Answer:
         return found
 
 
-def answer(model: Program | TraceData, text: str, options: RuleOptions) -> Answer:
+def answer(
+    model: Program | TraceData, text: str, options: RuleOptions, schedule: NewSchedule | None = None
+) -> Answer:
     if not isinstance(model, Program):
         from ordain.analyses.traces.query import query_trace
 
@@ -76,12 +87,17 @@ def answer(model: Program | TraceData, text: str, options: RuleOptions) -> Answe
         value = query_trace(model, text, options)
         return Answer(isinstance(value, isl.UnionSet), str(value), str(value))
     _refuse_gaps(model.gaps)
-    facts = ProgramFacts(model)
-    if model.synchronises:
+    model = _with_free_params(model, text, options)
+    facts = facts_of(model, schedule)
+    if model.synchronises and not schedule:
         from ordain.analyses.actors.judge import matched_facts
 
         facts = matched_facts(model)
-    expr, evaluator = stream_rules(facts, options).expression(text), Evaluator(facts)
+    if schedule:
+        rules = load_rules(["legal.rules", "dependences.rules"], VOCABULARY.naming(facts), options)
+    else:
+        rules = stream_rules(facts, options)
+    expr, evaluator = rewritten(rules.expression(text), _within_buffers), Evaluator(facts)
     if not (assumed := evaluator.existing(UNIT)):
         raise InputError(
             f"no values of the parameters satisfy {terms.show(facts.context)}", Position(model.file)
@@ -89,12 +105,51 @@ def answer(model: Program | TraceData, text: str, options: RuleOptions) -> Answe
     context = assumed.upper.params()
     union = isl.UnionMap if expr.source else isl.UnionSet
     lower = upper = union.empty(context.get_space())
+    sources = isl.UnionSet.empty(context.get_space())
     with evaluator.limited():
         for source, target, bounds in evaluator.blocks(expr):
             lower = lower.union(named(bounds.lower, source, target))
             upper = upper.union(named(bounds.upper, source, target))
+            if expr.source and (existing := evaluator.existing(source)):
+                sources = sources.union(named(existing.upper, UNIT, source))
         doubt = None if not evaluator.inexact or upper.is_subset(lower) else " and ".join(evaluator.inexact)
-        return Answer(expr.source is None, str(lower), str(upper), str(context), doubt, (model, expr))
+        return Answer(
+            expr.source is None,
+            str(lower),
+            str(upper),
+            str(context),
+            doubt,
+            (model, expr),
+            schedule,
+            str(sources),
+        )
+
+
+def facts_of(program: Program, schedule: NewSchedule | None) -> ProgramFacts:
+    return ScheduleFacts(program, schedule) if schedule else ProgramFacts(program)
+
+
+def _with_free_params(program: Program, text: str, options: RuleOptions) -> Program:
+    """With the parameters that only the question's own isl notation declares."""
+    names = declared_params(text, "<expression>", "query")
+    for file in options.files:
+        names += declared_params(read_text(file), str(file), "file")
+    known = isl_names(program.params)
+    free = tuple(name for name in dict.fromkeys(names) if name not in known and name not in program.params)
+    if not free:
+        return program
+    taken = [name for name in free if any(name in statement.variables for statement in program.statements)]
+    if taken:
+        raise InputError(f"the parameter {taken[0]!r} has the name of a loop", Position(program.file))
+    return replace(program, params=program.params + free)
+
+
+def _within_buffers(leaf: Expr) -> Expr:
+    """Each row-major place has endless other indices, beyond the bounds. Only those in use are cells here."""
+    if leaf.leaf.name != "same_block":
+        return leaf
+    real = apply("union", base("declared", None, "cell"), apply("range", base("indexes", "instance", "cell")))
+    return fold("compose", [apply("diagonal", real), leaf, apply("diagonal", real)])
 
 
 def sample_of(found: Answer) -> Sample | None:

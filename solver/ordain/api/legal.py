@@ -17,14 +17,12 @@ from ordain.api.cache import CacheOption, caching
 from ordain.api.candidates import judge_all
 from ordain.api.inputs import Names, Paths, is_path, rule_options
 from ordain.api.limits import limited_verdict
-from ordain.api.loaded import Loaded, loop_program, schedule_of
+from ordain.api.loaded import Loaded, candidate_of, loop_program, schedule_of
 from ordain.api.solving import solver_for
 from ordain.model.errors import InputError, Position
-from ordain.model.files import PathLike, read_text
+from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
 from ordain.readers.load import Defines, format_of, specialised, split_name
-from ordain.readers.schedule import is_notation
-from ordain.readers.steps import read_steps
 
 _POLYHEDRAL = ("jscop", "openscop")
 
@@ -63,7 +61,7 @@ def legal(
             how = {"reductions": reductions, "certify": certify, "smt2": smt2}
             return _versions(before, after, defines, include_dirs, options, how)
         start = schedule_of(before, defines, include_dirs)
-        candidate = _candidate(start, next(iter(given), "") if schedule is None else {"schedule": schedule})
+        candidate = candidate_of(start, next(iter(given), "") if schedule is None else {"schedule": schedule})
         printed = not isinstance(candidate, Notation) if loops is None else loops
         return start._checker(options, reductions).pose(candidate, certify, smt2, printed)
 
@@ -102,7 +100,7 @@ def legal_many(
     read: list[Candidate | InputError] = []
     for candidate in candidates:
         try:
-            read.append(_candidate(start, candidate))
+            read.append(candidate_of(start, candidate))
         except InputError as error:
             read.append(error)
     return judge_all(checker, read, executor, witnesses or certify, certify, timeout)
@@ -112,31 +110,6 @@ def _is_candidate(after: Any) -> bool:
     if isinstance(after, str):
         return not os.path.exists(split_name(after)[0]) and after.rstrip().endswith(("}", ")"))
     return isinstance(after, list | tuple | Loaded | isl.UnionMap | isl.Map | isl.BasicMap | isl.Schedule)
-
-
-def _candidate(start: Loaded, given: Any) -> Candidate:
-    """Steps continue from `start`; a schedule in isl notation takes the place of its steps."""
-    match given:
-        case Loaded():
-            if given._nest.program is not start._nest.program and given._nest.program != start._nest.program:
-                raise InputError("this schedule is of another program")
-            return list(given._steps)
-        case str() if not is_notation(given):
-            return [*start._steps, *read_steps(given)]
-        case str() | isl.UnionMap() | isl.Map() | isl.BasicMap() | isl.Schedule():
-            return Notation(str(given))
-        case os.PathLike():
-            return Notation(read_text(given), os.fspath(given))
-        case {"schedule": str(text), **rest} if not rest and not is_notation(text):
-            if not os.path.exists(text):
-                message = "neither a file nor isl notation, such as '{ S0[i, j] -> [j, i] }'"
-                raise InputError(f"the schedule {text[:80]!r} is {message}")
-            return Notation(read_text(text), text)
-        case {"schedule": inner, **rest} | {"apply": inner, **rest} if not rest:
-            return _candidate(start, inner)
-        case list() | tuple():
-            return [*start._steps, *read_steps(given)]
-    raise InputError(f"expected steps, isl notation or an ordain.Schedule, not {type(given).__name__}")
 
 
 def _versions(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import islpy
 
-from ordain.analyses.query import Answer, Sample, answer, sample_of
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.query import Answer, Sample, answer, facts_of, sample_of
 from ordain.api.inputs import Paths, model_of, rule_options
 from ordain.api.limits import limited_or_undecided
+from ordain.api.loaded import Loaded, candidate_of, schedule_of
 from ordain.model.errors import InputError, UndecidedError, nearest
 from ordain.model.names import isl_names
 from ordain.model.verdict import JSON_VERSION
@@ -59,6 +62,18 @@ class Relation:
 
         return limited_or_undecided(work, timeout)
 
+    def count_each(self, *, timeout: float | None = None) -> dict[str, Any]:
+        """The members of each source: for a tuple such as "S0[i, j]", an expression in `i` and `j` too."""
+        if self._answer.is_set:
+            raise InputError("a set has no sources to count for; give a relation")
+
+        def work() -> dict[str, Any]:
+            from ordain.engines.counting import count_each
+
+            return count_each(self.isl, islpy.UnionSet(self._answer.sources or str(self.isl.domain())))
+
+        return limited_or_undecided(work, timeout)
+
     def region(self, buffer: str) -> Region:
         """The cells of one buffer in this set, or in this relation's range."""
         from ordain.regions import Region
@@ -86,7 +101,6 @@ class Relation:
         """A Z3 formula over the parameters and the coordinates `x.0`, `x.1`, ... and `y.0`, `y.1`, ...."""
         from ordain.engines.smt.export import to_z3
         from ordain.engines.symbolic.evaluator import Evaluator
-        from ordain.model.program_facts import ProgramFacts
 
         if self._answer.posed is None:
             raise UndecidedError("a formula exists for loop programs; for a trace, use .isl")
@@ -95,7 +109,7 @@ class Relation:
             raise UndecidedError(
                 "a formula exists for programs without barriers, groups or messages; use .isl"
             )
-        return to_z3(Evaluator(ProgramFacts(program)), expr, context)
+        return to_z3(Evaluator(facts_of(program, self._answer.schedule)), expr, context)
 
     def to_json(self) -> dict[str, Any]:
         found, sample = self._answer, self.sample()
@@ -129,14 +143,26 @@ def query(
     source: Any,
     expression: str,
     *,
+    apply: str | Sequence[str] | None = None,
+    schedule: Any = None,
     defines: Defines | None = None,
     include_dirs: Paths = (),
     rules: Paths = None,
     timeout: float | None = None,
 ) -> Relation:
-    """The value of an expression over the rules' names, such as `conflict \\ hb`."""
+    """The value of an expression over the rules' names, such as `conflict \\ hb`.
+
+    With steps to `apply`, a `schedule` or an `ordain.Schedule`, the names are those of `legal` and `deps`.
+    """
+    if apply is not None and schedule is not None:
+        raise InputError("give one new order: a schedule, or steps to apply")
 
     def work() -> Answer:
-        return answer(model_of(source, defines, include_dirs), expression, rule_options(rules))
+        if apply is None and schedule is None and not isinstance(source, Loaded):
+            return answer(model_of(source, defines, include_dirs), expression, rule_options(rules))
+        start = schedule_of(source, defines, include_dirs)
+        candidate = candidate_of(start, apply or "" if schedule is None else {"schedule": schedule})
+        checker = start._checker(RuleOptions(), reductions=False)
+        return answer(checker.program, expression, rule_options(rules), checker.schedule(candidate))
 
     return Relation(limited_or_undecided(work, timeout))

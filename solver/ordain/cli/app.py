@@ -20,7 +20,9 @@ from ordain.model.files import job
 from ordain.model.version import __version__
 from ordain.reports.terminal import line, printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _version(wanted: bool) -> None:

@@ -10,6 +10,17 @@ import typer
 
 from ordain.model.errors import InputError
 
+Apply = Annotated[
+    list[str] | None,
+    typer.Option("--apply", metavar="STEPS", help="Steps, such as 'shift(j, 1); fuse(i, j)'."),
+]
+Schedule = Annotated[
+    str | None,
+    typer.Option(
+        "--schedule", metavar="ISL", help="A relation or schedule tree in isl notation, or its file."
+    ),
+]
+
 
 def _seconds(value: float | None) -> float | None:
     if value is not None and not 0 < value < math.inf:

@@ -12,10 +12,10 @@ from urllib.parse import quote_from_bytes
 
 from ordain.model.verdict import Finding, Frame, Instance, Verdict, by_cause
 from ordain.model.version import __version__
+from ordain.reports.rule_help import HELP, OTHERWISE, UNDECIDED
 from ordain.reports.text import notes_of, own_notes, summary_of
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-UNDECIDED = "ordain/undecided"
 _FLOW_STEPS = 200
 
 Json = dict[str, Any]
@@ -34,15 +34,7 @@ def sarif(verdict: Verdict) -> Json:
     ]
     if verdict.parts:
         notifications += ({"level": "note", "message": _message(text)} for text in own_notes(verdict))
-    rules = [
-        {
-            "id": name,
-            "shortDescription": _message(
-                "Not decided" if name == UNDECIDED else name.replace("_", " ").capitalize()
-            ),
-        }
-        for name in names
-    ]
+    rules = list(map(_rule, names))
     run = {
         "tool": {"driver": {"name": "Ordain", "version": __version__, "rules": rules}},
         "invocations": [
@@ -59,6 +51,17 @@ def sarif(verdict: Verdict) -> Json:
         },
     }
     return {"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(name: str) -> Json:
+    title = "Not decided" if name == UNDECIDED else name.replace("_", " ").capitalize()
+    meaning, remedy = HELP.get(name) or (f"The input breaks the rule {name}.", OTHERWISE)
+    return {
+        "id": name,
+        "shortDescription": _message(title),
+        "fullDescription": _message(meaning),
+        "help": _message(remedy),
+    }
 
 
 def _results(verdict: Verdict) -> Iterator[Json]:

@@ -65,7 +65,7 @@ class LegalityChecker:
 
     def outline(self, candidate: Candidate) -> Verdict:
         """The verdict with no certificate, and without its findings where they were not needed for it."""
-        schedule = self._schedule(candidate)
+        schedule = self.schedule(candidate)
         kept = self._quick.keeps(schedule)
         strictly = self._strict.keeps(schedule) if kept and self.reductions else kept
         if strictly is None:
@@ -78,7 +78,7 @@ class LegalityChecker:
     def pose(
         self, candidate: Candidate, certify: bool, smt2: PathLike | None = None, loops: bool = False
     ) -> Posed:
-        schedule = self._schedule(candidate)
+        schedule = self.schedule(candidate)
         problem = Problem(self.program, self.rules, certify, smt2, schedule, self.reductions)
         return Posed(problem, finish=partial(self._explained, candidate, schedule, loops))
 
@@ -105,7 +105,7 @@ class LegalityChecker:
                 )
         return verdict
 
-    def _schedule(self, candidate: Candidate) -> NewSchedule:
+    def schedule(self, candidate: Candidate) -> NewSchedule:
         if isinstance(candidate, Notation):
             given = read_schedule(candidate.text, self.program, Position(candidate.file))
             schedule = completed(self.program, given)

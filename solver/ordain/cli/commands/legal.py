@@ -12,13 +12,8 @@ from ordain.cli.output import finish, progress_bar, show
 def legal(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help="A program, C, JSCoP or OpenScop file.")],
     after: Annotated[str | None, typer.Argument(metavar="[AFTER]", help="A second version of it.")] = None,
-    schedule: Annotated[
-        str | None,
-        typer.Option(metavar="ISL", help="A relation or schedule tree in isl notation, or its file."),
-    ] = None,
-    apply: Annotated[
-        list[str] | None, typer.Option(metavar="STEPS", help="Steps, such as 'shift(j, 1); fuse(i, j)'.")
-    ] = None,
+    schedule: options.Schedule = None,
+    apply: options.Apply = None,
     reductions: Annotated[
         bool, typer.Option("--reductions", help="Let associative updates be reordered.")
     ] = False,

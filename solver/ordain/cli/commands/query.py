@@ -1,6 +1,7 @@
 """`ordain query`."""
 
 import time
+from itertools import compress
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ def query(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A program, FILE::name, or a trace.")],
     expression: Annotated[str, typer.Argument(metavar="EXPR", help="Such as 'conflict \\ hb'.")],
     count: Annotated[bool, typer.Option("--count", help="Count the members, in closed form.")] = False,
+    count_each: Annotated[bool, typer.Option("--count-each", help="Count those of each source.")] = False,
+    apply: options.Apply = None,
+    schedule: options.Schedule = None,
     define: options.Defines = None,
     include: options.Includes = None,
     rules: options.Rules = None,
@@ -28,15 +32,25 @@ def query(
     start, defines = time.monotonic(), options.definitions(define)
     with progress_bar():
         relation = ordain.query(
-            file, expression, defines=defines, include_dirs=include, rules=rules, timeout=timeout
+            file,
+            expression,
+            apply=apply or None,
+            schedule=schedule,
+            defines=defines,
+            include_dirs=include,
+            rules=rules,
+            timeout=timeout,
         )
     result = relation.to_json()
-    if count:
+    counters = {
+        "count": lambda left: str(relation.count(timeout=left)),
+        "counts": lambda left: {name: str(n) for name, n in relation.count_each(timeout=left).items()},
+    }
+    for key in compress(counters, (count, count_each)):
         try:
-            left = timeout and max(timeout - (time.monotonic() - start), 0.01)
-            result["count"] = str(relation.count(timeout=left))
+            result[key] = counters[key](timeout and max(timeout - (time.monotonic() - start), 0.01))
         except UndecidedError as error:
-            result.update(count=None, reason=f"cannot count: {error}")
+            result.update({key: None, "reason": f"cannot count: {error}"})
     if as_json:
         show_json(result)
     else:
@@ -44,6 +58,7 @@ def query(
         notes = {
             "sample": relation.sample() or "none",
             "count": result.get("count"),
+            **{f"count for {source}": n for source, n in (result.get("counts") or {}).items()},
             "unknown": result.get("reason"),
         }
         show(line((f"{label}: ", "bold"), str(text)) for label, text in notes.items() if text)

@@ -15,7 +15,9 @@ from ordain.engines.counting.polynomials import UNIT, Polynomial
 from ordain.engines.counting.rows import Columns, Row, System, variables
 from ordain.engines.counting.summation import Summation, TooManyCasesError, reduced
 from ordain.model.errors import UndecidedError
+from ordain.model.names import isl_names
 
+_SET, _PARAM = isl.dim_type.set, isl.dim_type.param
 MAX_CASES = 5000
 MAX_TERMS = 200
 _CASES_BEFORE_CONES = 60
@@ -48,6 +50,21 @@ def count(value: Any, context: Any = None, symbols: formulas.Symbols | None = No
                 raise UndecidedError("there are infinitely many points to count")
             terms += _of_polytope(columns, columns.read(basic))
     return sympy.Add(*(_formula(term, known, symbols or {}) for term in _gathered(terms)))
+
+
+def count_each(relation: Any, sources: Any) -> dict[str, Any]:
+    """For each tuple of a union set: how many points a union map gives for a member, by its coordinates."""
+    sets: list[Any] = []
+    sources.foreach_set(sets.append)
+    counts = {}
+    for points in sorted(sets, key=isl.Set.get_tuple_name):
+        known, rank = list(points.get_var_dict(_PARAM)), points.dim(_SET)
+        own = (points.get_dim_name(_SET, k) or f"i{k}" for k in range(rank))
+        names = isl_names([*known, *own])[len(known) :]
+        source = f"{points.get_tuple_name()}[{', '.join(names)}]"
+        chosen = isl.Set(f"[{', '.join(names)}] -> {{ {source} }}").intersect(points)
+        counts[source] = count(isl.UnionSet.from_set(chosen).apply(relation), chosen.params())
+    return counts
 
 
 def _as_set(value: Any) -> Any:
