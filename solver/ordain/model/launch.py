@@ -72,12 +72,12 @@ class Launch:
     """In MLIR's generic form, with locations, after inlining. A Gluon kernel has none."""
     ttgir: str = field(repr=False)
     arguments: tuple[Argument, ...]
-    """One for each parameter of the entry function, in either IR. Constants that were compiled in have none."""
+    """One for each parameter of the entry function, in either IR. A compiled-in constant has none."""
     grid: tuple[Term, Term, Term]
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The variables, each with its value in the run that was seen."""
     conditions: tuple[Formula, ...] = ()
-    """What holds of the sizes whenever the launcher makes this launch: its branches, asserts and constants."""
+    """What holds of the sizes at each such launch: its branches, asserts and constants."""
     specialisation: tuple[Formula, ...] = ()
     """What else holds where Triton picks this very TTGIR, such as `n % 16 == 0`. TTIR's meaning is the same
     without it."""

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ordain.model.errors import InputError
 
+if TYPE_CHECKING:
+    from ordain.readers.capture.device import Device
+
 MAX_PROCESSES, MAX_RANKS, MAX_DEVICES = 64, 2**17, 64
 HUNG = "the job hung, and each rank was ended where it waited"
+ARCHES = (80, 86, 89, 90, 100, 103, 120)
 _NODE = 8
 
 
@@ -17,8 +22,11 @@ class Launch:
     rank: int | None = None
     devices: int | None = None
     meta: bool = False
+    arch: int | None = None
 
     def __post_init__(self) -> None:
+        if self.arch is not None and self.arch not in ARCHES:
+            raise InputError(f"--arch is one of {', '.join(map(str, ARCHES))}, not {self.arch}")
         if self.devices is not None and not 1 <= self.devices <= MAX_DEVICES:
             raise InputError(f"--devices is from 1 to {MAX_DEVICES}, not {self.devices}")
         if self.ranks is None:
@@ -35,6 +43,9 @@ class Launch:
     def gpus(self) -> int:
         """How many there are on a node."""
         return self.devices or min(self.ranks or 1, _NODE)
+
+    def equip(self, device: Device) -> None:
+        device.count, device.meta, device.arch = self.gpus, self.meta, self.arch or device.arch
 
     def environment(self, rank: int) -> dict[str, str]:
         """What torchrun sets. Nothing listens at the address."""

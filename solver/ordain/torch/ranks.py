@@ -76,7 +76,7 @@ def _run_rank(script: Script, launch: Launch, rank: int, pipe: Connection) -> No
     torch.set_num_threads(1)  # OpenMP's threads are gone after a fork
     _reseed()
     session, inputs = Session(), list[str]()
-    session.device.count, session.device.meta = launch.gpus, launch.meta
+    launch.equip(session.device)
 
     def end(failed: bool = False) -> NoReturn:
         gc.disable()  # a full collection would copy each page that is still shared with the parent

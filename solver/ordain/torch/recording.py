@@ -29,7 +29,7 @@ def trace_of(script: Script, launch: Launch) -> Trace:
     from ordain.readers.capture.session import Session
 
     trace, session = _Captured(), Session()
-    session.device.count, session.device.meta = launch.gpus, launch.meta
+    launch.equip(session.device)
     error = script.run(session.running())
     trace._advice = session.fill(trace._builder)
     if isinstance(error, KeyError) and str(error).strip("'") in _TORCHRUN:

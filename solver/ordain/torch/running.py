@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import atexit
 import os
 import posix
@@ -16,7 +17,7 @@ from typing import Any, NoReturn
 
 from ordain.model.errors import InputError, Position
 from ordain.model.files import depends_on, opened
-from ordain.readers.capture.faults import CaptureError
+from ordain.readers.capture.faults import CaptureError, KernelError
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Script:
                 exec(self.code, namespace)
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt) and callable(signal.getsignal(signal.SIGINT))
-            if not started or interrupted or isinstance(error, CaptureError):
+            if not started or interrupted or isinstance(error, CaptureError | KernelError):
                 raise
             if not isinstance(error, SystemExit):
                 _report(error, self.code, who)
@@ -56,11 +57,12 @@ class Script:
         return None
 
 
-def compiled(file: str) -> types.CodeType:
+def compiled(file: str, rewrite: Callable[[ast.Module], ast.Module] | None = None) -> types.CodeType:
     with opened(file) as source:
         text = source.read()
     try:
-        return compile(text, os.path.abspath(file), "exec", dont_inherit=True)
+        path = os.path.abspath(file)
+        return compile(rewrite(ast.parse(text, path)) if rewrite else text, path, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise InputError(error.msg, Position(file, error.lineno or 0, error.offset or 0)) from None
     except (ValueError, RecursionError, MemoryError) as error:

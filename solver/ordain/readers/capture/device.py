@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -73,6 +73,10 @@ class Device:
         self.closed = False
         self.count = 1
         """How many GPUs the code is told of."""
+        self.arch = 80
+        """Their compute capability."""
+        self.function_mode: Callable[[Device], Any] | None = None
+        """Makes the mode that stands in for `Functions`."""
 
     def close(self) -> None:
         self.closed = True

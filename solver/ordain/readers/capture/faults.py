@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar, NoReturn, TypeVar
 
+from ordain.model.errors import InputError
+
 T = TypeVar("T")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -21,6 +23,10 @@ _ABOUT_THE_DEVICE = re.compile(r"cpu|cuda|implemented|support", re.IGNORECASE)
 
 class CaptureError(RuntimeError):
     """A fault of the capture itself."""
+
+
+class KernelError(InputError):
+    """Triton cannot compile a kernel."""
 
 
 def forward(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -41,11 +47,13 @@ class Faults:
     def __init__(self, doubt: Callable[[str], None]) -> None:
         self._doubt = doubt
         self.internal: Exception | None = None
+        self.refusals: dict[int, tuple[Exception, KernelError]] = {}
+        """Triton's errors by their `id`, each with what is reported if it ends the code."""
 
     def note(self, error: Exception) -> None:
         codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
         origin = [code for code in codes if code.co_filename.startswith(_PACKAGE)][-1]
-        if origin is refuse.__code__:
+        if origin is refuse.__code__ or id(error) in self.refusals:
             return
         if isinstance(error, MemoryError | RecursionError):
             self._doubt(f"{summary(error)} cut a call short")

@@ -333,7 +333,7 @@ def is_intercepting(device: Device) -> bool:
 
 def intercepting(device: Device) -> AbstractContextManager[Any]:
     """Turns the mode on where it is off: in another thread, or in user code that a PyTorch function calls."""
-    return nullcontext() if is_intercepting(device) else Functions(device)
+    return nullcontext() if is_intercepting(device) else (device.function_mode or Functions)(device)
 
 
 def as_users(device: Device, function: Callable[..., Any]) -> Callable[..., Any]:

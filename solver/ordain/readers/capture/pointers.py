@@ -32,6 +32,11 @@ _TRUSTED = tuple(
         *("distributed/fsdp/", "distributed/utils.py", "distributed/_functional_collectives.py"),
     )
 )
+# Triton's descriptors only test that a pointer is aligned.
+_ALIGNING = tuple(
+    os.path.normpath(f"/triton/{path}.py")
+    for path in ("tools/tensor_descriptor", "experimental/gluon/nvidia/hopper")
+)
 _SAVING = _TORCH + "serialization.py"  # it writes out only what was noted as fetched
 _STORAGE = _TORCH + "storage.py"
 
@@ -96,7 +101,8 @@ class Pointers(threading.local):
             trusted = is_machinery(caller())
         else:
             files = _TRUSTED if name in POINTERS or "dlpack" in name else ()
-            trusted = caller(_STORAGE).f_code.co_filename.startswith((_SAVING, *files))
+            file = caller(_STORAGE).f_code.co_filename
+            trusted = file.startswith((_SAVING, *files)) or (name == "data_ptr" and file.endswith(_ALIGNING))
         if not trusted:
             self._timeline.doubt(
                 f"a raw pointer ({name}), as for a custom kernel, is not modelled; declare what it touches"

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError
@@ -21,6 +22,9 @@ from ordain.readers.capture.steps import HOST, Step
 from ordain.readers.capture.threads.frames import runs_users_code, still_at_work
 from ordain.readers.capture.threads.lanes import merged
 
+if TYPE_CHECKING:
+    from ordain.readers.capture.kernels.launches import Launches
+
 _ONE_RUN = "a captured trace covers the sizes and the path of that run only"
 _DAEMONS = "the daemon threads that were left when the code ended would have issued no more CUDA work"
 _FULL_COLLECTION = 100
@@ -29,8 +33,10 @@ _running = threading.Lock()
 
 
 class Session:
-    def __init__(self) -> None:
-        self.device = Device()
+    def __init__(self, symbolic: bool = False) -> None:
+        """With `symbolic`, the code's sizes are formulas, and its Triton launches are kept."""
+        self.device, self._symbolic = Device(), symbolic
+        self.launches: Launches | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -46,12 +52,14 @@ class Session:
             young, middle, old = gc.get_threshold()
             gc.set_threshold(young, middle, max(old, _FULL_COLLECTION))
             undo.callback(gc.set_threshold, young, middle, old)
-            patch(device, undo)
+            self.launches = patch(device, undo, self._symbolic)
             try:
                 yield
             except BaseException as error:
                 if not isinstance(error, SystemExit) or error.code not in (0, None):
                     device.timeline.doubts["stopped"] = _stopped(error)
+                if refusal := device.faults.refusals.get(id(error)):
+                    raise refusal[1] from None
                 raise
             self._outlive([new for new in threading.enumerate() if new not in threads])
 

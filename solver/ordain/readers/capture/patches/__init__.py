@@ -7,7 +7,7 @@ before the capture, or during it, means the right thing at all times.
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,7 +15,7 @@ from ordain.readers.capture import sums
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.dispatch import Operators
 from ordain.readers.capture.faults import Faults
-from ordain.readers.capture.functions import Functions, intercepting
+from ordain.readers.capture.functions import intercepting
 from ordain.readers.capture.patches.compiler import Compiler
 from ordain.readers.capture.patches.cuda import Cuda
 from ordain.readers.capture.patches.graphs import Graphs
@@ -24,12 +24,16 @@ from ordain.readers.capture.patches.library import Library
 from ordain.readers.capture.patches.peers import Peers
 from ordain.readers.capture.patches.storages import Storages
 from ordain.readers.capture.patches.threads import Threads
+from ordain.readers.capture.patches.triton import Triton
 from ordain.readers.capture.patches.unlaunched import Unlaunched
 from ordain.readers.capture.patches.unmodelled import Unmodelled
 from ordain.readers.capture.streams import Streams
 
+if TYPE_CHECKING:
+    from ordain.readers.capture.kernels.launches import Launches
 
-def patch(device: Device, undo: ExitStack) -> None:
+
+def patch(device: Device, undo: ExitStack, symbolic: bool = False) -> Launches | None:
     sums.unshared()  # it runs a backward pass, so it is measured before anything is replaced
     streams = Streams(device)
     Faults.active = device.faults
@@ -44,10 +48,12 @@ def patch(device: Device, undo: ExitStack) -> None:
     Threads(streams, undo).apply()
     Handovers(streams, undo).apply()
     Compiler(streams, undo).apply()
+    launches = Triton(streams, undo).apply(symbolic)
     Operators.intercepting = intercepting
-    undo.enter_context(Functions(device))
+    undo.enter_context(intercepting(device))
     undo.enter_context(Operators(device))
     undo.callback(_restore_default_device, getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None))
+    return launches
 
 
 def _restore_default_device(context: Any) -> None:

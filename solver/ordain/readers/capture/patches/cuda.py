@@ -19,7 +19,12 @@ from ordain.readers.capture.sites import is_users
 from ordain.readers.capture.streams import Event, Stream, Streams
 
 _CUDA_VERSION = "13.0"
-_PROPERTIES = {"name": "Ordain capture", "major": 8, "minor": 0, "multi_processor_count": 108}
+_PROPERTIES = {
+    **{"name": "Ordain capture", "multi_processor_count": 108, "warp_size": 32},
+    **{"regs_per_multiprocessor": 2**16, "max_threads_per_multi_processor": 2048},
+    **{"shared_memory_per_block": 48 * 1024, "shared_memory_per_block_optin": 163 * 1024},
+    **{"shared_memory_per_multiprocessor": 164 * 1024, "L2_cache_size": 40 * 2**20},
+}
 
 
 class _Generator(torch.Generator):
@@ -71,7 +76,8 @@ class Cuda(Patches):
             outer, device.index = device.index, index
             return outer
 
-        properties = SimpleNamespace(total_memory=MEMORY, **_PROPERTIES)
+        major, minor = divmod(device.arch, 10)
+        properties = SimpleNamespace(total_memory=MEMORY, major=major, minor=minor, **_PROPERTIES)
         self._set(
             torch.cuda,
             _is_compiled=lambda: True,
@@ -101,7 +107,7 @@ class Cuda(Patches):
             _cuda_resetAccumulatedMemoryStats=nothing,
             _cuda_sleep=nothing,
             _cuda_setMemoryFraction=nothing,
-            _cuda_getArchFlags=lambda: "sm_80",
+            _cuda_getArchFlags=lambda: f"sm_{device.arch}",
             _cuda_ipc_collect=nothing,
             _cuda_set_sync_debug_mode=nothing,
             _host_emptyCache=nothing,

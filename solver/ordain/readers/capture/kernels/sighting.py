@@ -1,0 +1,357 @@
+"""From one launch that was seen, the family of launches that is checked.
+
+A size is free where the launcher passes it to the kernel or its grid. Nothing relates any other size to
+those, as with the second operand of a sum, so it is tied to a free size of the same value or else fixed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import sympy
+
+from ordain.model import terms
+from ordain.model.launch import Argument, Descriptor, Integer, Launch, Pointer, Tensor
+from ordain.model.terms import Op, Term, show
+from ordain.readers.capture.kernels.formulas import term
+from ordain.readers.capture.kernels.sizes import Expr, Guard, Sizes
+
+Symbol = Any
+_INT32 = 2**31
+_NOT_PASSED = "the launcher does not pass it"
+
+
+class Reading(NamedTuple):
+    launch: Launch
+    tied: frozenset[str]
+    unrelated: frozenset[str]
+    """The tensors with a size that was taken to equal another, and those with one that equals none."""
+
+
+def converted(launch: Launch, convert: Callable[[Expr], Any]) -> Launch:
+    """The launch with a function applied to each formula of its arguments and its grid."""
+
+    def each(parts: Iterable[Expr]) -> tuple[Any, ...]:
+        return tuple(map(convert, parts))
+
+    def tensor(old: Tensor) -> Tensor:
+        offset, capacity = each((old.offset, old.capacity))
+        return replace(
+            old, sizes=each(old.sizes), strides=each(old.strides), offset=offset, capacity=capacity
+        )
+
+    def argument(old: Argument) -> Argument:
+        match old:
+            case Integer():
+                return replace(old, value=convert(old.value))
+            case Pointer():
+                return replace(old, tensor=tensor(old.tensor))
+            case Descriptor():
+                return replace(
+                    old, tensor=tensor(old.tensor), shape=each(old.shape), strides=each(old.strides)
+                )
+        return old
+
+    x, y, z = each(launch.grid)
+    return replace(launch, arguments=tuple(map(argument, launch.arguments)), grid=(x, y, z))
+
+
+def _symbols(exprs: Iterable[Expr]) -> list[Symbol]:
+    """Oldest first."""
+    return sorted(
+        set().union(*(expr.free_symbols for expr in exprs)), key=lambda symbol: int(symbol.name[1:])
+    )
+
+
+@dataclass
+class Sighting:
+    sizes: Sizes
+    place: str
+    launch: Launch
+    """With sympy's expressions for terms, and no conditions yet."""
+    read: frozenset[Symbol]
+    guards: list[Guard]
+    specialisation: list[Expr]
+    numbers: Mapping[str, int]
+    """The integer arguments that have no formula."""
+
+    def __post_init__(self) -> None:
+        exprs: list[Expr] = []
+        converted(self.launch, exprs.append)
+        self.symbols = {*_symbols(exprs), *self.read}
+        """Those of the launch, and those that guards relate to them."""
+        rest, self.guards = [(guard, guard.condition.free_symbols) for guard in self.guards], []
+        while near := [pair for pair in rest if pair[1] & self.symbols]:
+            rest = [pair for pair in rest if not pair[1] & self.symbols]
+            self.guards += (guard for guard, _ in near)
+            self.symbols.update(*(symbols for _, symbols in near))
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        return {
+            each.name: each.tensor for each in self.launch.arguments if isinstance(each, Pointer | Descriptor)
+        }
+
+    @property
+    def integers(self) -> dict[str, Expr]:
+        return {each.name: each.value for each in self.launch.arguments if isinstance(each, Integer)}
+
+    def reading(self, untied: Collection[str] = (), wary: bool = False, held: str = "") -> Reading:
+        """The sizes of the tensors in `untied` are fixed, where they would be tied.
+
+        If `wary`, a size is fixed where a plain number has its value. With a reason in `held`, all are.
+        """
+        choice = _Choice(self)
+        choice.solve_equalities()
+        choice.match_shapes(untied)
+        choice.relate_the_rest(untied)
+        if wary:
+            choice.fix_coincidences()
+        choice.fix_constants()
+        for symbol in choice.left() if held else ():
+            choice.fix(symbol, held)
+        return choice.reading()
+
+
+class _Choice:
+    """Eliminates symbols, until only free sizes are left."""
+
+    def __init__(self, sighting: Sighting) -> None:
+        self._seen, self._sizes = sighting, sighting.sizes
+        self._values: dict[Symbol, Expr] = {}
+        self._read = {symbol for symbol in sighting.read if self._sizes.origins[symbol].shape}
+        self._tied: list[Symbol] = []
+        self._unrelated: list[Symbol] = []
+        self._fixed: dict[Symbol, str] = {}
+
+    def now(self, expr: Expr) -> Expr:
+        return expr.xreplace(self._values)
+
+    def left(self) -> list[Symbol]:
+        return _symbols(map(self.now, self._seen.symbols))
+
+    def _eliminate(self, symbol: Symbol, expr: Expr) -> None:
+        self._values = {old: value.xreplace({symbol: expr}) for old, value in self._values.items()}
+        self._values[symbol] = expr
+        if symbol in self._read:
+            self._read |= expr.free_symbols
+
+    def fix(self, symbol: Symbol, why: str) -> None:
+        self._fixed[symbol] = why
+        self._eliminate(symbol, sympy.Integer(self._sizes.value(symbol)))
+
+    def _merge(self, one: Symbol, other: Symbol) -> None:
+        kept, dropped = sorted(_symbols([one, other]), key=lambda symbol: symbol not in self._read)
+        self._tie(dropped, kept)
+
+    def _tie(self, symbol: Symbol, expr: Expr) -> None:
+        self._tied.append(symbol)
+        self._eliminate(symbol, expr)
+
+    def _equalities(self) -> Iterator[tuple[Guard, Symbol, Expr]]:
+        """Each guard that gives a symbol's value, as it stands when it is reached."""
+        for guard in self._seen.guards:
+            if isinstance(condition := self.now(guard.condition), sympy.Eq):
+                sides = [
+                    (a, b) for a, b in (condition.args, condition.args[::-1]) if a.is_Symbol and not b.has(a)
+                ]
+                if sides:
+                    yield (
+                        guard,
+                        *max(sides, key=lambda side: (side[0] not in self._read, int(side[0].name[1:]))),
+                    )
+
+    def solve_equalities(self) -> None:
+        for _, symbol, expr in self._equalities():
+            if expr.free_symbols:
+                self._eliminate(symbol, expr)
+
+    def fix_constants(self) -> None:
+        count = -1
+        while count < len(self._fixed):
+            count = len(self._fixed)
+            for guard in self._seen.guards:
+                condition = self.now(guard.condition)
+                if isinstance(condition, sympy.Eq) and len(condition.free_symbols) == 1:
+                    (symbol,) = condition.free_symbols
+                    if (
+                        condition.rhs.is_Integer
+                        and condition.lhs.as_coeff_Add()[1].as_coeff_Mul()[1] == symbol
+                    ):
+                        self.fix(symbol, guard.why or "the launcher needs that")
+
+    def _owners(self, symbol: Symbol) -> set[str]:
+        return {name for name, tensor in self._seen.tensors.items() if symbol in _symbols(_parts(tensor))}
+
+    def match_shapes(self, untied: Collection[str]) -> None:
+        """Inputs of one shape are taken to stay so, unless that would make two sizes of one tensor equal."""
+        origins = self._sizes.origins
+        shapes = list(
+            dict.fromkeys(origins[s].shape for s in _symbols(self._seen.symbols) if origins[s].shape)
+        )
+        for one, other in combinations(shapes, 2):
+            if [*map(self._sizes.value, one)] != [*map(self._sizes.value, other)]:
+                continue
+            pairs = [(a, b) for a, b in zip(map(self.now, one), map(self.now, other)) if a != b]
+            left = self.left()
+            pairs = [
+                (a, b)
+                for a, b in pairs
+                if a in left and b in left and not (origins[a].name and origins[b].name)
+                if all(s in self._read or self._owners(s).isdisjoint(untied) for s in (a, b))
+            ]
+            groups = [{*map(self.now, shape)} for shape in shapes]
+            if not any({a, b} <= group for a, b in pairs for group in groups):
+                for a, b in pairs:
+                    if self.now(a) != self.now(b):
+                        self._merge(self.now(a), self.now(b))
+
+    def relate_the_rest(self, untied: Collection[str]) -> None:
+        seen, value = self._seen, self._sizes.value
+        known = [
+            *seen.integers.values(),
+            *seen.launch.grid,
+            *(n for t in seen.tensors.values() for n in t.sizes),
+        ]
+        for symbol in [symbol for symbol in self.left() if symbol not in self._read]:
+            free = [each for each in self.left() if each in self._read]
+            equal = [each for each in free if value(each) == value(symbol)]
+            formulas = [
+                expr
+                for expr in map(self.now, known)
+                if expr.free_symbols and expr.free_symbols <= set(free) and value(expr) == value(symbol)
+            ]
+            if not self._sizes.origins[symbol].shape:
+                self.fix(symbol, "no input has it as a size")
+            elif (equal or formulas) and self._owners(symbol).isdisjoint(untied):
+                for other in equal[1:]:
+                    self._tie(other, equal[0])
+                self._tie(symbol, (equal or formulas)[0])
+            else:
+                self._unrelated += (each for each in seen.symbols if self.now(each).has(symbol))
+                self.fix(symbol, _NOT_PASSED)
+
+    def fix_coincidences(self) -> None:
+        seen, value = self._seen, self._sizes.value
+        numbers = {number: f"the argument {name}" for name, number in seen.numbers.items()}
+        for name, tensor in seen.tensors.items():
+            numbers |= {int(size): f"a size of {name}" for size in tensor.sizes if size.is_Integer}
+        for expr in [*self.left(), *seen.integers.values()]:
+            if value(expr) > 1 and (what := numbers.get(value(expr))):
+                for symbol in _symbols([self.now(expr)]):
+                    self.fix(symbol, f"{what} is a plain {value(expr)}, which may stand for it")
+
+    def _names(self) -> dict[Symbol, str]:
+        """A free size is called as the kernel's parameter, the script's variable or the tensor's axis is."""
+        seen, names = self._seen, dict[Symbol, str]()
+        taken = {each.name for each in seen.launch.arguments}
+        for name, expr in seen.integers.items():
+            if self.now(expr).is_Symbol and name.isidentifier() and "stride" not in name.lower():
+                names.setdefault(self.now(expr), name)
+        for symbol in self.left():
+            label = self._label(symbol).replace(".shape[", "_size").replace("[", "").replace("]", "")
+            label = label if label.isidentifier() else "size"
+            while label in taken or label in names.values():
+                label += "_"
+            names.setdefault(symbol, label)
+        return names
+
+    def _label(self, symbol: Symbol) -> str:
+        origin = self._sizes.origins[symbol]
+        axes = (
+            f"{name}.shape[{k}]"
+            for name, tensor in self._seen.tensors.items()
+            for k, size in enumerate(tensor.sizes)
+            if size == symbol
+        )
+        if label := origin.name or next(axes, ""):
+            return label
+        owners = sorted(self._owners(symbol))
+        return f"a size of {owners[0]}" if owners else "a size"
+
+    def reading(self) -> Reading:
+        seen, names = self._seen, self._names()
+
+        def convert(expr: Expr) -> Term:
+            return term(self.now(expr), names)
+
+        def formulas(exprs: Iterable[Expr]) -> tuple[Term, ...]:
+            return _tightest(terms.conjuncts(*map(convert, exprs)))
+
+        positive = [sympy.Ge(expr, 1) for expr in self._values.values()]
+        launch = replace(
+            converted(seen.launch, convert),
+            sizes={names[symbol]: self._sizes.value(symbol) for symbol in self.left()},
+            conditions=formulas([*(guard.condition for guard in seen.guards), *positive]),
+            specialisation=formulas(seen.specialisation),
+        )
+        notes = [
+            f"{self._label(symbol)} is taken to be {show(convert(symbol))}, as in this run"
+            for symbol in self._tied
+            if self.now(symbol).free_symbols and self._label(symbol) != show(convert(symbol))
+        ]
+        notes += (
+            f"{self._label(symbol)} is fixed at {self._sizes.value(symbol)}, as {why}"
+            for symbol, why in self._fixed.items()
+        )
+        return Reading(
+            replace(launch, assumptions=(*_covered(launch), *dict.fromkeys(notes))),
+            frozenset().union(*map(self._owners, self._tied)),
+            frozenset().union(*map(self._owners, self._unrelated)),
+        )
+
+
+def _parts(tensor: Any) -> tuple[Expr, ...]:
+    return (*tensor.sizes, *tensor.strides, tensor.offset, tensor.capacity)
+
+
+def _tightest(conditions: Iterable[Term]) -> tuple[Term, ...]:
+    """Each once, and of the constant bounds on one side of a term, only the nearest."""
+    kept: dict[Any, Term] = {}
+    bounds: dict[Any, int] = {}
+    for condition in conditions:
+        key: Any = condition
+        match condition:
+            case Op("<=", (int(low), inner)):
+                key, bound = ("low", inner), -low
+            case Op("<=", (inner, int(bound))):
+                key = "high", inner
+            case _:
+                bound = 0
+        if key not in kept or bound < bounds[key]:
+            kept[key], bounds[key] = condition, bound
+    return tuple(kept.values())
+
+
+def _worded(conditions: Iterable[Term]) -> str:
+    """The limits of 32-bit arguments go together. Those of 64 bits are beyond any memory."""
+    words, narrow = [], []
+    for condition in conditions:
+        match condition:
+            case Op("<=", (inner, int(high))) if high >= _INT32 - 1:
+                narrow += [show(inner)] * (high == _INT32 - 1)
+            case Op("<=", (int(low), _)) if low <= -_INT32:
+                pass
+            case _:
+                words.append(show(condition, 3))
+    return " and ".join(words + [f"{', '.join(narrow)} < 2**31"] * bool(narrow))
+
+
+def _covered(launch: Launch) -> Iterator[str]:
+    tensors = {each.name: each.tensor for each in launch.arguments if isinstance(each, Pointer | Descriptor)}
+    shapes = ", ".join(f"{name}[{', '.join(map(show, tensor.sizes))}]" for name, tensor in tensors.items())
+    sizes = f"all {', '.join(launch.sizes)} from 1 up" if launch.sizes else "the sizes of this run only"
+    where = _worded(launch.conditions)
+    yield f"covers {sizes}" + f" where {where}" * bool(where)
+    yield f"the grid is ({', '.join(map(show, launch.grid))})" + f", and the tensors are {shapes}" * bool(
+        shapes
+    )
+    shared = [f"{name} and {tensor.storage}" for name, tensor in tensors.items() if tensor.storage != name]
+    yield "no two tensors share memory" + f", but for {', '.join(shared)}" * bool(shared)
+    special = _worded(launch.specialisation)
+    yield f"compiled for sm_{launch.arch} with {launch.configuration}" + (
+        f"; its use of shared memory is checked where {special}" * bool(special)
+    )
