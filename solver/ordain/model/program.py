@@ -17,7 +17,7 @@ from ordain.model.linear import tidy
 from ordain.model.names import isl_names
 from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term, Var
-from ordain.model.values import Store, with_terms
+from ordain.model.values import Expression, Store, with_terms
 
 Mode = Literal["read", "write", "atomic", "index"]
 Kind = Literal[
@@ -41,6 +41,8 @@ class Array:
     """It holds no value when the program starts."""
     observable: bool = True
     """Whether what it holds when the program ends is a result."""
+    assumed: Term | None = None
+    """The first extent, where subscripts are assumed to keep to it and not held to it."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,10 @@ class Statement:
     """The rules that it may break."""
     stores: tuple[Store, ...] = ()
     """What it writes. A write that is not listed has a value that is not known."""
+    outcome: Expression | None = None
+    """The truth value that a test finds."""
+    branches: tuple[tuple[int, bool], ...] = ()
+    """Tests by position, each with an outcome, where these say all that is opaque in `domain`."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -195,6 +201,7 @@ class Statement:
             actor=placed(self.actor),
             body=self.body._replace(operands=each(self.body.operands)),
             stores=tuple(Store(access, with_terms(value, change)) for access, value in self.stores),
+            outcome=self.outcome and with_terms(self.outcome, change),
             caveats=tuple(Caveat(change(when), text) for when, text in self.caveats),
             sync=sync and Sync(sync.action, placed(sync.target), each(sync.values), placed(sync.group)),
         )
@@ -280,6 +287,7 @@ class Program:
                     a,
                     shape=tuple(None if n is None else terms.substitute(n, values) for n in a.shape),
                     count=terms.substitute(a.count, values),
+                    assumed=a.assumed and terms.substitute(a.assumed, values),
                 )
                 for a in self.arrays
             ),

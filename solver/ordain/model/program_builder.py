@@ -21,6 +21,7 @@ class Nesting:
     domain: Formula = True
     time: tuple[Term, ...] = ()
     tests: tuple[int, ...] = ()
+    branches: tuple[tuple[int, bool], ...] = ()
     stream: Place | None = None
     actor: Place | None = None
     calls: tuple[Call, ...] = ()

@@ -160,7 +160,7 @@ class Finding:
     actors: tuple[str, ...] = field(default=(), kw_only=True)
     """The ranks of a captured job on which a race happens."""
     wanted: str | None = field(default=None, kw_only=True)
-    """The value that a read names at `element`."""
+    """The value that a read names at `element`, or that an old version leaves there."""
     found: str | None = field(default=None, kw_only=True)
     """The value that the first instance leaves there instead, if it names one."""
 

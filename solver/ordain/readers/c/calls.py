@@ -13,11 +13,13 @@ from pycparser import c_ast
 from ordain.model import terms
 from ordain.model.program import Call
 from ordain.model.terms import Formula
+from ordain.model.values import Expression, Unknown, integer_range
 from ordain.readers.c import library
 from ordain.readers.c.aliases import shared_memory
 from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.outline import Outline, has_effect, parameters
 from ordain.readers.c.parse import Node, show
+from ordain.readers.execution import trees
 from ordain.readers.execution.arithmetic import Arithmetic
 from ordain.readers.execution.datatypes import (
     DOUBLE,
@@ -149,7 +151,7 @@ class Calls(Scoped):
 
     def _allocate(self, node: Node) -> Value:
         storage = self.run.storage(self.run.key(node), "", VOID, "heap")
-        storage.cell = None
+        storage.cell, storage.undefined = None, True
         self.run.forget(list(storage.family())[1:])
         self.run.state.values[storage] = self.run.opaque("new memory")
         return Value(PointerTo(VOID), address=Address(storage), fresh=True)
@@ -186,7 +188,7 @@ class Calls(Scoped):
         if name in ("min", "max") and len(values) == 2:
             a, b = (value.type for value in values)
             type = common(a, b) if isinstance(a, Integer) and isinstance(b, Integer) else DOUBLE
-        return self.places.result(type, self._computed(name, values), form, *values)
+        return self.places.result(type, self._computed(name, values), form, *values, tree=_tree(name, values))
 
     def _past_a_field(self, storage: Storage | None, size: Value, writes: bool) -> None:
         """So many bytes from one field of a struct may go on into the next."""
@@ -355,7 +357,8 @@ class Calls(Scoped):
             for what in shared_memory(
                 targets, variables, self.run.initial | self.run.state.values, is_tangled
             ):
-                self.run.gaps.append(f"line {self.run.line}: {name} is passed {what}")
+                self.run.gaps.append(gap := f"line {self.run.line}: {name} is passed {what}")
+                self.run.aliased.append(gap)
             counters = [s for s in variables if self.run.marked("counts in a region", s)]
             self.run.state = replace(self.run.state, left=self.run.state.left.union(counters))
 
@@ -369,10 +372,12 @@ class Calls(Scoped):
                     type = (
                         self.expressions.resolve(parameter.type) if isinstance(parameter, c_ast.Decl) else INT
                     )
+                    length = type.extent if isinstance(type, ArrayOf) and not argument else None
                     if isinstance(type, ArrayOf) or type == FUNCTION:
                         type = PointerTo(type.target if isinstance(type, ArrayOf) else type)
                     storage = self.run.storage(self.run.key(parameter), parameter.name, type, "local")
                     self.run.scope[parameter.name] = storage
+                    storage.length = length
                     if argument:
                         stored = self.expressions.assign(
                             self.places.place_of(storage), value or self.places.unknown(type, "missing")
@@ -384,9 +389,22 @@ class Calls(Scoped):
             if (type := self._result_type(function.decl)) != VOID:
                 frame.result = self.run.storage(self.run.key(function, "result"), f"{name}()", type, "local")
                 self.run.forget(frame.result.family())
+                frame.result.undefined = True
             with self.changed(frames=[*self.frames, frame]):
                 self.statements.run_function(frame)
         return frame.result
+
+
+def _tree(name: str, values: Sequence[Value]) -> Expression:
+    arguments = list(map(trees.tree_of, values))
+    if name in library.ON_REALS:
+        stem, type = library.ON_REALS[name]
+        return trees.applied(stem, arguments, type)
+    if name in ("abs", "labs", "llabs"):
+        return trees.applied("abs", arguments, "i32" if name == "abs" else "i64")
+    if name in ("min", "max") and len(arguments) == 2 and integer_range(type := trees.common(*arguments)):
+        return trees.applied(name, arguments, type)
+    return Unknown(f"the result of {name}", "?")
 
 
 def _may_count(values: Sequence[Value]) -> bool:

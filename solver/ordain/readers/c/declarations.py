@@ -13,7 +13,16 @@ from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.outline import Outline
 from ordain.readers.c.parse import Node, Unit, show, walk
 from ordain.readers.execution.arithmetic import Arithmetic
-from ordain.readers.execution.datatypes import FUNCTION, VOID, ArrayOf, Integer, PointerTo, Record, Type
+from ordain.readers.execution.datatypes import (
+    FUNCTION,
+    VOID,
+    ArrayOf,
+    Integer,
+    Plain,
+    PointerTo,
+    Record,
+    Type,
+)
 from ordain.readers.execution.machine import Machine
 from ordain.readers.execution.memory import ANYWHERE, NULL, Draft, Storage, Value
 from ordain.readers.execution.places import Places
@@ -52,6 +61,7 @@ class Declarations:
                 )
                 self.run.scope[node.name] = storage
                 self.clear(storage)
+                storage.undefined = True
                 if node.init:
                     value = self._initialise(storage, node.init)
                     self.describe(draft, f"{node.name} = {show(node.init)}", value)
@@ -79,7 +89,9 @@ class Declarations:
         at_start = self.starts_program and not in_function
         known = at_start or constant or (unchanged and (static or not isinstance(type, Integer)))
         if node.init and known:
-            self._initialise(storage, node.init, is_table=at_start or constant or static)
+            tree = self._initialise(storage, node.init, is_table=at_start or constant or static).tree
+            if (constant or (static and unchanged)) and isinstance(type, Plain) and tree:
+                self.run.constants[storage] = tree
             if not (at_start or constant or static):  # another file may have changed it
                 self.run.forget(s for s in storage.family() if isinstance(s.cell, Integer))
                 self.places.trusted |= {

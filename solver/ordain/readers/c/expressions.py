@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -13,8 +14,10 @@ from pycparser import c_ast
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Term
+from ordain.model.values import Literal, literal
 from ordain.readers.c.directives import has_pragmas
 from ordain.readers.c.parse import Node, Unit, assigns, is_volatile, names_in, show, walk
+from ordain.readers.execution import trees
 from ordain.readers.execution.arithmetic import Arithmetic
 from ordain.readers.execution.datatypes import (
     ATOMIC,
@@ -46,6 +49,14 @@ _INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19
 _CHARACTER = re.compile(r"""'([ -\[\]-~]|\\([abfnrtv'"\\]|1?[0-7]{1,2}|x[0-7]?[0-9a-fA-F]))'""")
 """Those below 128, which are the same whether or not `char` is signed."""
 _REAL_CONSTANTS = re.compile(r"M_[A-Z0-9_]+|(L?DBL|FLT)_[A-Z]+|HUGE_VALF?|INFINITY|NAN|I")
+_KNOWN_REALS = {
+    "M_PI": literal(math.pi, "f64"),
+    "M_E": literal(math.e, "f64"),
+    "INFINITY": literal(math.inf, "f32"),
+    "HUGE_VAL": literal(math.inf, "f64"),
+    "FLT_MAX": literal((2 - 2**-23) * 2.0**127, "f32"),
+    "DBL_MAX": literal((2 - 2**-52) * 2.0**1023, "f64"),
+}
 
 
 class Callees(Protocol):
@@ -112,7 +123,11 @@ class Expressions:
             self.run.changed(state=self.run.state.given(False), draft=None),
             self.places.changed(consulted=set(), in_memory=set()),
         ):
-            type = self.evaluate(other).type
+            beside = self.evaluate(other)
+        tree = trees.cast(trees.tree_of(value), trees.common(*map(trees.tree_of, (value, beside))))
+        return replace(self._widened(value, beside.type), tree=tree)
+
+    def _widened(self, value: Value, type: Type) -> Value:
         if isinstance(value.type, Integer):
             type = common(value.type, type) if isinstance(type, Integer) else type
         if type == value.type or (isinstance(type, Integer) and not isinstance(value.type, Integer)):
@@ -161,7 +176,7 @@ class Expressions:
             self.run.gap("errno is not modelled")
             return self.places.unknown(INT, name)
         if _REAL_CONSTANTS.fullmatch(name):
-            return Value(DOUBLE, form=name)
+            return Value(DOUBLE, form=name, tree=_KNOWN_REALS.get(name))
         return self.run.storage(("global", name), name, INT, "global")
 
     def locate(self, node: Node) -> Value:
@@ -223,7 +238,9 @@ class Expressions:
             whole = float(text).is_integer() and float(text) < 2**53
         except ValueError:
             whole = False
-        return Value(named(node.type.split()), int(float(text)) if whole else None, form=text)
+        tree = trees.real(text)
+        form = tree.text + "f" * (tree.type == "f32") if isinstance(tree, Literal) else text
+        return Value(named(node.type.split()), int(float(text)) if whole else None, form=form, tree=tree)
 
     def _unary(self, node: Node) -> Value:
         op = node.op
@@ -244,10 +261,13 @@ class Expressions:
             return self.places.result(SIZE, size, "{}", Value(VOID, form=show(node)))
         value = self.evaluate(node.expr)
         if op == "!":
-            return self.arithmetic.of_truth(terms.negate(self.arithmetic.truth(value)), "!{}", value)
+            opposite = self.arithmetic.of_truth(terms.negate(self.arithmetic.truth(value)), "!{}", value)
+            tree = trees.select(trees.condition(value), trees.FALSE, trees.TRUE)
+            return replace(opposite, tree=trees.cast(tree, "i32"))
         if op == "-" and not isinstance(value.type, Integer):  # of zero, that is not `0 - x`
             negated = None if value.term is None else terms.sub(0, value.term)
-            return self.places.result(value.type, negated, "(-{})", value)
+            tree = trees.applied("neg", [trees.tree_of(value)], trees.tree_of(value).type)
+            return self.places.result(value.type, negated, "(-{})", value, tree=tree)
         return (
             value
             if op == "+"
@@ -276,7 +296,10 @@ class Expressions:
 
         right, _ = self.run.branch(first if both else terms.negate(first), second, lambda: left)
         truth = (terms.conj if both else terms.disj)(first, self.arithmetic.truth(right or left))
-        return self.arithmetic.of_truth(truth, f"({{}} {node.op} {{}})", left, right or left)
+        rest = trees.condition(right or left)
+        tree = trees.select(trees.condition(left), *((rest, trees.FALSE) if both else (trees.TRUE, rest)))
+        result = self.arithmetic.of_truth(truth, f"({{}} {node.op} {{}})", left, right or left)
+        return replace(result, tree=trees.cast(tree, "i32"))
 
     # Types
 
@@ -332,7 +355,12 @@ class Expressions:
         if terms.is_opaque(extent):
             return extent if self.run.region else self.run.variable("extent")
         if not isinstance(extent, int):
-            self.run.facts.add(positive := terms.le(1, extent))
+            positive = terms.le(1, extent)
+            if self.run.region and not self.run.levels and self.run.facts.issuperset(self.run.state.guards):
+                self.run.region.reach += (positive,)
+            elif self.run.region and not self.run.sure(positive):
+                self.run.not_valued("the length of this array may not be positive")
+            self.run.facts.add(positive)
             self.run.assume(positive)
         elif extent < 0:
             raise InputError(f"an array cannot have {extent} members", self.unit.position(node))

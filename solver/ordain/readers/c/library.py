@@ -15,6 +15,12 @@ def _set(words: str) -> frozenset[str]:
 PURE_REAL = frozenset(name + suffix for name in _MATH.split() for suffix in ("", "f", "l")) | _set(
     "omp_get_wtime omp_get_wtick atof difftime"
 )
+ON_REALS = {
+    name + suffix: (name, type)
+    for name in _set(_MATH) - _set("cabs carg cexp cimag conj cpow creal csqrt ldexp scalbn")
+    for suffix, type in (("", "f64"), ("f", "f32"), ("l", "f80"))
+}
+"""The functions whose arguments and result all have one type: each one's plain name, and that type."""
 PURE_INTEGER = _set(
     """abs labs llabs min max floord ceild lround llround lrint llrint ilogb isnan isinf isfinite signbit
     isalpha isalnum isdigit islower isspace isupper tolower toupper atoi atol atoll strlen strcmp strncmp

@@ -17,7 +17,7 @@ _LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 
 
 class Outline:
-    def __init__(self, tree: Node, whole: bool) -> None:
+    def __init__(self, tree: Node, whole: bool, only: str = "") -> None:
         nodes = list(walk(tree))
         self.functions = {node.decl.name: node for node in tree.ext if isinstance(node, c_ast.FuncDef)}
         self.marked = {name for name, function in self.functions.items() if has_pragmas(function)}
@@ -37,7 +37,9 @@ class Outline:
         }
         self.kernels: set[str] = set()
         """The functions whose whole body is taken as a scop."""
-        if not self.scops and (whole or not self.marked):
+        if only:
+            self.kernels, self.scops, self.marked = {only}, {only}, {only}
+        elif not self.scops and (whole or not self.marked):
             kernels = self._kernels()
             size = sum(
                 1

@@ -21,6 +21,10 @@ _SIZED = {8: "char", 16: "short", 32: "int", 64: "long"}
 _SYSTEM_TYPES = {
     **{f"int{bits}_t": f"signed {word}" for bits, word in _SIZED.items()},
     **{f"uint{bits}_t": f"unsigned {word}" for bits, word in _SIZED.items()},
+    **{f"int_least{bits}_t": f"signed {word}" for bits, word in _SIZED.items()},
+    **{f"uint_least{bits}_t": f"unsigned {word}" for bits, word in _SIZED.items()},
+    **{f"int_fast{bits}_t": "signed char" if bits == 8 else "long" for bits in _SIZED},  # as in glibc
+    **{f"uint_fast{bits}_t": "unsigned char" if bits == 8 else "unsigned long" for bits in _SIZED},
     **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t"), "unsigned long"),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t", "off_t", "time_t", "clock_t"), "long"),
     **{name: f"struct {name}" for name in ("FILE", "va_list", "omp_lock_t", "omp_nest_lock_t")},

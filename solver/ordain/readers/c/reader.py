@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from pycparser import c_ast
 
@@ -20,10 +21,10 @@ from ordain.readers.c.directives import directive, is_openmp
 from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.outline import Outline, parameters
 from ordain.readers.c.parse import Unit, parse_file, walk
-from ordain.readers.c.setting import Version, setting_of
+from ordain.readers.c.setting import Setting, Version, setting_of
 from ordain.readers.execution.assemble import Assembly, source_name
 from ordain.readers.execution.datatypes import FUNCTION
-from ordain.readers.execution.memory import Knowledge, State, Value
+from ordain.readers.execution.memory import Knowledge, State, Storage, Value
 from ordain.readers.execution.prover import Prover
 
 _Defines = Mapping[str, object] | None
@@ -33,16 +34,40 @@ _Folders = PathLike | Iterable[PathLike] | None
 def read_c(path: PathLike, defines: _Defines = None, include_dirs: _Folders = ()) -> Program:
     """The marked regions of a C file."""
     (unit,) = _parsed([path], defines, include_dirs)
-    return _read(unit, whole=False).program
+    return _read(_Reading(unit, whole=False)).program
 
 
 def read_versions(paths: Sequence[PathLike], defines: _Defines, include_dirs: _Folders) -> list[Version]:
-    """Files to compare: their scops, or else where two of them differ, or else their kernels entire."""
-    units = _parsed(paths, defines, include_dirs)
-    if len(units) == 2:
-        with _not_too_deep(paths[0]):
-            mark_changes(units[0].tree, units[1].tree)
-    return [_read(unit, whole=True) for unit in units]
+    return Sources(paths, defines, include_dirs).regions
+
+
+class Sources:
+    """Files to compare."""
+
+    def __init__(self, paths: Sequence[PathLike], defines: _Defines, include_dirs: _Folders) -> None:
+        units = _parsed(paths, defines, include_dirs)
+        if len(units) == 2:
+            with _not_too_deep(paths[0]):
+                mark_changes(units[0].tree, units[1].tree)
+        self._readings = [_Reading(unit, whole=True) for unit in units]
+        self.regions = list(map(_read, self._readings))
+        """Their scops, or else where two of them differ, or else their kernels entire."""
+
+    def functions(self) -> list[tuple[Version, Version]]:
+        """The two versions of each function that has a region, entire; none if the regions are just those."""
+        if len(self._readings) != 2:
+            return []
+        old, new = self._readings
+        names = [name for name in old.outline.functions if name in old.holders | new.holders]
+        bare = not any(version.setting and version.setting.has_other_code for version in self.regions)
+        if (bare and len(old.holders) == 1) or not new.holders <= set(names) <= new.outline.functions.keys():
+            return []
+        called = {callee for name in names for callee in old.outline.reached_from(name) - {name}}
+        return [
+            (_read(old.of_function(name)), _read(new.of_function(name)))
+            for name in names
+            if name not in called or name in old.outline.public
+        ]
 
 
 @contextmanager
@@ -62,9 +87,11 @@ def _parsed(paths: Sequence[PathLike], defines: _Defines, include_dirs: _Folders
     return units
 
 
-def _read(unit: Unit, whole: bool) -> Version:
+def _read(reading: _Reading) -> Version:
+    unit = reading.unit
     with _not_too_deep(name := unit.path):
-        program, setting = _Reading(unit, whole).version()
+        version = reading.version()
+    program = version.program
     for statement in program.statements:
         if (
             max([len(statement.loops), *(len(program.array(a.array).shape) for a in statement.accesses)])
@@ -76,17 +103,34 @@ def _read(unit: Unit, whole: bool) -> Version:
         param: value
         for given, value in unit.variables.items()
         for param in [p for p in program.params if given in (p, p.rstrip("0123456789").removesuffix("_"))]
-        or [given]
+        or [given] * (not reading.only)
     }
-    return Version(program.specialise(values), setting)
+    return version._replace(program=program.specialise(values))
+
+
+def _is_result(parts: Interpreter, setting: Setting, storage: Storage) -> bool:
+    """Whether other code may read what a region leaves in a storage that outlives it."""
+    return (
+        storage.origin != "local"
+        or storage.name in setting.around
+        or storage.name.endswith("()")
+        or any(read.storage.root is storage for read in parts.places.read_later)
+    )
 
 
 class _Reading:
-    def __init__(self, unit: Unit, whole: bool) -> None:
-        self.unit, self.whole = unit, whole
-        self.outline = Outline(unit.tree, whole)
+    def __init__(self, unit: Unit, whole: bool, only: str = "", aliased: Sequence[str] = ()) -> None:
+        self.unit, self.whole, self.only, self.aliased = unit, whole, only, aliased
+        with _not_too_deep(unit.path):
+            self.outline = Outline(unit.tree, whole, only)
+        self.holders: set[str] = set()
+        """The functions that have regions."""
         self.sizes: dict[tuple[str, int], str] = {}
         """The parameter that stands for each integer argument of each function that is run on its own."""
+
+    def of_function(self, name: str) -> _Reading:
+        """A reading of one function as one region. What this one found of its callers still holds."""
+        return _Reading(self.unit, True, name, self.aliased)
 
     def version(self) -> Version:
         knowledge, prover, size = Knowledge(), Prover(), -1
@@ -96,8 +140,13 @@ class _Reading:
         sizes = map(source_name, parts.run.order)
         setting = setting_of(parts, sizes) if self.whole else None
         self._judge_pragmas(parts)
-        program = Assembly(parts.places, self._passed(parts)).program(self.unit.path, self.unit.source)
-        gaps = [*self.unit.expanded.gaps, *program.gaps, *self._uncontrolled()]
+        assembly = Assembly(
+            parts.places, self._passed(parts), partial(_is_result, parts, setting) if setting else None
+        )
+        program = assembly.program(self.unit.path, self.unit.source)
+        gaps = [*self.unit.expanded.gaps, *program.gaps, *self.aliased, *self._uncontrolled()]
+        self.aliased = parts.run.aliased
+        self.holders = self.outline.scops | {draft.region.root for draft in parts.run.drafts}
         gaps += [
             f"line {line}: {header} was not found; name its folder with -I"
             for header, line, system in self.unit.expanded.absent
@@ -139,7 +188,9 @@ class _Reading:
             order_gaps=tuple(order_gaps),
             order_assumptions=tuple(order_assumptions),
         )
-        return Version(program, setting)
+        several = parts.run.regions > 1 or any(draft.kind == "outside" for draft in assembly.drafts)
+        unvalued = [*parts.run.unvalued, *["values are not followed from one region to the next"] * several]
+        return Version(program, setting, tuple(dict.fromkeys(unvalued)))
 
     def _judge_pragmas(self, parts: Interpreter) -> None:
         for node, gap in pragmas.unread(self.unit):
@@ -156,6 +207,9 @@ class _Reading:
 
     def _run_all(self, parts: Interpreter) -> set[str]:
         """Runs `main`, and then on its own each marked function that may be called in some other way."""
+        if self.only:
+            self._run_from(parts, self.only)
+            return {self.only}
         outline = self.outline
         functions = outline.functions
         wanted = [name for name in functions if outline.reached_from(name) & outline.marked]

@@ -48,12 +48,22 @@ class Setting:
     code: tuple[_Piece, ...]
     doubts: tuple[str, ...] = ()
     """Why its OpenMP constructs may not compute what their statements show."""
+    around: frozenset[str] = frozenset()
+    """The names that the code around the regions uses."""
+    declared: frozenset[str] = frozenset()
+    """The variables that exist before a region starts."""
+    preset: frozenset[str] = frozenset()
+    """The lasting variables that have an initialiser."""
 
-    def differences(self, new: Setting) -> Iterator[str]:
+    @property
+    def has_other_code(self) -> bool:
+        return any(piece is not _REGION for piece in self.code)
+
+    def differences(self, new: Setting, ignored: Collection[str] = ()) -> Iterator[str]:
         yield from (f"in the old version, {doubt}" for doubt in self.doubts)
         yield from (f"in the new version, {doubt}" for doubt in new.doubts)
         for (name, what), old in self.facts.items():
-            if (changed := new.facts.get((name, what), old)) != old:
+            if (changed := new.facts.get((name, what), old)) != old and name not in ignored:
                 yield f"the {what} of {name} differs: {old[:40]}, and then {changed[:40]}"
         if [a for a in self.arguments if a in new.arguments] != [
             a for a in new.arguments if a in self.arguments
@@ -77,6 +87,8 @@ class Version(NamedTuple):
 
     program: Program
     setting: Setting | None = None
+    value_gaps: tuple[str, ...] = ()
+    """Why the values in its statements do not say what it computes."""
 
 
 def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
@@ -122,12 +134,18 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
         facts[node.name, "initial value"].add(show(node.init))
     for name in sorted(used & {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}):
         facts.setdefault((name, "initial value"), {"0"})
+    arguments = tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name])))
+    preset = frozenset(node.name for node in initialised)
+    lasting = {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
-        tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name]))),
+        arguments,
         last_values(parts.run.knowledge, parts.places.read_later),
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
         tuple(doubts),
+        frozenset(around),
+        frozenset({*arguments, *around, *lasting}),
+        preset,
     )
 
 

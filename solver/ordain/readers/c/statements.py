@@ -18,6 +18,7 @@ from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, prag
 from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.outline import Outline
 from ordain.readers.c.parse import Node, Unit, show
+from ordain.readers.execution import trees
 from ordain.readers.execution.arithmetic import Arithmetic
 from ordain.readers.execution.machine import Machine, Scoped
 from ordain.readers.execution.memory import Draft, State, Value
@@ -101,7 +102,12 @@ class Statements(Scoped):
             case c_ast.If():
                 tests, truth = self.run.state.tests, self.test(item.cond)
                 jumps = self.run.jumps
-                self.run.branch(truth, lambda: self.execute(item.iftrue), lambda: self.execute(item.iffalse))
+                test = self.run.state.tests[-1] if len(self.run.state.tests) > len(tests) else None
+                self.run.branch(
+                    truth,
+                    lambda: self._side(item.iftrue, test, True, truth),
+                    lambda: self._side(item.iffalse, test, False, terms.negate(truth)),
+                )
                 if isinstance(truth, bool):
                     self._pass_over(item.iffalse if truth else item.iftrue)
                 if self.run.jumps == jumps:
@@ -124,6 +130,10 @@ class Statements(Scoped):
                     if draft:
                         self.declarations.describe(draft, show(item), value)
                         draft.reduction = _reduction(item, draft, value)
+
+    def _side(self, item: Item | None, test: Draft | None, outcome: bool, guard: Formula) -> None:
+        with self.run.changed(decisions=self.run.decisions + (((test, outcome, guard),) if test else ())):
+            self.execute(item)
 
     def run_all(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -155,6 +165,7 @@ class Statements(Scoped):
             truth = self.arithmetic.truth(value)
         if draft and terms.is_opaque(truth):
             self.decides(draft)
+            draft.outcome = trees.condition(value)
         return truth
 
     def decides(self, draft: Draft) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ordain.model import terms
 from ordain.model.terms import Formula, Op, Term
+from ordain.readers.execution import trees
 from ordain.readers.execution.datatypes import (
     BOOL,
     DOUBLE,
@@ -108,6 +109,10 @@ class Arithmetic:
 
     def convert(self, value: Value, type: Type, wrap: bool = True) -> Value:
         """The value in another type. Its form stays, as the conversion is not written in the source."""
+        tree = trees.cast(trees.tree_of(value), trees.type_name(type))
+        return replace(self._converted(value, type, wrap), tree=tree)
+
+    def _converted(self, value: Value, type: Type, wrap: bool) -> Value:
         if isinstance(type, PointerTo):
             # Like a null pointer, a string constant is never written through.
             address = value.address or (NULL if value.term == 0 or value.type == STRING else ANYWHERE)
@@ -138,6 +143,9 @@ class Arithmetic:
         return self.places.result(type, term, "{}", value, unwrapped=loose, truth=value.truth)
 
     def binary(self, op: str, a: Value, b: Value) -> Value:
+        return replace(self._binary(op, a, b), tree=trees.binary(op, trees.tree_of(a), trees.tree_of(b)))
+
+    def _binary(self, op: str, a: Value, b: Value) -> Value:
         form = f"({{}} {op} {{}})"
         if isinstance(a.type, PointerTo) or isinstance(b.type, PointerTo):
             return self._on_pointers(op, a, b)
@@ -146,10 +154,13 @@ class Arithmetic:
         type = common(a.type) if op in ("<<", ">>") else common(a.type, b.type)
         form = _typed(form, type)
         ring = op in ("+", "-", "*")
-        x, y = (self.convert(side, type, wrap=not ring).term for side in (a, b))
+        x, y = (self._converted(side, type, wrap=not ring).term for side in (a, b))
         assert x is not None and y is not None
         if op in _COMPARISONS:
             return self.of_truth(_COMPARISONS[op](x, y), form, a, b)
+        if op in ("&", "|") and None not in (a.truth, b.truth) and all(map(_is_zero_or_one, (x, y))):
+            both = (terms.conj if op == "&" else terms.disj)(self.truth(a), self.truth(b))
+            return replace(self.of_truth(both, form, a, b), type=type)
         term = terms.BUILD[op](x, y) if ring else self._on_integers(op, x, y)
         return self.places.result(type, term, form, a, b, unwrapped=not type.signed and (ring or op == "<<"))
 
@@ -219,6 +230,10 @@ class Arithmetic:
 
     def select(self, test: Value, a: Value, b: Value) -> Value:
         """`test ? a : b`, where the two sides have been converted under their own conditions."""
+        sides = (trees.cast(tree, trees.common(tree)) for tree in map(trees.tree_of, (a, b)))
+        return replace(self._selected(test, a, b), tree=trees.select(trees.condition(test), *sides))
+
+    def _selected(self, test: Value, a: Value, b: Value) -> Value:
         truth, form = self.truth(test), "({} ? {} : {})"
         if isinstance(a.type, PointerTo) or isinstance(b.type, PointerTo):
             type = a.type if isinstance(a.type, PointerTo) else b.type
@@ -245,6 +260,10 @@ class Arithmetic:
         if self.run.prover.implies(test, terms.eq(x, y)):
             return y
         return x if self.run.prover.implies(terms.negate(test), terms.eq(x, y)) else chosen
+
+
+def _is_zero_or_one(term: Term) -> bool:
+    return term in (0, 1) or (isinstance(term, Op) and term.op == "if" and term.args[1:] == (1, 0))
 
 
 def _has_large_constant(term: Term) -> bool:

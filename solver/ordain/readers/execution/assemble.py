@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from ordain.model import terms
 from ordain.model.program import Access, Array, Body, Loop, Mode, Program, Statement
 from ordain.model.program_builder import ProgramBuilder
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
-from ordain.readers.execution.datatypes import split
+from ordain.readers.execution.datatypes import PointerTo, split
 from ordain.readers.execution.layout import Index, Rows, Shape, Temporary, Use
 from ordain.readers.execution.memory import Draft, Region, Storage, Touch
 from ordain.readers.execution.places import Places
 from ordain.readers.execution.prover import bearing_on
 from ordain.readers.execution.sharing import Protection, fold_reductions, unordered_tasks
+from ordain.readers.execution.stores import terms_in, values_of
 
 
 @dataclass(eq=False)
@@ -36,6 +37,7 @@ class _Array:
     accesses: list[_Access] = field(default_factory=list)
     shape: Shape = ()
     name: str = ""
+    assumed: Term | None = None
 
 
 def source_name(variable: str) -> str:
@@ -43,9 +45,15 @@ def source_name(variable: str) -> str:
 
 
 class Assembly:
-    def __init__(self, places: Places, passed: Mapping[str, int]) -> None:
+    """With `observable`, which says what is a result, the program also has the values that it writes."""
+
+    def __init__(
+        self, places: Places, passed: Mapping[str, int], observable: Callable[[Storage], bool] | None = None
+    ) -> None:
         self.run = run = places.run
-        self._places = places
+        self._places, self._observable = places, observable
+        self._reads = {t.number: t for draft in run.drafts for t in draft.touches if not t.writes}
+        self._written = {t.storage for draft in run.drafts for t in draft.touches if t.writes}
         self.rows = Rows(run.prover, passed)
         self._builder = builder = ProgramBuilder(gaps=list(run.gaps), assumptions=list(run.assumptions))
         self.gaps, self.assumptions = builder.gaps, builder.assumptions
@@ -58,6 +66,13 @@ class Assembly:
         for array in self.arrays:
             self._lay_out(array)
         self._name_arrays()
+        lasting = Counter(s.name for s in self.touched if not s.root.temporary and _holds_numbers(s))
+        run.unvalued += [f"two variables are called {name}" for name, count in lasting.items() if count > 1]
+        run.unvalued += [
+            f"{array.storage.name} is laid out in two ways"
+            for array in self.arrays
+            if not isinstance(_declared(array), Temporary) and array.name != array.storage.name
+        ]
 
     def _kept(self) -> list[Draft]:
         """The statements, less the variables that are not memory and what then has nothing left to do."""
@@ -140,6 +155,10 @@ class Assembly:
             shape, indices = self.rows.lay_out(uses, declared)
             if declared and shape[1:] == declared[1:] and self._bounded(level, declared[0], uses, indices):
                 shape = declared
+            elif declared and shape[1:] == declared[1:] and number == 0:
+                array.assumed = declared[0]
+            elif number == 0 and shape and shape[1:] == split(level.type)[0]:
+                array.assumed = level.length
             array.shape += tuple(None if n is None or terms.is_opaque(n) else n for n in shape)
             for access, index in zip(array.accesses, indices):
                 access.index += index
@@ -194,7 +213,8 @@ class Assembly:
         facts = [part for part in self.run.facts if all(part in reach for reach in self.reach.values())]
         counters = {name for draft in self.drafts for name in _counters(draft.loops)}
         facts = sorted((part for part in facts if not terms.variables(part) & counters), key=repr)
-        arrays = list({array.name: _declared(array) for array in self.arrays}.values())
+        named = {array.name: array for array in self.arrays}
+        arrays = list(map(_declared, named.values()))
         statements = []
         for draft in self.drafts:
             statements.append(self._statement(draft, counts[draft.kind], positions, facts, arrays))
@@ -218,10 +238,29 @@ class Assembly:
         roots = {draft.region.root for draft in self.drafts}
         for array in arrays:
             shape = tuple(None if n is None else terms.substitute(n, values) for n in array.shape)
-            self._builder.arrays[array.name] = replace(array, shape=shape)
+            self._builder.arrays[array.name] = self._with_role(
+                replace(array, shape=shape), named[array.name], values
+            )
         self._builder.statements += _renamed(renumbered(statements), params)
         name, context = roots.pop() if len(roots) == 1 else Path(file).stem, terms.substitute(context, values)
         return self._builder.build(name, tuple(params.values()), context, file=file, source=source)
+
+    def _with_role(self, array: Array, made: _Array, params: Mapping[str, Term]) -> Array:
+        if not self._observable:
+            return array
+        root, extent = made.storage.root, made.assumed
+        observable = not isinstance(array, Temporary) and self._observable(root)
+        known = (
+            extent is not None and not terms.is_opaque(extent) and terms.variables(extent) <= params.keys()
+        )
+        return replace(
+            array,
+            local=root.undefined
+            and not made.accesses[0].touch.task
+            and (not observable or root.name.endswith("()")),
+            observable=observable,
+            assumed=terms.substitute(extent, params) if known and extent is not None else None,
+        )
 
     def _statement(
         self,
@@ -249,6 +288,10 @@ class Assembly:
                 body=Body("kernel", f"{text} {number}"),
             )
         doubtful = region.doubtful or (region.synchronises and region.spins)
+        touches = [access.touch for access in self.accesses[draft]]
+        stores, outcome = (
+            values_of(draft, touches, self._reads, self._written) if self._observable else ((), None)
+        )
         return Statement(
             name=f"{'S' if draft.kind == 'op' else 'T'}{number}",
             line=draft.line,
@@ -264,7 +307,14 @@ class Assembly:
             text=draft.text,
             body=Body("expression" if draft.form else "unseen", draft.form, draft.operands, draft.reduction),
             calls=draft.calls,
+            stores=stores,
+            outcome=outcome,
+            branches=tuple((positions[test], side) for test, side in draft.branches if self._observable),
         )
+
+
+def _holds_numbers(storage: Storage) -> bool:
+    return not isinstance(storage.cell, PointerTo)
 
 
 def _counters(loops: Iterable[Loop]) -> list[str]:
@@ -310,6 +360,7 @@ def _terms(statements: Iterable[Statement], arrays: Iterable[Array]) -> Iterable
         yield from (
             statement.domain,
             *statement.body.operands,
+            *terms_in(statement),
             *(access.cells for access in statement.accesses),
         )
     yield from (extent for array in arrays for extent in array.shape if extent is not None)

@@ -17,6 +17,7 @@ from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Call, Loop
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
+from ordain.model.values import Expression
 from ordain.readers.execution.datatypes import Integer, PointerTo, Type, split
 from ordain.readers.execution.memory import (
     ANYWHERE,
@@ -71,6 +72,10 @@ class Machine(Scoped):
         self.atomic = ""
         """The text of the one place that an enclosing `omp atomic` protects."""
         self.draft: Draft | None = None
+        self._open: tuple[Draft, ...] = ()
+        """The statements that are waiting for a call to return."""
+        self.decisions: tuple[tuple[Draft, bool, Formula], ...] = ()
+        """For each enclosing `if` on data: its test, the side that this is, and that side's guard."""
         self.when: Formula = True
         """The condition on the part of an expression that is being evaluated."""
         self.watchers: list[Hashable] = []
@@ -80,12 +85,18 @@ class Machine(Scoped):
         self.disturbed = False
         """Whether code outside any region has written something since the last one."""
         self.initial: dict[Storage, Term | Address] = {}
+        self.constants: dict[Storage, Expression] = {}
         # What it has found.
         self.drafts: list[Draft] = []
         self.gaps: list[str] = []
         self.assumptions: list[str] = []
         self.incomparable: list[str] = []
         """The gaps that matter only where two versions are compared."""
+        self.unvalued: list[str] = []
+        """The gaps that matter only where values are compared."""
+        self.aliased: list[str] = []
+        """The gaps that say that a function is passed overlapping memory."""
+        self.touches = 0
         self.overlaps: set[tuple[Task, Task]] = set()
         self.ranges: dict[str, Formula] = {}
         """What its type says of each parameter."""
@@ -130,6 +141,10 @@ class Machine(Scoped):
     def not_comparable(self, what: str) -> None:
         if self.region and not self.state.dead:
             self.incomparable.append(f"line {self.line}: {what} is not compared")
+
+    def not_valued(self, what: str) -> None:
+        if self.region and not self.state.dead:
+            self.unvalued.append(f"line {self.line}: {what}")
 
     def rely(self, about: Term, assumption: str) -> None:
         if not self.state.dead:
@@ -180,6 +195,7 @@ class Machine(Scoped):
                 return ANYWHERE
             if isinstance(type, PointerTo):
                 target = self.storage((storage.key, "*"), storage.name, type.target, "foreign")
+                target.length = storage.length
                 target.cell = None
                 if self.marked("entangled", storage):
                     self.mark("entangled", target)
@@ -349,8 +365,17 @@ class Machine(Scoped):
             thread, pair = self.two_threads()
             draft.loops, draft.domain = (*draft.loops, thread), conj(draft.domain, pair)
             draft.tasks += (self.begin(node, len(draft.loops), kind),)
-        with self.changed(draft=draft, when=True):
+        if self.decisions and [*filter(terms.is_opaque, self.state.guards)] == [d[2] for d in self.decisions]:
+            draft.branches = tuple(decision[:2] for decision in self.decisions)
+        with self.changed(draft=draft, when=True, _open=(*self._open, draft)):
             yield draft
+        for earlier in (touch for outer in self._open for touch in outer.touches):
+            if any(t.storage is earlier.storage and (t.writes or earlier.writes) for t in draft.touches):
+                self.not_valued(
+                    f"{earlier.storage.name} is used both in a call and earlier in its expression"
+                )
+        if everyone and any(t.writes and not t.task for t in draft.touches):
+            self.not_valued("how often this runs depends on the number of threads")
         if everyone:
             self.begin(node, len(draft.loops), kind)  # a call within it may have passed a barrier
         for depth, level in enumerate(self.levels):

@@ -9,6 +9,7 @@ from typing import Literal
 from ordain.model import terms
 from ordain.model.program import Call, Loop
 from ordain.model.terms import Formula, Term
+from ordain.model.values import Expression
 from ordain.readers.execution.datatypes import Type
 
 Origin = Literal["local", "global", "heap", "foreign"]
@@ -63,6 +64,10 @@ class Storage:
     """It is a private copy that starts with the value of its original."""
     blank: bool = False
     """It is a private copy that starts with no value."""
+    length: Term | None = None
+    """For an argument that is declared as an array, and for what it points to: the first extent."""
+    undefined: bool = False
+    """It is made without a value."""
     section: tuple[Term, Term] | None = None
     """The first cell that a reduction covers and the one past the last, with rows laid end to end."""
     table: tuple[int, ...] = ()
@@ -124,6 +129,8 @@ class Value:
     """A place that `omp atomic` protects."""
     rounded: bool = False
     """The result of an assignment that cut off a fraction or all but one bit."""
+    tree: Expression | None = field(default=None, compare=False)
+    """How it is computed. A Read in it has the `number` of a Touch."""
 
 
 @dataclass(eq=False)
@@ -160,6 +167,9 @@ class Touch:
     task: Task | None = None
     """Set for a thread's own variable, of which each task is taken to have its own."""
     lock: str = ""
+    number: int = field(default=-1, compare=False)
+    value: Expression | None = field(default=None, compare=False)
+    """What is written."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +203,8 @@ class Draft:
     calls: tuple[Call, ...] = ()
     decides: bool = False
     """It tests a condition on data."""
+    outcome: Expression | None = None
+    branches: tuple[tuple[Draft, bool], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ordain.model import terms
 from ordain.model.terms import Term, Var
+from ordain.model.values import Expression, Read, Unknown
 from ordain.readers.execution.datatypes import (
     ATOMIC,
     UNKNOWN,
@@ -24,6 +25,7 @@ from ordain.readers.execution.datatypes import (
 from ordain.readers.execution.machine import Machine, Scoped
 from ordain.readers.execution.memory import ANYWHERE, NULL, Address, LaterRead, Storage, Touch, Value
 from ordain.readers.execution.spans import Span, nonnegative, offset
+from ordain.readers.execution.trees import tree_of, type_name
 
 MAX_RUNS = 64
 """A constant table is looked into if it is made of at most so many arithmetic progressions."""
@@ -136,6 +138,7 @@ class Places(Scoped):
         if isinstance(place.type, ArrayOf):
             return self.step(replace(place, type=PointerTo(place.type.target)), 0)
         storage = place.address.storage
+        first = self.run.touches
         if storage not in self.counters:
             for leaf in self.leaves(place):
                 self.touch(leaf, writes=False)
@@ -150,7 +153,19 @@ class Places(Scoped):
                 self.in_memory.add(storage)
                 if self.run.marked("counts in a region", storage) and storage not in self.counters:
                     self.read_later.append(LaterRead(storage, self.run.line, None, in_region=True))
-        return value
+        return replace(value, tree=self._loaded(place, first))
+
+    def _loaded(self, place: Value, touch: int) -> Expression:
+        storage, type = place.address and place.address.storage, type_name(place.type)
+        if not storage or type == "?" or place.type != storage.cell:
+            return Unknown(f"a read of {form_of(place)[:40]}", type)
+        if storage in self.run.constants:
+            return self.run.constants[storage]
+        if not self.run.draft or self.run.touches != touch + 1:
+            return Unknown(storage.name, type)
+        if any(t.writes and t.storage is storage for t in self.run.draft.touches):
+            return Unknown(f"a read of {storage.name} after a write in the same statement", type)
+        return Read(touch, type)
 
     def note_read(self, storage: Storage | None) -> None:
         """If an earlier region may have set a variable, that is no longer only a helper's value."""
@@ -242,7 +257,8 @@ class Places(Scoped):
             return
         for leaf in self.leaves(place):
             assert leaf.address
-            self.touch(leaf, writes=True)
+            plain = leaf is place and storage and place.type == storage.cell and not self.run.counting
+            self.touch(leaf, writes=True, value=tree_of(value) if plain else None)
             if not leaf.address.storage:
                 self._write_anywhere(leaf.type)
                 continue
@@ -251,6 +267,10 @@ class Places(Scoped):
                 any(leaf.address.path) or self._lasts(leaf.address.storage)
             ):
                 self.run.not_comparable("the value of a pointer that is stored")
+            if isinstance(leaf.type, PointerTo) and not leaf.address.storage.root.temporary:
+                self.run.not_valued(
+                    f"the pointer {leaf.address.storage.name} is set, and outlives the region"
+                )
             if isinstance(leaf.type, PointerTo) and not value.fresh and value.address != NULL:
                 self.run.mark("tangled", leaf.address.storage)
         if storage and not any(place.address.path):
@@ -286,7 +306,7 @@ class Places(Scoped):
         storages = self.run.knowledge.storages.values()
         return [s for s in storages if s.origin in ("heap", "foreign") or self.run.marked("exposed", s.root)]
 
-    def touch(self, place: Value, writes: bool) -> None:
+    def touch(self, place: Value, writes: bool, value: Expression | None = None) -> None:
         assert place.address
         storage = place.address.storage
         if not self.run.draft or self.run.state.dead:
@@ -301,9 +321,11 @@ class Places(Scoped):
         copy: list[Term] = [Var(loop.variable) for loop in self.run.draft.loops[:depth]]
         padded = tuple(copy + [0] * (depth - len(copy)))
         task = self.run.draft.tasks[self.run.teams.index(team)] if team else None
+        path, lock, number = place.address.path, self._lock_on(place), self.run.touches
         self.run.draft.touches.append(
-            Touch(writes, storage, place.address.path, self.run.when, padded, task, self._lock_on(place))
+            Touch(writes, storage, path, self.run.when, padded, task, lock, number, value)
         )
+        self.run.touches += 1
         counts = self.run.counting and storage.origin in ("local", "global")
         if writes and not counts:
             self.assigned.add(storage)

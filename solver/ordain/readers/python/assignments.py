@@ -162,7 +162,9 @@ class Assignments:
             self.scope.names[target.id] = value
             return []
         name = self._fresh(target.id)
-        self.arrays[name] = Array(name, (None,) * len(loops), line=target.lineno)
+        self.arrays[name] = Array(
+            name, (None,) * len(loops), line=target.lineno, local=True, observable=False
+        )
         cell = Part(self.arrays[name], tuple(Var(loop.variable) for loop in loops))
         inner: Any = value.formula if isinstance(value, Truth) else value
         known = value if len(list(terms.subterms(inner))) <= _MAX_KEPT else Data(True)

@@ -25,6 +25,7 @@ from ordain.readers.python.forms import form_of, reduction_of, text_of
 from ordain.readers.python.helpers import MAX_DEPTH, frame_of, words_in
 from ordain.readers.python.iterations import iteration
 from ordain.readers.python.names import DECLARING, WORDS
+from ordain.readers.python.stores import outcome_of, stores_of
 from ordain.readers.python.values import (
     Helper,
     Items,
@@ -96,7 +97,8 @@ class Statements:
                 case ast.AnnAssign(target, _, ast.expr() as value):
                     self._compute(node, self._assignments.assign([target], value, self._at.loops))
                 case ast.AugAssign():
-                    self._compute(node, self._assignments.update(node, self._at.loops))
+                    before = self.scope.names.get(getattr(node.target, "id", ""))
+                    self._compute(node, self._assignments.update(node, self._at.loops), before)
                 case ast.For(orelse=[]):
                     self._loop(node)
                 case ast.If():
@@ -143,7 +145,10 @@ class Statements:
         """The tests that decide what comes under a condition or a range, after issuing its reads."""
         if not self.scope.reads:
             return self._at.tests
-        return (*self._at.tests, self._issue(node, name, "test"))
+        return (
+            *self._at.tests,
+            self._issue(node, name, "test", outcome=outcome_of(node, self.scope) if name == "if" else None),
+        )
 
     def _word(self, call: ast.Call) -> None:
         scope = self.scope
@@ -391,7 +396,7 @@ class Statements:
             time = terms.choose(over.span.rising, variable, terms.sub(0, variable))
             loop = {"line": node.lineno, "column": node.col_offset + 1, "parallel": over.parallel}
             with (
-                self.builder.inside(tests=tests),
+                self.builder.inside(tests=tests, branches=at.branches if tests == at.tests else ()),
                 self.builder.looping(variable.name, over.span.contains(variable), time, **loop),
             ):
                 self.read(node.body)
@@ -414,9 +419,13 @@ class Statements:
         test = scope.condition(node.test)
         tests, before, after = self._tests(node.test, "if"), scope.names, []
         self._conditions += 1
-        for block, holds in ((node.body, test), (node.orelse, terms.negate(test))):
-            scope.names = dict(before)
-            with self.builder.inside(holds, tests=tests):
+        at = self._at
+        for block, side, holds in ((node.body, True, test), (node.orelse, False, terms.negate(test))):
+            scope.names, branches = dict(before), at.branches
+            if terms.is_opaque(test):
+                followed = tests != at.tests and (at.branches or not terms.is_opaque(at.domain))
+                branches = (*at.branches, (tests[-1], side)) if followed else ()
+            with self.builder.inside(holds, tests=tests, branches=branches):
                 self.read(block)
             after.append(scope.names)
         self._conditions -= 1
@@ -425,12 +434,19 @@ class Statements:
             for name in after[0] | after[1]
         }
 
-    def _compute(self, node: ast.stmt, writes: list[Access]) -> None:
+    def _compute(self, node: ast.stmt, writes: list[Access], before: object = None) -> None:
         if not writes:
             return
         rereads = [read for read in self.scope.reads if read.array == writes[0].array]
         single = sum(write.mode == "write" for write in writes) == 1
         folds = single and len(rereads) == 1 and rereads[0].cells == writes[0].cells
         reduction = reduction_of(node, self.scope.values) if folds else ""
-        self._issue(node, f"S{self._computed}", "op", writes, reduction=reduction)
+        self._issue(
+            node,
+            f"S{self._computed}",
+            "op",
+            writes,
+            reduction=reduction,
+            stores=stores_of(node, self.scope, writes, before),
+        )
         self._computed += 1
