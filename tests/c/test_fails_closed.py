@@ -216,7 +216,7 @@ def test_versions_that_compute_something_else(name, tmp_path):
     paths = [tmp_path / "before.c", tmp_path / "after.c"]
     for path, part in zip(paths, parts):
         path.write_text(text.replace("@", part))
-    assert ordain.legal(*paths, certify=False).status == "unknown"
+    assert ordain.legal(*paths, certify=False).status != "proved"
 
 
 NEVER = "`b[0] = 1` runs at no size"

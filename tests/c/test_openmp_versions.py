@@ -88,7 +88,6 @@ CHANGED = {
     "written on two tests": (f"{GPU} map(to: b[0:n + 1]) map(from: a[0:n]); {I} {{ if (b[i] > 0) a[i] = 1; if (b[i + 1] > 0) ; else a[i] = 2; }}", "never set"),
     "read only, and copied back": (f"@target data map(from: x); {{ {GPU}; for (i = 0; i < 100; i++) y[i] = 1; }}", "never set"),
     "by default not back": (f"{GPU} defaultmap(to: aggregate); for (i = 0; i < 100; i++) x[i] = 1;", "never copied back"),
-    "sum left on the device": (f"@target map(to: a[:n]); @teams distribute parallel for reduction(+: s); {I} s += a[i]; return s;", "s is read after"),
     "global left on the device": (f"@target map(to: a[:n]); {I} g += a[i];", "of g"),
     "mapped again, and longer": (f"@target data map(a[0:n]); {GPU} map(a[0:n + 1]); {I} a[i] = 1;", "more of a"),
     "no exit": (f"@target enter data map(to: a[0:n]); {GPU} map(a[0:n]); {I} a[i] = 1;", "left on the device"),
@@ -126,6 +125,11 @@ def test_a_result_that_may_change_is_not_proved(legal, name):
     assert verdict.status == "unknown" and words in verdict.reason, verdict
 
 
+def test_a_sum_that_is_left_on_the_device_changes_the_result(legal):
+    code = f"@target map(to: a[:n]); @teams distribute parallel for reduction(+: s); {I} s += a[i]; return s;"
+    assert [finding.rule for finding in legal(code).findings] == ["different_result"]
+
+
 def test_data_that_the_caller_maps_may_stay_on_the_device_in_both_versions(legal):
     before = f"{GPU}; {I} a[i] = b[i];"
     assert legal(before.replace(I, "for (i = n - 1; i >= 0; i--)"), before).status == "proved"
@@ -134,4 +138,4 @@ def test_data_that_the_caller_maps_may_stay_on_the_device_in_both_versions(legal
 def test_code_under_a_directive_outside_the_regions_is_compared(legal):
     code = f"\n#pragma scop\n{I} a[i] = 0;\n#pragma endscop\n@critical; g = 1.5;"
     assert legal(code, code).status == "proved"
-    assert "outside the regions" in legal(code.replace("1.5", "2.5"), code).reason
+    assert legal(code.replace("1.5", "2.5"), code).status != "proved"

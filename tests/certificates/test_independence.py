@@ -106,7 +106,7 @@ def test_a_pairing_of_instances_that_are_not_alike(tmp_path, monkeypatch):
 
 def test_a_pairing_that_overlooks_added_work(tmp_path, monkeypatch):
     paths = versions(tmp_path, UP, UP.replace("<", "<="))
-    monkeypatch.setattr("ordain.analyses.matching.compare._Comparison._unpaired", lambda *_: iter(()))
+    monkeypatch.setattr("ordain.analyses.matching.compare.Comparison._unpaired", lambda *_: iter(()))
     assert ordain.legal(*paths, certify=False)
     assert_disagreement(ordain.legal(*paths))
 
@@ -119,7 +119,7 @@ def test_a_pairing_that_loses_an_instance(tmp_path, monkeypatch):
         return (real(self, a, b)[1].subtract(self.bounds(terms.eq(*terms.xs(1), 0), 1, 1)[1]),) * 2
 
     monkeypatch.setattr(Relations, "alike", without_the_first)
-    monkeypatch.setattr("ordain.analyses.matching.compare._Comparison._unpaired", lambda *_: iter(()))
+    monkeypatch.setattr("ordain.analyses.matching.compare.Comparison._unpaired", lambda *_: iter(()))
     assert_disagreement(ordain.legal(*paths))
 
 

@@ -13,16 +13,17 @@ def agrees(seed, folder):
     for name, body in zip(("before.py", "after.py"), bodies):
         (folder / name).write_text(matching.source(body))
     verdict = ordain.legal(folder / "before.py", folder / "after.py", certify=False)
+    shown = "\n".join(bodies)
+    differ = [size for size in range(1, 6) if len({matching.results(body, size) for body in bodies}) > 1]
     if verdict.status == "proved":
-        assert not any(matching.faults(*bodies, size) for size in range(1, 6)), "\n".join(bodies)
+        assert not differ and not any(matching.has_race(bodies[1], size) for size in range(1, 6)), shown
     for finding in verdict.findings:
-        found = matching.faults(*bodies, finding.params["N"])
-        if finding.rule == "race":
-            assert matching.has_race(bodies[1], finding.params["N"]), "\n".join(bodies)
-        else:  # where instances are lost or repeated, the brute force does not look at the order
-            assert found and finding.rule in (*found, "broken_dependence"), "\n".join(bodies)
-    if verdict.status == "unknown":
-        assert "determine" in verdict.reason, "\n".join(bodies)
+        size = finding.params["N"]
+        if finding.rule == "different_result":
+            assert size == min(differ), shown
+        else:
+            shows = matching.results(bodies[0], size) != matching.results(bodies[1], size)
+            assert shows or matching.has_race(bodies[1], size), shown
     return verdict.status
 
 
@@ -30,7 +31,7 @@ def agrees(seed, folder):
 def test_random_rewritings(first, tmp_path):
     statuses = [agrees(seed, tmp_path) for seed in range(first, first + 20)]
     assert {"proved", "violated"} <= set(statuses)
-    assert statuses.count("unknown") < 8
+    assert statuses.count("unknown") < 4
 
 
 def test_a_race_refutes_where_the_pairing_does_not(tmp_path):

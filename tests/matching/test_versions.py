@@ -51,6 +51,8 @@ SAME = {
     "peeled": (COPY, "if (n > 0) b[0] = 2 * a[0]; for (i = 1; i < n; i++) b[i] = 2 * a[i];"),
     "tiled with min": (COPY, "for (t = 0; t <= floord(n - 1, 8); t++) { k = min(8 * t + 7, n - 1); for (i = 8 * t; i <= k; i++) b[i] = 2 * a[i]; }"),
     "tiled through floor": (COPY, "for (t = 0; t <= floor((double) (n - 1) / (double) 8); t++) for (i = 8 * t; i < 8 * t + 8 && i < n; i++) b[i] = 2 * a[i];"),
+    "tiles overlap": (COPY, "for (t = 0; t < n; t += 4) for (i = t; i <= t + 4 && i < n; i++) b[i] = 2 * a[i];"),
+    "peeled twice": (COPY, f"if (n > 0) b[0] = 2 * a[0]; {COPY}"),
     "made parallel": (COPY, f"{OMP}\n{COPY}"),
     "spelled out": (f"{EACH} b[i] += a[i];", f"{EACH} b[i] = b[i] + a[i];"),
     "fused with a shift": (f"{EACH} a[i] = 1.0; for (i = 0; i < n - 1; i++) b[i] = a[i + 1];", f"{EACH} {{ a[i] = 1.0; if (i > 0) b[i - 1] = a[i]; }}"),
@@ -77,8 +79,7 @@ BROKEN = {
     "no remainder": (COPY, "for (i = 0; i + 1 < n; i += 2) { b[i] = 2 * a[i]; b[i + 1] = 2 * a[i + 1]; }", "lost_instance", 1),
     "off by one": (COPY, "for (i = 1; i <= n; i++) b[i] = 2 * a[i];", "lost_instance", 1),
     "statement dropped": (f"{COPY} {EACH} a[i] = 0.0;", COPY, "lost_instance", 1),
-    "tiles overlap": (COPY, "for (t = 0; t < n; t += 4) for (i = t; i <= t + 4 && i < n; i++) b[i] = 2 * a[i];", "repeated_instance", 5),
-    "peeled twice": (COPY, f"if (n > 0) b[0] = 2 * a[0]; {COPY}", "repeated_instance", 1),
+    "updates overlap": (f"{EACH} b[i] += a[i];", "for (t = 0; t < n; t += 4) for (i = t; i <= t + 4 && i < n; i++) b[i] += a[i];", "repeated_instance", 5),
     "fused": (f"{EACH} a[i] = 1.0; {EACH} b[i] = a[i + 1];", f"{EACH} {{ a[i] = 1.0; b[i] = a[i + 1]; }}", "broken_dependence", 2),
     "made parallel": (f"{EACH} a[i] = a[i + 3];", f"{OMP}\n{EACH} a[i] = a[i + 3];", "broken_dependence", 4),
     "time loop inside": (STENCIL, "for (i = 1; i < n; i++) for (t = 0; t < T; t++) a[i] = a[i - 1] + a[i + 1];", "broken_dependence", 3),
@@ -87,15 +88,26 @@ BROKEN = {
     "fused, with temporaries": (f"{EACH} a[i] = 1.0; {SQUARES.replace('a[i]', 'a[i + 1]')}", SQUARES.replace("a[i]", "a[i + 1]").replace("{", "{ a[i] = 1.0;"), "broken_dependence", 2),
     "scalar left shared": (SUMS, f"{OMP} private(j)\n{SUMS}", "broken_dependence", 2),
     "counter left shared": (f"{EACH} {ROW} c[i][j] = 0.0;", f"{OMP}\n{EACH} {ROW} c[i][j] = 0.0;", "race", 2),
-    "accumulator made private": (f"{EACH} {{ s += a[i]; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ s += a[i]; b[i] = s; }}", "broken_dependence", 2),
+    "accumulator made private": (f"s = 0.0; {EACH} {{ s += a[i]; b[i] = s; }}", f"s = 0.0;\n{OMP} private(s)\n{EACH} {{ s += a[i]; b[i] = s; }}", "broken_dependence", 1),
     "python, no remainder": ("for i in range(N):\n b[i] = a[i]", "for t in range(N // 4):\n for j in range(4):\n  b[4 * t + j] = a[4 * t + j]", "lost_instance", 1),
     "python, past the end": ("for i in range(N):\n b[i] = a[i]", "for t in range(0, N, 4):\n for j in range(t, t + 4):\n  b[j] = a[j]", "out_of_bounds", 1),
+}  # fmt: skip
+
+UNDECIDED = {
+    "rewritten": (COPY, f"{EACH} b[i] = a[i] + a[i];"),
+    "private and never set": (f"{EACH} b[i] = s;", f"{OMP} private(s)\n{EACH} b[i] = s;"),
+    "a copy that starts blank": (f"{OMP} firstprivate(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}"),
+    "other gather": (f"{EACH} b[i] = a[at[i]];", f"{EACH} b[i] = a[at[i] + 1];"),
+    "unknown call": (COPY, f"{COPY} mystery(b);"),
+    "handed to a library": (COPY, "scale(n, a, b);"),
+    "python, narrower sizes": ("for i in range(N):\n b[i] = a[i]", "assume(N % 2 == 0)\nfor i in range(N // 2 * 2):\n b[i] = a[i]"),
+    "python, other gather": ("for i in range(N):\n b[i] = a[at[i]]", "for i in range(N):\n b[i] = a[at[i] + 1]"),
+    "python, slice reversed": ("b[0:N] = a[0:N]", "b[0:N] = a[N - 1:-1:-1]"),
 }  # fmt: skip
 
 OTHER = {
     "another constant": (COPY, f"{EACH} b[i] = 3 * a[i];"),
     "another subscript": (COPY, f"{EACH} b[i] = 2 * a[i + 1];"),
-    "rewritten": (COPY, f"{EACH} b[i] = a[i] + a[i];"),
     "past the end": (COPY, "for (i = 0; i <= n; i++) b[i] = 2 * a[i];"),
     "added statement": (COPY, f"{COPY} *out = 1.0;"),
     "every other step": (STENCIL, STENCIL.replace("t++", "t += 2")),
@@ -105,22 +117,14 @@ OTHER = {
     "a type used only before": (f"double x; x = a[0]; *out = x; {COPY}", f"float x; x = a[0]; *out = x;\n{OMP}\n{COPY}"),
     "a constant used only before": (f"enum {{ K = 1 }}; *out = K; {COPY}", f"enum {{ K = 2 }}; *out = K;\n{OMP}\n{COPY}"),
     "narrower temporary": (SQUARES, SQUARES.replace("double x", "float x")),
-    "private and never set": (f"{EACH} b[i] = s;", f"{OMP} private(s)\n{EACH} b[i] = s;"),
-    "a copy that starts blank": (f"{OMP} firstprivate(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}", f"{OMP} private(s)\n{EACH} {{ if (a[i] < 0) s = 0.5; b[i] = s; }}"),
     "clamped too late": (CLAMP, f"{EACH} {{ double x = a[i]; b[i] = x; if (x < 0) {{ double y = -x; x = y; }} }}"),
     "tests swapped": (f"{EACH} {{ double x = a[i]; if (x > 0) b[i] = 1.0; x = -x; if (x > 0) c[i][0] = 1.0; }}", f"{EACH} {{ double x = a[i]; if (x > 0) c[i][0] = 1.0; x = -x; if (x > 0) b[i] = 1.0; }}"),
     "more steps": (STENCIL, STENCIL.replace("t < T", "t <= T")),
     "other branch": (GUARDED, f"{EACH} if (a[i] > 0); else b[i] = a[i];"),
     "other test": (GUARDED, GUARDED.replace(">", "<")),
     "no test": (GUARDED, f"{EACH} {{ if (a[i] > 0); b[i] = a[i]; }}"),
-    "other gather": (f"{EACH} b[i] = a[at[i]];", f"{EACH} b[i] = a[at[i] + 1];"),
     "other choice": (f"{EACH} b[i] = a[i] > 0 ? c[i][0] : 0.0;", f"{EACH} b[i] = a[i] > 0 ? c[0][i] : 0.0;"),
-    "unknown call": (COPY, f"{COPY} mystery(b);"),
-    "handed to a library": (COPY, "scale(n, a, b);"),
     "private copy hoisted": (f"{EACH} {{ double w = a[i]; b[i] = w; }}", f"{EACH} w = a[i]; {EACH} b[i] = w;"),
-    "python, narrower sizes": ("for i in range(N):\n b[i] = a[i]", "assume(N % 2 == 0)\nfor i in range(N // 2 * 2):\n b[i] = a[i]"),
-    "python, other gather": ("for i in range(N):\n b[i] = a[at[i]]", "for i in range(N):\n b[i] = a[at[i] + 1]"),
-    "python, slice reversed": ("b[0:N] = a[0:N]", "b[0:N] = a[N - 1:-1:-1]"),
     "python, other mode": ("op('f', reads=[a], writes=[b])", "op('f', writes=[a, b])"),
     "python, other branch": ("if a[0] > 0:\n b[0] = a[1]", "if not a[0] > 0:\n b[0] = a[1]"),
 }  # fmt: skip
@@ -136,13 +140,19 @@ def test_a_new_order_for_the_same_work_is_proved(legal, name):
 def test_lost_repeated_and_misordered_instances_are_found(legal, name):
     before, after, rule, size = BROKEN[name]
     verdict = legal(before, after)
-    assert {finding.rule for finding in verdict.findings} == {rule}, verdict
+    assert {finding.rule for finding in verdict.findings} - {"different_result"} == {rule}, verdict
     assert min(finding.params.get("n", finding.params.get("N")) for finding in verdict.findings) == size
 
 
 @pytest.mark.parametrize("name", OTHER)
-def test_a_change_to_more_than_the_order_is_unknown(legal, name):
+def test_other_work_is_refuted_by_its_results(legal, name):
     verdict = legal(*OTHER[name])
+    assert [finding.rule for finding in verdict.findings] == ["different_result"], verdict
+
+
+@pytest.mark.parametrize("name", UNDECIDED)
+def test_what_is_not_followed_is_unknown(legal, name):
+    verdict = legal(*UNDECIDED[name])
     assert verdict.status == "unknown", verdict
 
 
@@ -170,7 +180,6 @@ EDITS = {
     "b[0];": ("b[1];", "outside the regions differs, at line 6"),
     "a[0] = 1": ("a[0] = 2", "outside the regions differs, at line 4"),
     "s + i": ("s - i", "outside the regions differs, at line 12"),
-    "x / 2": ("x / 3", "more than the order"),
     "  for (i": (f"{OMP} private(s)\nfor (i", "s is read after the region"),
     "for (i = 0; i < last; i++)": ("for (int i = 0; i < last; i++)", "i is read after the region"),
     "tile = 4": ("ii, jj = n / 2, tile = 8", None),
@@ -207,7 +216,7 @@ int main(int argc, char **argv) {
         (f"\n{OMP}\n{EACH}", "proved"),
         ("int t; for (t = 0; t < n; t += 4) for (i = t; i < t + 4 && i < n; i++)", "proved"),
         ("int t; for (t = 0; t + 4 <= n; t += 4) for (i = t; i < t + 4; i++)", "violated"),
-        (f"a[0] = 1; {EACH}", "unknown"),
+        (f"a[0] = 1; {EACH}", "violated"),
         (EACH, "unknown"),
     ],
 )
@@ -253,7 +262,8 @@ def test_the_examples_from_the_command_line(run):
     right = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_tiled.c", "--json")
     assert (right.returncode, json.loads(right.stdout)["certified"]) == (0, True)
     wrong = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_no_remainder.c", "--json")
-    (finding,) = json.loads(wrong.stdout)["findings"]
+    finding, result = json.loads(wrong.stdout)["findings"]
+    assert (result["rule"], result["found"]) == ("different_result", "C[0, 0]")
     assert (wrong.returncode, finding["rule"], finding["params"]) == (1, "lost_instance", {"n": 1})
     whole_tiles = run("legal", EXAMPLES / "matmul.c", EXAMPLES / "matmul_no_remainder.c", "-D", "n=64")
     assert whole_tiles.returncode == 0

@@ -5,7 +5,6 @@ It shares no code with Ordain. A run lists each assignment with the cells that i
 
 import itertools
 import textwrap
-from collections import Counter
 
 HEAD = "from ordain.lang import *\n@program\ndef f(N: size):\n    a, b = buffer(99, 99), buffer(99, 99)\n"
 
@@ -92,20 +91,13 @@ def run(body, size):
     return steps
 
 
-def faults(before, after, size):
-    """The rules that the second body breaks at one size. Equal assignments pair in the order they run."""
-    old, new = run(before, size), run(after, size)
-    had, has = (Counter(operation for operation, _ in steps) for steps in (old, new))
-    if had != has:
-        return {
-            rule for rule, spare in (("lost_instance", had - has), ("repeated_instance", has - had)) if spare
-        }
-    places = {operation: [k for k, (other, _) in enumerate(new) if other == operation] for operation in had}
-    moved = [places[operation].pop(0) for operation, _ in old]
-    for (a, (first, _)), (b, (second, _)) in itertools.combinations(enumerate(old), 2):
-        if _clash(first, second) and (moved[a] > moved[b] or _beside(new[moved[a]][1], new[moved[b]][1])):
-            return {"broken_dependence"}
-    return set()
+def results(body, size):
+    """For each cell that ends changed: the cell whose first value it then holds, and times what."""
+    memory = {}
+    for (written, read, constant), _ in run(body, size):
+        origin, factor = memory.get(read, (read, 1))
+        memory[written] = origin, factor * constant
+    return frozenset(memory.items())
 
 
 def has_race(body, size):

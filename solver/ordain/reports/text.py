@@ -69,6 +69,8 @@ def summary_of(verdict: Verdict) -> str:
         for part in verdict.parts or (verdict,)
     )
     confirmed = (", confirmed independently" if replayed else ", confirmed by Z3") * verdict.certified
+    if verdict.certified and any(finding.rule == "different_result" for finding in verdict.findings):
+        confirmed = ", confirmed by running both versions"
     if verdict.status == "unknown":
         return f"{title}: {verdict.reason}"
     if verdict.status == "violated":

@@ -6,6 +6,7 @@ and the order that this gives the first's instances is legal.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -15,16 +16,16 @@ from typing import Any
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import about, check_model
+from ordain.analyses.check import about
 from ordain.analyses.legal.verdicts import legal_rules
-from ordain.analyses.matching.mapping import Pairing, Relations, covered, is_one_to_one, pair
+from ordain.analyses.matching.faults import checked, is_concurrent
+from ordain.analyses.matching.mapping import Pairing, Relations, assumes_more, covered, is_one_to_one, pair
 from ordain.analyses.matching.signatures import Signature, variable_of
 from ordain.analyses.matching.temporaries import copied, same_flow
 from ordain.analyses.problem import Posed, Problem
 from ordain.engines.symbolic.witness import least
 from ordain.model import progress, terms
 from ordain.model.files import PathLike
-from ordain.model.program import Program
 from ordain.model.schedule import Mark, NewSchedule, Run
 from ordain.model.terms import Var
 from ordain.model.verdict import Finding, Instance, Verdict
@@ -33,40 +34,54 @@ from ordain.readers.schedule import run_of
 
 _MAX_NAMED = 3
 """How many unpaired statements a reason names."""
-_OWN_RULES = ("race", "out_of_bounds", "unrecorded_wait", "use_after_free")
+_EFFORT = 3_000_000
+_MAX_PIECES = 3
 
 
-def pose_versions(
-    before: Version,
-    after: Version,
-    options: RuleOptions,
-    *,
-    reductions: bool,
-    certify: bool,
-    smt2: PathLike | None,
-) -> Posed | Verdict:
-    comparison = _Comparison(before, after)
-    program, rules = comparison.program, legal_rules(comparison.program, options)
-    if comparison.incompatible or (comparison.pairing.undetermined and not comparison.loses_work()):
-        return about(program, Verdict.of((), comparison.doubts))
+class Comparison:
+    """It raises UndecidedError where isl runs out of steps."""
 
-    def finish(verdict: Verdict) -> Verdict:
-        with progress.watching(on_partial=None):
-            verdict = comparison.certified(verdict) if verdict.certified else verdict
-            return verdict if verdict.findings else comparison.with_own_faults(verdict, options, certify)
-
-    smt2 = None if comparison.doubts else smt2
-    return Posed(
-        Problem(program, rules, certify, smt2, comparison.schedule(), reductions), comparison.reviewed, finish
-    )
-
-
-class _Comparison:
     def __init__(self, old: Version, new: Version) -> None:
-        self.before, self.after = before, after = old.program, new.program
-        self.params = tuple(dict.fromkeys(before.params + after.params))
-        context = terms.conj(before.context, after.context)
-        self.relations = Relations(self.params, context)
+        self.before, self.after = old.program, new.program
+        self.params = tuple(dict.fromkeys(self.before.params + self.after.params))
+        self.relations = Relations(self.params, terms.conj(self.before.context, self.after.context))
+        with self.relations.limited(_EFFORT):
+            self._pair(old, new)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the new version is just the old one's work in an order that is quick to judge."""
+        if self.doubts or self.is_intricate or self.pairing.undetermined or self.pairing.arbitrary:
+            return False
+        return not self.loses_work() and is_one_to_one(self.pairing.pairs)
+
+    @property
+    def is_intricate(self) -> bool:
+        """Whether some statement's new times come in so many pieces that following values is quicker."""
+        pieces: Counter[Signature] = Counter()
+        for (old, _), relation in self.pairing.pairs.items():
+            pieces[old] += relation.n_basic_map()
+        return max(pieces.values(), default=0) > _MAX_PIECES
+
+    def pose(
+        self, options: RuleOptions, reductions: bool, certify: bool, smt2: PathLike | None
+    ) -> Posed | Verdict:
+        program, rules = self.program, legal_rules(self.program, options)
+        with self.relations.limited(_EFFORT):
+            if self.incompatible or (self.pairing.undetermined and not self.loses_work()):
+                return about(program, Verdict.of((), self.doubts))
+            schedule = self.schedule()
+
+        def finish(verdict: Verdict) -> Verdict:
+            with progress.watching(on_partial=None):
+                verdict = self.certified(verdict) if verdict.certified else verdict
+                return self.with_own_faults(verdict, options, certify) if verdict else verdict
+
+        problem = Problem(program, rules, certify, None if self.doubts else smt2, schedule, reductions)
+        return Posed(problem, self.reviewed, finish)
+
+    def _pair(self, old: Version, new: Version) -> None:
+        before, after, context = self.before, self.after, self.relations.context
         self.incompatible = self.relations.bounds(True, 0, 0)[1].is_empty()
         self.pairing: Pairing = pair(before, after, self.relations)
         self.extras = dict(self._unpaired(self.pairing.new.values()))
@@ -103,12 +118,11 @@ class _Comparison:
         return any(self._unpaired(self.pairing.old.values()))
 
     def _differences(self) -> Iterator[str]:
-        own = [Var(name) for name in self.after.params if name not in self.before.params]
-        values = {var.name: Var(f"new.{k}") for k, var in enumerate(own)}
-        allowed = terms.exists(*values.values(), terms.substitute(self.after.context, values))
-        narrower = terms.conj(self.before.context, terms.negate(allowed))
-        if not self.relations.lowering.relation(narrower, 0, 0)[1].is_empty():
-            yield f"the new version assumes more of the sizes than the old: {terms.show(self.after.context)}"
+        yield from assumes_more(self.before, self.after, self.relations)
+        lengths = {array.name: array.assumed for array in self.before.arrays}
+        for array in self.after.arrays:
+            if array.assumed is not None and lengths.get(array.name, array.assumed) != array.assumed:
+                yield f"the length of {array.name} differs"
         shapes = {array.name: array.shape for array in self.after.arrays if not isinstance(array, Temporary)}
         for array in self.before.arrays:
             extents = zip(array.shape, shapes.get(array.name, ())) if array.kind == "buffer" else ()
@@ -245,29 +259,16 @@ class _Comparison:
         return False
 
     def with_own_faults(self, verdict: Verdict, options: RuleOptions, certify: bool) -> Verdict:
-        """Adds what the old version's dependences cannot show: the new one's own races, and the accesses
-        out of bounds that its added work makes.
-        """
-        concurrent = any(s.stream or any(loop.parallel for loop in s.loops) for s in self.after.statements)
-        overruns = bool(self.extras) and self._check(self.before, ("race",), False).status == "proved"
-        if not concurrent and not overruns:
+        """Adds what the old version's dependences cannot show: the new one's own races."""
+        if not is_concurrent(self.after):
             return verdict
-        own = self._check(self.after, (*options.allow, *["out_of_bounds"] * (not overruns)), certify)
-        findings = tuple(
-            replace(f, instances=tuple(replace(i, number=-1) for i in f.instances), interleaving=None)
-            for f in own.findings
-        )
-        if findings:
-            return replace(verdict, status="violated", findings=findings, certified=own.certified)
+        known = replace(self.after, params=self.params, context=self.program.context, gaps=())
+        own = checked(known, (*options.allow, "out_of_bounds"), certify)
+        if own.findings:
+            return replace(verdict, status="violated", findings=own.findings, certified=own.certified)
         verdict = replace(
             verdict,
             certified=verdict.certified and own.certified,
             uncertified=verdict.uncertified or own.uncertified,
         )
         return verdict.doubted([f"in the new version, {own.reason}"] * (own.status == "unknown"))
-
-    def _check(self, program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:
-        known = replace(program, params=self.params, context=self.program.context, gaps=())
-        return check_model(
-            known, RuleOptions(allow=tuple(n for n in allow if n in _OWN_RULES)), certify=certify
-        )

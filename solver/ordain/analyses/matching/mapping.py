@@ -7,8 +7,10 @@ proof. For a refutation it must also keep the order of equal instances, which th
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from itertools import combinations, product
@@ -35,8 +37,18 @@ class Relations:
     """Formulas as isl maps, at the sizes that both versions allow."""
 
     def __init__(self, params: tuple[str, ...], context: Formula) -> None:
-        self.lowering = Lowering(isl_limits.context(), params, isl_names(params))
+        self._library = isl_limits.context()
+        self.lowering = Lowering(self._library, params, isl_names(params))
         self.context = context
+
+    def where(self, context: Formula) -> Relations:
+        """At other sizes, with objects that may be mixed with these."""
+        other = copy.copy(self)
+        other.context = context
+        return other
+
+    def limited(self, effort: int) -> AbstractContextManager[None]:
+        return isl_limits.limited(self._library, effort)
 
     def bounds(self, formula: Formula, source: int, target: int) -> tuple[Any, Any]:
         return self.lowering.relation(terms.conj(self.context, formula), source, target)
@@ -55,6 +67,13 @@ class Relations:
     def earlier(self, a: Statement, b: Statement) -> Any:
         times = (s.substitute(dict(zip(s.variables, at(len(s.loops))))).time for s, at in ((a, xs), (b, ys)))
         return self.bounds(terms.lex_less(*times), len(a.loops), len(b.loops))[0]
+
+
+def assumes_more(before: Program, after: Program, relations: Relations) -> Iterator[str]:
+    values = {name: Var(f"new.{k}") for k, name in enumerate(after.params) if name not in before.params}
+    allowed = terms.exists(*values.values(), terms.substitute(after.context, values))
+    if not relations.lowering.relation(terms.conj(before.context, terms.negate(allowed)), 0, 0)[1].is_empty():
+        yield f"the new version assumes more of the sizes than the old: {terms.show(after.context)}"
 
 
 @dataclass

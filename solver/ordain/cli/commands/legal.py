@@ -17,6 +17,9 @@ def legal(
     reductions: Annotated[
         bool, typer.Option("--reductions", help="Let associative updates be reordered.")
     ] = False,
+    scratch: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A buffer whose last values do not matter.")
+    ] = None,
     loops: Annotated[
         bool | None, typer.Option("--loops/--no-loops", help="Print the new loops; --apply does by default.")
     ] = None,
@@ -45,6 +48,7 @@ def legal(
             schedule=schedule,
             apply=apply or None,
             reductions=reductions,
+            scratch=scratch,
             loops=loops,
             defines=options.definitions(define),
             include_dirs=include,

@@ -1,0 +1,1 @@
+"""Do two versions of a program leave the same values in their results?"""

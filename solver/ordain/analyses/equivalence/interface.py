@@ -1,0 +1,83 @@
+"""What two versions have in common: which arrays are their results, and what forbids comparing them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from ordain.analyses.equivalence.definitions import effect_of, inputs_of
+from ordain.model.linear import simplified
+from ordain.model.program import Array, Program
+from ordain.model.terms import substitute
+from ordain.readers.c import Temporary, Version
+
+
+class Interface:
+    def __init__(self, old: Version, new: Version, scratch: Collection[str]) -> None:
+        before, after = (_outer(version.program) for version in (old, new))
+        arrays = [*before.values(), *after.values()]
+        written = {
+            a.array for v in (old, new) for s in v.program.statements for a in s.accesses if a.mode != "read"
+        }
+        visible = {
+            name: len(array.shape)
+            for name, array in (after | before).items()
+            if array.observable and name in written
+        }
+        self.results = {name: rank for name, rank in visible.items() if name not in scratch}
+        """The rank of each array whose last values count."""
+        self.results |= {name: 0 for v in (old, new) for s in v.program.statements if (name := effect_of(s))}
+        fixed = dict(old.program.fixed + new.program.fixed)
+        self.apart = {
+            name for name in before.keys() & after.keys() if not _alike(before[name], after[name], fixed)
+        }
+        """The arrays whose cells do not correspond."""
+        lacks = {
+            name: which
+            for which, version, own in (("old", old, before), ("new", new, after))
+            for name in visible.keys()
+            - {*own, *scratch, *(version.setting.declared if version.setting else ())}
+        }
+        self.unshared = lacks.keys()
+        """The results that one version does not have at all. They are more likely scratch than a fault."""
+        self.preset = frozenset().union(*(v.setting.preset for v in (old, new) if v.setting))
+        self.notes = [f"what is left in {', '.join(scratch)} is not compared"] * bool(scratch)
+
+        unfollowed = [*_gaps(old, ""), *_gaps(new, "in the new version, ")]
+        unfollowed += [f"the shape of {name} differs" for name in sorted(self.apart & self.results.keys())]
+        self.followed = not unfollowed
+        """Whether the statements say all that each version does."""
+        around = []
+        if old.setting and new.setting:
+            own = {a.variable for v in (old, new) for a in v.program.arrays if isinstance(a, Temporary)}
+            own |= {array.name for array in arrays if array.local}
+            shared = {array.name for array in arrays if array.observable or not array.local}
+            inputs = {name for v in (old, new) for name in (*inputs_of(v.program), *v.program.params)}
+            around = list(old.setting.differences(new.setting, own - shared - inputs))
+        self.comparable = self.followed and not around
+        """Whether the two also start alike and go on alike, so that a difference between them is one."""
+        added = [
+            f"the {lacks[name]} version has no {name} (--scratch {name} leaves it out)"
+            for name in sorted(lacks)
+        ]
+        self.gaps = [*unfollowed, *around, *added]
+
+
+def _outer(program: Program) -> dict[str, Array]:
+    return {a.name: a for a in program.arrays if a.kind == "buffer" and not isinstance(a, Temporary)}
+
+
+def _alike(a: Array, b: Array, fixed: dict[str, int]) -> bool:
+    """Whether equal subscripts name one cell. A first extent that is not known says nothing against that."""
+    if len(a.shape) != len(b.shape):
+        return False
+    pairs = [
+        [n if n is None else simplified(substitute(n, fixed)) for n in both] for both in zip(a.shape, b.shape)
+    ]
+    return all(m == n or (axis == 0 and None in (m, n)) for axis, (m, n) in enumerate(pairs))
+
+
+def _gaps(version: Version, where: str) -> Iterator[str]:
+    program = version.program
+    yield from (where + gap for gap in (*program.gaps, *program.order_gaps, *version.value_gaps))
+    if program.has_actors or program.synchronises or program.has_pools:
+        yield f"{where}values are not followed through actors or pools"

@@ -1,0 +1,119 @@
+"""`legal BEFORE AFTER`: by pairing instances where that proves it, and otherwise by value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import chain
+
+from ordain.analyses.equivalence.compare import Equivalence, Terms
+from ordain.analyses.matching.compare import Comparison
+from ordain.analyses.problem import Posed, Problem, answer
+from ordain.model import progress
+from ordain.model.errors import InputError, Position, UndecidedError, nearest
+from ordain.model.files import PathLike
+from ordain.model.verdict import Verdict
+from ordain.readers.c import Version
+
+_ON_ORDER = ("broken_dependence", "lost_instance", "repeated_instance")
+_ANY_START = "the regions are compared from any values, whatever the code before them leaves"
+
+
+@dataclass(frozen=True)
+class Versions:
+    old: Version
+    new: Version
+    asked: Terms
+    smt2: PathLike | None = None
+    functions: Callable[[], Sequence[tuple[Version, Version]]] = tuple
+    """Where the two are only regions: the functions around them, entire."""
+
+    def problems(self) -> list[Problem]:
+        """What the pairing asks of a solver."""
+        return [posed.problem] if isinstance(posed := self._posed(), Posed) else []
+
+    def verdict(self, solver: Callable[[Problem], Verdict]) -> Verdict:
+        self._check_scratch()
+        by_order = cache(lambda: self._by_order(solver))
+        pairing, own_rules = self._pairing, bool(self.asked.options.files)
+        asked_for = own_rules or self.smt2 or set(self.asked.options.allow) & set(_ON_ORDER)
+        if asked_for or (pairing and pairing.is_plain):
+            order = by_order()
+            if order or _disagrees(order) or any(finding.rule not in _ON_ORDER for finding in order.findings):
+                return order
+        verdict = self._by_value(
+            by_order if asked_for or (pairing and not pairing.is_intricate) else _unpaired
+        )
+        if verdict and own_rules and by_order().reason:
+            return verdict.doubted([f"the results are equal, but rules need a pairing: {by_order().reason}"])
+        if verdict and self.smt2:
+            return replace(
+                verdict, assumptions=(*verdict.assumptions, "a proof by value writes no SMT-LIB files")
+            )
+        if verdict.status != "unknown" or not pairing or _disagrees(verdict):
+            return verdict
+        if order := by_order():
+            return order
+        changes = [f"the order changes ({f.rule}: {f.message})" for f in order.findings[:1]]
+        reasons = (reason.split("; ") for reason in (*changes, order.reason, verdict.reason) if reason)
+        return replace(verdict, reason="; ".join(dict.fromkeys(chain(*reasons))))
+
+    @cached_property
+    def _pairing(self) -> Comparison | None:
+        """None where statements have no text to pair them by, or where isl runs out of steps."""
+        statements = self.old.program.statements
+        with suppress(UndecidedError):
+            if not statements or any(statement.body.kind != "unseen" for statement in statements):
+                return Comparison(self.old, self.new)
+        return None
+
+    def _posed(self) -> Posed | Verdict:
+        with suppress(UndecidedError):
+            if self._pairing:
+                return self._pairing.pose(
+                    self.asked.options, self.asked.reductions, self.asked.certify, self.smt2
+                )
+        return _unpaired()
+
+    def _by_order(self, solver: Callable[[Problem], Verdict]) -> Verdict:
+        """A finding on the order is no verdict yet, so none is published."""
+        with progress.adapting(lambda so_far: replace(so_far, findings=())):
+            return answer(self._posed(), solver)
+
+    def _check_scratch(self) -> None:
+        known = {array.name for version in (self.old, self.new) for array in version.program.arrays}
+        known.update(*(v.setting.declared for v in (self.old, self.new) if v.setting))
+        for name in self.asked.scratch:
+            if name not in known:
+                message = f"neither version has a buffer {name!r}{nearest(name, known)}"
+                raise InputError(message, Position(self.new.program.file))
+
+    def _by_value(self, order: Callable[[], Verdict]) -> Verdict:
+        """Regions that differ may lie in functions that do not, so those have the last word."""
+        regions = Equivalence(self.old, self.new, self.asked).verdict(order)
+        if regions:
+            return regions
+        try:
+            wholes = [Equivalence(old, new, self.asked) for old, new in self.functions()]
+        except UndecidedError:
+            wholes = []
+        if not wholes or not all(whole.interface.comparable for whole in wholes):
+            hidden = regions.findings and self.old.setting and self.old.setting.has_other_code
+            return replace(regions, assumptions=(*regions.assumptions, _ANY_START)) if hidden else regions
+        with progress.watching(on_partial=None):
+            verdicts = [whole.verdict(_unpaired) for whole in wholes]
+        if all(verdicts):
+            return verdicts[0] if len(verdicts) == 1 else replace(Verdict.joining(verdicts), parts=())
+        if refuted := [verdict for verdict in verdicts if verdict.findings]:
+            return regions if regions.findings else refuted[0]
+        return next(verdict for verdict in verdicts if not verdict)
+
+
+def _unpaired() -> Verdict:
+    return Verdict("unknown", reason="the instances could not be paired")
+
+
+def _disagrees(verdict: Verdict) -> bool:
+    return "THE ENGINES DISAGREE" in (verdict.reason or "")
