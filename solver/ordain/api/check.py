@@ -20,7 +20,7 @@ from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
 from ordain.model.verdict import Decided, Verdict
 from ordain.readers.folders import contents
-from ordain.readers.load import Defines
+from ordain.readers.load import Defines, format_of, split_name
 
 
 def check(
@@ -68,6 +68,13 @@ def check(
         parts: list[Verdict] = []
         solve = solver_for(store, partial(reread, sources[number]), defines)
         try:
+            if is_path(sources[number]) and format_of(split_name(sources[number])[0]) == "triton":
+                from ordain.analyses.rings.saved import check_saved
+
+                folder = os.path.join(smt2, f"{number + 1}-1") if smt2 and several else smt2
+                return check_saved(
+                    os.fspath(sources[number]), defines or {}, several, options, certify, folder
+                )
             models = models_of(sources[number], defines, include_dirs, lenient=several, transport=transport)
             for k, model in enumerate(models, 1):
                 apart = several or len(models) > 1

@@ -31,6 +31,7 @@ class Sync(NamedTuple, Generic[_Name]):
     | send, recv   | the peer  | name, tag, number of cells                     |
     | collective   | the team  | name, tag, cells read, cells written           |
 
+    An arrival in an ordered group happens once the members before it have ended.
     A trace's team is a sorted tuple of actors, and a number of cells is None where it is not known.
     A program's team has the first, the last and the step for each axis of an array of actors.
     """
@@ -44,4 +45,4 @@ class Sync(NamedTuple, Generic[_Name]):
 
     @property
     def is_asynchronous(self) -> bool:
-        return self.action == "signal" or (self.group is not None and self.action in ("", *CALLS))
+        return self.action == "signal" or (self.group is not None and self.action in ("", "arrive", *CALLS))

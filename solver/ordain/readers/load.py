@@ -22,6 +22,7 @@ _BY_NAME = {
     "python": r"\.py$",
     "c": r"\.[chi]$",
     "mlir": r"\.mlir$",
+    "triton": r"\.tt(g)?ir$",
     "jsonl": r"\.(jsonl|ndjson)$",
     "jscop": r"\.jscop(\.|$)",
     "openscop": r"\.scop$",
@@ -32,6 +33,7 @@ _BY_CONTENT = {
     "jscop": r'\A\s*\{[\s\S]*"(statements|context|arrays)"\s*:',
     "openscop": r"^[ \t]*<OpenScop>",
     "mlir": r'^[ \t]*(func\.func[ \t]+(private[ \t]+)?@|"func\.func"\()',
+    "triton": r'^[ \t]*(tt\.func[ \t]+(public[ \t]+)?@|"tt\.func"\()',
     "migraphx": r"^[ \t]*[\w:]*@\d+ = ",
     "python": r"^[ \t]*@[\w.]*program\b",
     "c": r"^[ \t]*#[ \t]*pragma[ \t]+(scop|omp)\b",
@@ -60,6 +62,8 @@ def load_all(
         raise InputError(
             "::name picks a program from a Python or MLIR file, and this is not one", Position(path)
         )
+    if kind == "triton":
+        raise InputError("only `check` takes Triton's IR", Position(path))
     if kind == "mlir":
         from ordain.readers.mlir.reader import read_mlir
 
@@ -116,9 +120,8 @@ def format_of(path: str) -> str:
         raise InputError("this is not a regular file", Position(path))
     if kind := format_by_content(path):
         return kind
-    formats = (
-        "@program files, C, MLIR, JSON Lines traces, JSCoP, OpenScop, MIGraphX printouts and pipeline tables"
-    )
+    formats = "@program files, C, MLIR, Triton's IR, JSON Lines traces, JSCoP, OpenScop, "
+"MIGraphX printouts and pipeline tables"
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 

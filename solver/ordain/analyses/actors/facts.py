@@ -104,7 +104,7 @@ class ActorFacts(ProgramFacts):
     def _may_block(self, space: Space) -> bool:
         """A group of plain ops holds nothing up for ever, so it is on no cycle."""
         sync = self._sync(space)
-        if sync.group is None or sync.action in CALLS:
+        if sync.group is None or sync.action in ("arrive", *CALLS):
             return True
         calls = (s.sync for s in self.program.statements if s.sync and s.sync.action in CALLS)
         return sync.action != "" and any(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -22,10 +22,13 @@ from ordain.model.verdict import Verdict
 _MAX_TRIED, _MAX_PROOFS = 60, 3
 _MOST_STEPS = 2000
 _Change = tuple[str, Program]
+_Changes = Callable[[Program], Iterator[_Change]]
 
 
-def with_suggestion(program: Program, verdict: Verdict, rules: RuleSet) -> Verdict:
-    """A change is first tried on the witness, which rules most out."""
+def with_suggestion(
+    program: Program, verdict: Verdict, rules: RuleSet, changes: _Changes | None = None
+) -> Verdict:
+    """A change is first tried on the witness, which rules most out. By default they are the language's."""
     if (
         not verdict.findings
         or not getattr(verdict.subject, "run", None)
@@ -39,14 +42,16 @@ def with_suggestion(program: Program, verdict: Verdict, rules: RuleSet) -> Verdi
         ordering = replace(rules, rules=tuple(rule for rule in rules.rules if rule.name not in hidden))
         aims.append((ordering, hidden, ", and check again for races"))
     for aim, allowed, caveat in aims:
-        if text := _proved_change(program, tuple(first.params.values()), aim, allowed):
+        if text := _proved_change((changes or _changes)(program), tuple(first.params.values()), aim, allowed):
             return replace(verdict, findings=(replace(first, suggestion=text + caveat), *others))
     return verdict
 
 
-def _proved_change(program: Program, witness: Sizes, rules: RuleSet, allowed: tuple[str, ...]) -> str | None:
+def _proved_change(
+    changes: Iterator[_Change], witness: Sizes, rules: RuleSet, allowed: tuple[str, ...]
+) -> str | None:
     proofs = 0
-    for text, changed in islice(_changes(program), _MAX_TRIED):
+    for text, changed in islice(changes, _MAX_TRIED):
         with suppress(OrdainError):
             if Runs(changed, allowed).verdict(witness).findings:
                 continue

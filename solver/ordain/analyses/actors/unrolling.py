@@ -16,7 +16,7 @@ from ordain.model.actor_builder import ActorBuilder
 from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.program import Access, Place, Program, Statement
 from ordain.model.program_facts import ProgramFacts
-from ordain.model.sync import EVERY_MEMBER
+from ordain.model.sync import EVERY_MEMBER, Sync
 from ordain.model.terms import Formula, Var
 from ordain.model.trace import HOST, Box, Named, Site, TraceData
 from ordain.model.verdict import Instance
@@ -110,6 +110,9 @@ class Unroller:
                 builder.check_asynchronous(HOST, group, name, nbytes)
                 builder.op(step.name, HOST, reads, writes, atomics, site=site)
                 builder.runs_in(group, name, nbytes)
+            case "arrive" if group:
+                builder.op(step.name, HOST, reads, writes, atomics, site=site)
+                builder.syncs[builder.count - 1] = Sync(action, name, tuple(values), group)
             case "arrive":
                 builder.arrive(HOST, name, *values, site=site)
             case "parity" | "phase":

@@ -16,7 +16,22 @@ from ordain.model.verdict import Instance
 from ordain.readers.jsonl import lines_of
 
 # A trace from elsewhere may name any file as its source. Only code is quoted in a report.
-_CODE = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".mlir", ".rs", ".jl")
+_CODE = (
+    ".py",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cxx",
+    ".cu",
+    ".cuh",
+    ".h",
+    ".hpp",
+    ".hip",
+    ".mlir",
+    ".ttgir",
+    ".rs",
+    ".jl",
+)
 _LONGEST = 400
 
 
@@ -36,7 +51,10 @@ def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
     for site in set(sites.values()):
         for file, line in ((site.file, site.line), site.issuer):
             wanted.setdefault(file, set()).add(line)
-    texts = {file: _texts(trace, file, lines) for file, lines in wanted.items()}
+    texts = {
+        file: _texts(file, lines, file == trace.file and trace.format != "csv")
+        for file, lines in wanted.items()
+    }
 
     def text(file: str, line: int) -> str:
         return texts[file].get(line, "").rstrip()[:_LONGEST]
@@ -57,10 +75,15 @@ def instances(trace: TraceData, steps: Iterable[int]) -> dict[int, Instance]:
     }
 
 
-def _texts(trace: TraceData, file: str, lines: set[int]) -> dict[int, str]:
+def source_line(file: str, line: int) -> str:
+    """The text of a line of code, where it can be read."""
+    return _texts(file, {line}).get(line, "").rstrip()[:_LONGEST]
+
+
+def _texts(file: str, lines: set[int], is_input: bool = False) -> dict[int, str]:
     if not os.path.isfile(file):  # a notebook's cell is known only to linecache
         return {line: linecache.getline(file, line) for line in lines} if file in linecache.cache else {}
-    if (file == trace.file and trace.format != "csv") or file.endswith(_CODE):
+    if is_input or file.endswith(_CODE):
         with suppress(InputError), opened(file) as opening:
             numbered = enumerate(islice(lines_of(opening, file), max(lines)), 1)
             return {line: text.decode(errors="replace") for line, text in numbered if line in lines}

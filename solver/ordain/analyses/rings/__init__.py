@@ -1,0 +1,1 @@
+"""Races and deadlock within one program of a Triton kernel."""
