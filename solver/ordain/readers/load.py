@@ -120,8 +120,10 @@ def format_of(path: str) -> str:
         raise InputError("this is not a regular file", Position(path))
     if kind := format_by_content(path):
         return kind
-    formats = "@program files, C, MLIR, Triton's IR, JSON Lines traces, JSCoP, OpenScop, "
-"MIGraphX printouts and pipeline tables"
+    formats = (
+        "@program files, C, MLIR, Triton's IR, JSON Lines traces, JSCoP, OpenScop, MIGraphX printouts and "
+        "pipeline tables"
+    )
     raise InputError(f"cannot tell the format of this file; Ordain reads {formats}", Position(path, 1))
 
 
