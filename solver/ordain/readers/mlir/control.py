@@ -76,13 +76,13 @@ class Control:
         builder, end = self.run.builder, op.name.replace(".if", ".yield")
         blocks = [only_block(op, 0, 2), *([only_block(op, 1, 2)] if op.regions[1] or op.results else [])]
         computes = all(inner.name in (*ARITY, "arith.constant", op.name, end) for inner in op.walk())
-        tests = self.run.test([test.value] * (test.term is None and not computes))
+        tests = self.run.test([test.value] * (test.term is None and not computes), decides=True)
         holds = Opaque(op.operands[0].name, self.run.line) if test.term is None else test.term
         # Values that are only computed are chosen between afterwards, and data that decides it is no guard.
         guards = (True, True) if computes and test.term is None else (holds, negate(holds))
         count, sides = len(builder.statements), []
-        for block, guard in zip(blocks, guards):
-            with builder.inside(guard, tests=tests):
+        for block, guard, side in zip(blocks, guards, (True, False)):
+            with self.run.branch(guard, tests, side):
                 sides.append(self.body(block, [], end))
                 self.run.check_types(op.results, sides[-1])
         issued, results = len(builder.statements) > count and guards != (True, True), []
@@ -95,8 +95,8 @@ class Control:
                 results.append(chosen)
             else:
                 cell = self.run.temporary(stem(name))
-                for value, guard in zip(pair, guards):
-                    with builder.inside(guard, tests=tests):
+                for value, guard, side in zip(pair, guards, (True, False)):
+                    with self.run.branch(guard, tests, side):
                         self.run.store(cell, value.value)
                 results.append(self.run.load(cell, name.type, name, optional=True))
         return results

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -161,14 +161,25 @@ class Run:
             chosen = f"{name}_{number}"
         return chosen
 
-    def looping(
-        self, counter: Var, holds: Formula, where: Position, parallel: bool = False
-    ) -> AbstractContextManager[None]:
+    @contextmanager
+    def looping(self, counter: Var, holds: Formula, where: Position, parallel: bool = False) -> Iterator[None]:
         if len(self.counters) >= MAX_RANK // 2:
             raise self.not_modelled(f"within {MAX_RANK // 2} loops")
-        return self.builder.looping(
-            counter.name, holds, counter, line=where.line, column=where.column, parallel=parallel
-        )
+        builder, place = self.builder, {"line": where.line, "column": where.column}
+        with (
+            builder.inside(branches=() if terms.is_opaque(holds) else builder.at.branches),
+            builder.looping(counter.name, holds, counter, parallel=parallel, **place),
+        ):
+            yield
+
+    def branch(self, holds: Formula, tests: tuple[int, ...], side: bool) -> AbstractContextManager[None]:
+        """One side of a condition. The last test decides it, if it is new."""
+        at = self.builder.at
+        if tests == at.tests:
+            return self.builder.inside(holds)
+        followed = at.branches or not terms.is_opaque(at.domain)
+        branches = (*at.branches, (tests[-1], side)) if followed else ()
+        return self.builder.inside(holds, tests=tests, branches=branches)
 
     def local(self, name: str, shape: tuple[Term | None, ...] = ()) -> Array:
         """An array of which each iteration of the enclosing loops has its own."""
@@ -199,13 +210,18 @@ class Run:
         reading = _Reading(self)
         self._issue(reading, cell, reading.resolved(value), mode)
 
-    def test(self, sources: Sequence[Expression]) -> tuple[int, ...]:
-        """The tests around what comes next, with one more if that depends on these data."""
+    def test(self, sources: Sequence[Expression], decides: bool = False) -> tuple[int, ...]:
+        """The tests around what comes next, with one more if that depends on these data.
+
+        With `decides`, the one source is the truth value that the test finds.
+        """
         if not sources:
             return self.builder.at.tests
         reading = _Reading(self)
-        text = ", ".join(_shown(reading.resolved(source), reading.accesses) for source in sources)
-        return (*self.builder.at.tests, self.issue(reading.accesses, kind="test", text=text))
+        found = list(map(reading.resolved, sources))
+        text = ", ".join(_shown(value, reading.accesses) for value in found)
+        outcome = found[0] if decides else None
+        return (*self.builder.at.tests, self.issue(reading.accesses, kind="test", text=text, outcome=outcome))
 
     def issue(self, accesses: Sequence[Access], **rest: Any) -> int:
         if len(self.builder.statements) >= 4 * MAX_STATEMENTS:
@@ -233,7 +249,8 @@ class Run:
                 statement = replace(statement, accesses=statement.accesses[:-1], stores=(), text=text)
             positions[number], letter = len(kept), "T" if statement.kind == "test" else "S"
             tests = tuple(positions[test] for test in statement.tests)
-            kept.append(replace(statement, name=f"{letter}{counts[letter]}", tests=tests))
+            branches = tuple((positions[test], side) for test, side in statement.branches)
+            kept.append(replace(statement, name=f"{letter}{counts[letter]}", tests=tests, branches=branches))
             counts[letter] += 1
         self.builder.statements = list(renumbered(kept))
 
