@@ -7,13 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from ordain.model.errors import UndecidedError
+from ordain.engines.smt.polynomials import Monomial, Polynomial, multiples, numeral, plus, times, without
 from ordain.model.terms import Formula, Op, Term, Var
 
-Monomial = tuple[str, ...]
-Polynomial = dict[Monomial, int]
-
-_MAX_MONOMIALS = 2000
 _MAX_RESIDUES = 4
 _REACH = 3
 _MAX_PRODUCTS_WITH_LEMMAS = 40
@@ -113,10 +109,10 @@ class _Writer:
             if len(monomial) > 1 and not self._bound:
                 self.products[monomial] = None
             if not monomial:
-                parts.append(_numeral(weight))
+                parts.append(numeral(weight))
             else:
                 parts.append(
-                    _product(monomial) if weight == 1 else f"(* {_numeral(weight)} {_product(monomial)})"
+                    _product(monomial) if weight == 1 else f"(* {numeral(weight)} {_product(monomial)})"
                 )
         return "0" if not parts else parts[0] if len(parts) == 1 else f"(+ {' '.join(parts)})"
 
@@ -134,13 +130,13 @@ class _Writer:
             return self._choice(f"({'<=' if op == 'min' else '>='} {a} {b})", a, b)
         left, right = map(self._expand, args)
         if op in ("+", "-"):
-            return _plus(left, right, 1 if op == "+" else -1)
+            return plus(left, right, 1 if op == "+" else -1)
         if op == "*":
-            return _times(left, right)
-        whole = _multiples(left, right)
-        rest = _plus(left, _times(whole, right), -1)
+            return times(left, right)
+        whole = multiples(left, right)
+        rest = plus(left, times(whole, right), -1)
         quotient, remainder = self._divide(rest, right) if rest or not whole else ({}, {})
-        return _plus(whole, quotient, 1) if op == "//" else remainder
+        return plus(whole, quotient, 1) if op == "//" else remainder
 
     def _choice(self, test: str, then: str, otherwise: str) -> Polynomial:
         text = f"(ite {test} {then} {otherwise})"
@@ -158,7 +154,7 @@ class _Writer:
         if self._bound:
             self.linear &= divisor.keys() <= {()}
             q = f"(div {a} {d})" if positive else f"(ite (< {d} 0) (div (- {a}) (- {d})) (div {a} {d}))"
-            return {(q,): 1}, _plus(dividend, _times({(q,): 1}, divisor), -1)
+            return {(q,): 1}, plus(dividend, times({(q,): 1}, divisor), -1)
         if (a, d) not in self._divisions:
             self._divisions[a, d] = q, r = self._constant("q"), self._constant("r")
             above, below = f"(and (<= 0 {r}) (< {r} {d}))", f"(and (< {d} {r}) (<= {r} 0))"
@@ -166,7 +162,7 @@ class _Writer:
                 self._moduli.add(divisor[()])
                 above += f" (or {' '.join(f'(= {r} {k})' for k in range(divisor[()]))})"
             within = above if positive else f"(=> (> {d} 0) {above}) (=> (< {d} 0) {below})"
-            self.definitions.append(f"(and (= {a} (+ {self._sum(_times({(q,): 1}, divisor))} {r})) {within})")
+            self.definitions.append(f"(and (= {a} (+ {self._sum(times({(q,): 1}, divisor))} {r})) {within})")
         q, r = self._divisions[a, d]
         return {(q,): 1}, {(r,): 1}
 
@@ -187,40 +183,8 @@ class _Writer:
         return f"{family}{self._counts[family] - 1}"
 
 
-def _numeral(value: int) -> str:
-    return str(value) if value >= 0 else f"(- {-value})"
-
-
 def _product(monomial: Monomial) -> str:
     return "1" if not monomial else monomial[0] if len(monomial) == 1 else f"(* {' '.join(monomial)})"
-
-
-def _plus(left: Polynomial, right: Polynomial, sign: int) -> Polynomial:
-    total = dict(left)
-    for monomial, weight in right.items():
-        total[monomial] = total.get(monomial, 0) + sign * weight
-    return {monomial: weight for monomial, weight in total.items() if weight}
-
-
-def _times(left: Polynomial, right: Polynomial) -> Polynomial:
-    if len(left) * len(right) > _MAX_MONOMIALS:
-        raise UndecidedError(f"a product multiplies out to over {_MAX_MONOMIALS} terms")
-    total: Polynomial = {}
-    for a, weight in left.items():
-        total = _plus(total, {tuple(sorted(a + b)): other for b, other in right.items()}, weight)
-    return total
-
-
-def _multiples(dividend: Polynomial, divisor: Polynomial) -> Polynomial:
-    """A plain part of the quotient. Taking it out lets `i // D` and `(i - 2 * D) // D` share the rest."""
-    leading = max(divisor, key=lambda monomial: (len(monomial), monomial), default=None)
-    if leading is None:
-        return {}
-    return {
-        _without(monomial, leading): weight // divisor[leading]
-        for monomial, weight in dividend.items()
-        if weight % divisor[leading] == 0 and Counter(leading) <= Counter(monomial)
-    }
 
 
 def _lemmas(products: list[Monomial], reach: int) -> Iterator[str]:
@@ -230,16 +194,12 @@ def _lemmas(products: list[Monomial], reach: int) -> Iterator[str]:
     """
     for product in products:
         for factor in dict.fromkeys(product):
-            cofactor = _product(_without(product, (factor,)))
+            cofactor = _product(without(product, (factor,)))
             yield _spacing(factor, (cofactor, _product(product)), ("0", "0"), 1)
     for a, b in combinations(products, 2):
         if common := tuple(sorted((Counter(a) & Counter(b)).elements())):
-            first, second = ((_product(_without(whole, common)), _product(whole)) for whole in (a, b))
+            first, second = ((_product(without(whole, common)), _product(whole)) for whole in (a, b))
             yield _spacing(_product(common), first, second, reach)
-
-
-def _without(product: Monomial, factors: Monomial) -> Monomial:
-    return tuple(sorted((Counter(product) - Counter(factors)).elements()))
 
 
 def _spacing(factor: str, first: tuple[str, str], second: tuple[str, str], reach: int) -> str:

@@ -1,7 +1,7 @@
 """The integer operations of `arith`, on one lane, as terms.
 
 A value of type `i1` is a formula. Any other is a term that is congruent to its bits, so sums, products and
-truncations never wrap. `reads_exactly` names the operands that must also be within their type's signed range
+truncations never wrap. `reads_exactly` says where the operands must also be within their type's signed range
 for a result to be right: it is for the caller to prove or assume that.
 """
 
@@ -26,7 +26,7 @@ DIVISIONS = frozenset(f"arith.{name}" for name in ("divsi", "remsi", "divui", "r
 
 _RING = {"addi": terms.add, "subi": terms.sub, "muli": terms.mul}
 _BITWISE = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
-_MODULAR = {*_RING, *_BITWISE, "shli", "trunci", "select", "bitcast"}
+_MODULAR = {*_RING, *_BITWISE, "shli", "trunci", "select", "bitcast", "constant"}
 
 
 def width(op: Operation, operand: int = 0) -> int:
@@ -34,9 +34,9 @@ def width(op: Operation, operand: int = 0) -> int:
     return bits_of(element_of(op.operands[operand].type))
 
 
-def reads_exactly(op: Operation) -> range:
-    """The operands whose signed values matter, and not only their remainders by a power of two."""
-    return range(0 if op.name.removeprefix("arith.") in _MODULAR or width(op) < 2 else len(op.operands))
+def reads_exactly(op: Operation) -> bool:
+    """Whether the operands' signed values matter, and not only their remainders by a power of two."""
+    return op.name.removeprefix("arith.") not in _MODULAR and width(op) > 1
 
 
 def constant(op: Operation) -> Term | None:

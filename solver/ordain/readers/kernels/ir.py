@@ -8,7 +8,7 @@ from ordain.model.errors import InputError, Position
 from ordain.readers.mlir.syntax.forms import FORMS
 from ordain.readers.mlir.syntax.operations import Parser
 from ordain.readers.mlir.syntax.scanner import STRING, SUFFIX
-from ordain.readers.mlir.syntax.tree import Operation, Type
+from ordain.readers.mlir.syntax.tree import Block, Operation, Type, Value
 
 _LIBRARY = re.compile(r"[/\\](triton[/\\](experimental[/\\]gluon[/\\])?language[/\\]|triton_helpers\.py$)")
 _FRAME = re.compile(rf"{STRING}(?::\d+:\d+)?|#{SUFFIX}")
@@ -48,3 +48,20 @@ def shape_of(type: Type) -> tuple[int, ...]:
 def element_of(type: Type) -> str:
     """The type of a tensor's elements, or a scalar's own."""
     return found[2] if (found := _TENSOR.match(str(type))) else str(type)
+
+
+def functions(module: Operation) -> dict[str, Operation]:
+    return {op.attribute("sym_name", str): op for op in module.walk() if op.name == "tt.func"}
+
+
+def jumps(op: Operation) -> list[tuple[str, list[Value]]]:
+    """The blocks that a branch may go to, each with its arguments."""
+    return list(zip(op.successors, op.segments(3)[1:] if op.name == "cf.cond_br" else [op.operands]))
+
+
+def partitions(op: Operation) -> list[tuple[list[Block], list[Value], list[Value]]]:
+    """The workers of a `warp_specialize`, each with its arguments and the values that they capture."""
+    holders = op.regions[1][0].operations if op.name == "ttg.warp_specialize" else []
+    return [
+        (part, part[0].arguments, each.operands or op.operands) for each in holders for part in each.regions
+    ]

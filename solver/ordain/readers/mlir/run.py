@@ -162,7 +162,9 @@ class Run:
         return chosen
 
     @contextmanager
-    def looping(self, counter: Var, holds: Formula, where: Position, parallel: bool = False) -> Iterator[None]:
+    def looping(
+        self, counter: Var, holds: Formula, where: Position, parallel: bool = False
+    ) -> Iterator[None]:
         if len(self.counters) >= MAX_RANK // 2:
             raise self.not_modelled(f"within {MAX_RANK // 2} loops")
         builder, place = self.builder, {"line": where.line, "column": where.column}

@@ -1,0 +1,1 @@
+"""What is proved of Triton and Gluon kernels."""
