@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
 import sympy
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from ordain.model import terms
 from ordain.model.terms import Term, Var
@@ -52,3 +54,29 @@ def term(expr: Any, names: Mapping[Any, str] | None = None) -> Term:
     if fold := _FOLDS.get(expr.func.__name__):
         return reduce(fold, (term(part, names) for part in expr.args))
     raise NoTermError(str(expr))
+
+
+def symbols(exprs: Iterable[Any]) -> list[Any]:
+    """Oldest first."""
+    return sorted(
+        set().union(*(expr.free_symbols for expr in exprs)), key=lambda symbol: int(symbol.name[1:])
+    )
+
+
+def simplified(condition: Any) -> Any:
+    """True if it holds for all sizes from 1 up, by intervals. Otherwise with its constant on one side."""
+    if not condition.is_Relational:
+        return condition
+    difference = condition.lhs - condition.rhs
+    ranges = dict.fromkeys(condition.free_symbols, ValueRanges(1, int_oo))
+    for form in (condition, condition.func(sympy.factor_terms(difference), 0)):
+        if bound_sympy(form, ranges).lower is sympy.true:
+            return sympy.true
+    constant, rest = difference.as_coeff_Add()
+    if rest.is_Add and any(part.could_extract_minus_sign() for part in rest.args):
+        return condition
+    return (
+        condition.reversed.func(-rest, constant)
+        if rest.could_extract_minus_sign()
+        else condition.func(rest, -constant)
+    )

@@ -6,24 +6,19 @@ asks for that, so code that leads to no launch costs little and adds no guard.
 
 from __future__ import annotations
 
-import logging
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges
+from torch.utils._sympy.functions import FloorDiv, PythonMod
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ordain.readers.capture.kernels.formulas import term
+from ordain.readers.capture.kernels.fakes import Fakes
+from ordain.readers.capture.kernels.formulas import symbols, term
 from ordain.readers.capture.kernels.sizes import Expr, Real, Size, Sizes, formula, leaves, mapped, plain
 from ordain.readers.capture.memory import is_dense, key_of, storage_of, tensors, without_functions
 
@@ -42,6 +37,7 @@ _COPIES = {
     "double",
 }
 _SAME_VIEW = {"data", "detach"}
+_PLACING = ("device", "generator", "pin_memory")
 _SCALED = ("arange", "range", "interpolate", "upsample")
 
 
@@ -55,6 +51,10 @@ class Layout(NamedTuple):
     @property
     def parts(self) -> tuple[Expr, ...]:
         return (*self.sizes, *self.strides, self.offset, self.capacity)
+
+
+_Outcome = tuple[dict[int, Layout], list[Expr]]
+"""The layouts of a call's results, and the guards under which they hold."""
 
 
 class Seen(NamedTuple):
@@ -143,7 +143,7 @@ class Layouts:
         def shadow(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
                 return self._shadow(leaf)
-            return list(leaf) if type(leaf) is torch.Size else leaf
+            return leaf
 
         return mapped(shadow, _listed(arguments))
 
@@ -192,18 +192,22 @@ class Layouts:
 
     def _made(self, seen: Seen, given: Sequence[Any], is_input: bool) -> Layout:
         """The layout of a new tensor, or of one whose making was not seen."""
-        sizes = self.sizes
-        shape = tuple(
-            sizes.symbol(size) if is_input and type(size) is not Size and size > 1 else formula(size)
-            for size in given
-        )
-        for symbol in set().union(*(size.free_symbols for size in shape)) if is_input else ():
-            sizes.origins[symbol].shape = sizes.origins[symbol].shape or shape
+        sizes, shape = self.sizes, self._shape(given, is_input)
         if seen.order is None:
             for size in shape:
                 sizes.fix(size, "has a view whose making was not seen", lasting=True)
             return seen.constant()._replace(sizes=shape)
         return self._dense(seen, shape)
+
+    def _shape(self, given: Sequence[Any], is_input: bool) -> tuple[Expr, ...]:
+        sizes = self.sizes
+        shape = tuple(
+            sizes.symbol(size) if is_input and type(size) is not Size and size > 1 else formula(size)
+            for size in given
+        )
+        for symbol in symbols(shape) if is_input else ():
+            sizes.origins[symbol].shape = sizes.origins[symbol].shape or shape
+        return shape
 
     def _dense(self, seen: Seen, shape: Sequence[Expr]) -> Layout:
         strides, count = list(seen.constant().strides), sympy.Integer(1)
@@ -224,15 +228,11 @@ class Layouts:
 
     def _work_out(self, call: _Call) -> None:
         try:
-            layouts, guards = self._followed(call)
+            layouts, guards = self._directly(call) or self._by_fakes(call)
         except Exception:  # fake tensors fail in many ways, as for a result whose size depends on data
             layouts, guards = {}, []
         if any(not self._agrees(layouts.get(k), shadow.seen) for k, shadow in call.results.items()):
-            layouts, guards = {k: shadow.seen.constant() for k, shadow in call.results.items()}, []
-            given = [leaf.expr for leaf in leaves(call.arguments) if type(leaf) is Size]
-            given += [part for each in call.inputs if each.layout for part in each.layout.parts]
-            for symbol in sorted(set().union(*(expr.free_symbols for expr in given)), key=str):
-                self.sizes.fix(symbol, f"calls {call.name}, whose result has no formula", call.place, True)
+            layouts, guards = self._given_up(call), []
         for guard in guards:
             self.sizes.guard(guard, f"{call.place} needs that for {call.name}", lasting=True)
         for position, shadow in call.results.items():
@@ -241,60 +241,80 @@ class Layouts:
     def _agrees(self, layout: Layout | None, seen: Seen) -> bool:
         return layout is not None and tuple(map(self.sizes.value, layout.parts)) == seen.constant().parts
 
-    def _followed(self, call: _Call) -> tuple[dict[int, Layout], list[Expr]]:
+    def _given_up(self, call: _Call) -> dict[int, Layout]:
+        """Fixes the sizes that go in. Those that come out are fixed symbols, so that a verdict says why."""
+        layouts = {
+            k: shadow.seen.constant()._replace(sizes=self._shape(shadow.seen.sizes, True))
+            for k, shadow in call.results.items()
+        }
+        exprs = [leaf.expr for leaf in leaves(call.arguments) if type(leaf) is Size]
+        for layout in (*(each.layout for each in call.inputs), *layouts.values()):
+            exprs += layout.parts if layout else ()
+        for symbol in symbols(exprs):
+            self.sizes.fix(symbol, f"calls {call.name}, whose result has no formula", call.place, True)
+        return layouts
+
+    def _directly(self, call: _Call) -> _Outcome | None:
+        """Copies, and reshapes of contiguous tensors, for which PyTorch's guards are many and needless."""
         first = next(iter(call.inputs), None)
-        if first and first.layout and list(call.results) == [0]:
-            seen = call.results[0].seen
-            if call.name in _SAME_VIEW:
-                return {0: first.layout}, []
-            if (call.name in _COPIES or call.name.endswith("_like")) and seen.order is not None:
-                return {0: self._dense(seen, first.layout.sizes)}, []
+        if not first or not (old := first.layout) or list(call.results) != [0]:
+            return None
+        seen, (args, _) = call.results[0].seen, call.arguments
+        if call.name in _SAME_VIEW:
+            return {0: old}, []
+        if (call.name in _COPIES or call.name.endswith("_like")) and seen.order is not None:
+            return {0: self._dense(seen, old.sizes)}, []
+        if call.name not in ("view", "reshape") or len(args) < 2 or old.strides != _row_major(old.sizes):
+            return None
+        given = args[1] if isinstance(args[1], tuple | list) else args[1:]
+        if not all(isinstance(size, int) for size in given):
+            return None
+        count, stated = product(old.sizes), product([formula(size) for size in given if plain(size) >= 0])
+        rest, guard = sympy.Integer(1), sympy.Eq(count, stated)
+        if -1 in map(plain, given):
+            rest, guard = FloorDiv(count, stated), sympy.Eq(PythonMod(count, stated), 0)
+        sizes = tuple(formula(size) if plain(size) >= 0 else rest for size in given)
+        return {0: old._replace(sizes=sizes, strides=_row_major(sizes))}, [guard]
+
+    def _by_fakes(self, call: _Call) -> _Outcome:
         if call.name.startswith(_SCALED):
             for leaf in leaves(call.arguments):
                 for size in leaf.inputs if type(leaf) is Real else ():
                     self.sizes.fix(size.expr, place=call.place, lasting=True)
-        with _faking() as environment:
-            fakes: dict[_Shadow, torch.Tensor] = {}
-            args, kwargs = mapped(lambda leaf: self._fake(leaf, environment, fakes), call.arguments)
-            kwargs = {
-                key: value
-                for key, value in kwargs.items()
-                if key not in ("device", "generator", "pin_memory")
+        fakes, inputs = Fakes(self.sizes), dict[_Shadow, torch.Tensor]()
+
+        def fake(leaf: Any) -> Any:
+            if type(leaf) is not _Shadow:
+                return fakes.integer(leaf.expr) if type(leaf) is Size else plain(leaf)
+            if leaf not in inputs and leaf.layout:
+                sizes, strides = (list(map(fakes.integer, each)) for each in leaf.layout[:2])
+                inputs[leaf] = torch.empty_strided(sizes, strides, dtype=leaf.seen.dtype)
+            return inputs[leaf]
+
+        with fakes.running():
+            args, kwargs = mapped(fake, call.arguments)
+            results = tensors(call.function(*args, **{k: v for k, v in kwargs.items() if k not in _PLACING}))
+            layouts = {
+                k: self._read(results[k], each.seen, fakes, inputs) for k, each in call.results.items()
             }
-            results = tensors(call.function(*args, **kwargs))
-            layouts = {k: self._read(results[k], shadow.seen, fakes) for k, shadow in call.results.items()}
-        # A size of 1 changes which strides PyTorch picks, but not which elements they reach.
+        counts = {product(each.layout.sizes) for each in inputs if each.layout}
         guards = [
-            g.expr for g in environment.guards if call.name.startswith("squeeze") or not _is_not_one(g.expr)
+            guard for guard in fakes.guards() if "squeeze" in call.name or not _is_shortcut(guard, counts)
         ]
         for expr in (*guards, *(part for layout in layouts.values() for part in layout.parts)):
-            term(expr)
+            term(expr)  # it raises for a formula that is not of integers
         return layouts, guards
 
-    def _fake(self, leaf: Any, environment: ShapeEnv, fakes: dict[_Shadow, torch.Tensor]) -> Any:
-        def integer(expr: Expr) -> Any:
-            for symbol in expr.free_symbols - environment.var_to_range.keys():
-                environment.add_backed_var_to_val(symbol, self.sizes.origins[symbol].value)
-                environment.var_to_range[symbol] = ValueRanges(1, int_oo)
-            return environment.create_symintnode(expr, hint=self.sizes.value(expr))
-
-        if type(leaf) is not _Shadow:
-            return integer(leaf.expr) if type(leaf) is Size else plain(leaf)
-        if leaf not in fakes and leaf.layout:
-            sizes, strides = (list(map(integer, each)) for each in leaf.layout[:2])
-            fakes[leaf] = torch.empty_strided(sizes, strides, dtype=leaf.seen.dtype)
-        return fakes[leaf]
-
-    def _read(self, result: torch.Tensor, seen: Seen, fakes: dict[_Shadow, torch.Tensor]) -> Layout:
-        sizes, strides = (tuple(map(_expr, each)) for each in (result.shape, result.stride()))
-        bases = [shadow for shadow, fake in fakes.items() if torch._C._is_alias_of(result, fake)]
+    def _read(self, result: torch.Tensor, seen: Seen, fakes: Fakes, inputs: dict[_Shadow, Any]) -> Layout:
+        sizes, strides = (tuple(map(fakes.formula, each)) for each in (result.shape, result.stride()))
+        bases = [shadow for shadow, fake in inputs.items() if torch._C._is_alias_of(result, fake)]
         if not bases and seen.order is not None:
             return self._dense(seen, sizes)
         strides = tuple(
             sympy.Integer(real) if size == 1 and self.sizes.value(stride) != real else stride
             for size, stride, real in zip(sizes, strides, seen.strides)
         )
-        offset, capacity = _expr(result.storage_offset()), _expr(result.untyped_storage().nbytes())
+        offset, capacity = map(fakes.formula, (result.storage_offset(), result.untyped_storage().nbytes()))
         if bases and bases[0].layout:
             scale = sympy.Rational(bases[0].seen.dtype.itemsize, seen.dtype.itemsize)
             offset, capacity = offset + bases[0].layout.offset * scale, bases[0].layout.capacity
@@ -321,29 +341,20 @@ def _sizes_given(call: _Call, seen: Seen) -> Sequence[Any] | None:
     return None if any(type(leaf) in (Size, Real) for leaf in leaves(call.arguments)) else seen.sizes
 
 
-def _expr(number: Any) -> Expr:
-    return number.node._expr if isinstance(number, torch.SymInt) else sympy.Integer(number)
+def _is_shortcut(guard: Expr, counts: set[Expr]) -> bool:
+    """Whether it only says that PyTorch took no shortcut, as for a size of 1 or a shape that stays the same.
+
+    A shortcut may pick other strides, but they reach the same elements.
+    """
+    return guard.func is sympy.Ne or any(
+        guard.canonical in (sympy.Ge(count, 2).canonical, sympy.Gt(count, 1).canonical)
+        for count in counts
+        if count.free_symbols and guard.is_Relational
+    )
 
 
-def _is_not_one(guard: Expr) -> bool:
-    return guard.func is sympy.Ne and 1 in guard.args
-
-
-@contextmanager
-def _faking() -> Iterator[ShapeEnv]:
-    """An environment for one call, so that what PyTorch concludes there simplifies no other formula."""
-    environment, quiet = ShapeEnv(), logging.root.manager.disable
-    logging.disable()
-    try:
-        with (
-            without_functions(),
-            _disable_current_modes(),
-            torch.no_grad(),
-            FakeTensorMode(shape_env=environment, allow_fallback_kernels=False),
-        ):
-            yield environment
-    finally:
-        logging.disable(quiet)
+def _row_major(sizes: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(product(sizes[k + 1 :]) for k in range(len(sizes)))
 
 
 def product(sizes: Sequence[Expr]) -> Expr:

@@ -6,6 +6,7 @@ those, as with the second operand of a sum, so it is tied to a free size of the 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -59,13 +60,6 @@ def converted(launch: Launch, convert: Callable[[Expr], Any]) -> Launch:
     return replace(launch, arguments=tuple(map(argument, launch.arguments)), grid=(x, y, z))
 
 
-def _symbols(exprs: Iterable[Expr]) -> list[Symbol]:
-    """Oldest first."""
-    return sorted(
-        set().union(*(expr.free_symbols for expr in exprs)), key=lambda symbol: int(symbol.name[1:])
-    )
-
-
 @dataclass
 class Sighting:
     sizes: Sizes
@@ -81,13 +75,13 @@ class Sighting:
     def __post_init__(self) -> None:
         exprs: list[Expr] = []
         converted(self.launch, exprs.append)
-        self.symbols = {*_symbols(exprs), *self.read}
+        self.related = {*symbols(exprs), *self.read}
         """Those of the launch, and those that guards relate to them."""
         rest, self.guards = [(guard, guard.condition.free_symbols) for guard in self.guards], []
-        while near := [pair for pair in rest if pair[1] & self.symbols]:
-            rest = [pair for pair in rest if not pair[1] & self.symbols]
+        while near := [pair for pair in rest if pair[1] & self.related]:
+            rest = [pair for pair in rest if not pair[1] & self.related]
             self.guards += (guard for guard, _ in near)
-            self.symbols.update(*(symbols for _, symbols in near))
+            self.related.update(*(own for _, own in near))
 
     @property
     def tensors(self) -> dict[str, Any]:
@@ -131,7 +125,7 @@ class _Choice:
         return expr.xreplace(self._values)
 
     def left(self) -> list[Symbol]:
-        return _symbols(map(self.now, self._seen.symbols))
+        return symbols(map(self.now, self._seen.related))
 
     def _eliminate(self, symbol: Symbol, expr: Expr) -> None:
         self._values = {old: value.xreplace({symbol: expr}) for old, value in self._values.items()}
@@ -144,7 +138,7 @@ class _Choice:
         self._eliminate(symbol, sympy.Integer(self._sizes.value(symbol)))
 
     def _merge(self, one: Symbol, other: Symbol) -> None:
-        kept, dropped = sorted(_symbols([one, other]), key=lambda symbol: symbol not in self._read)
+        kept, dropped = sorted(symbols([one, other]), key=lambda symbol: symbol not in self._read)
         self._tie(dropped, kept)
 
     def _tie(self, symbol: Symbol, expr: Expr) -> None:
@@ -184,13 +178,13 @@ class _Choice:
                         self.fix(symbol, guard.why or "the launcher needs that")
 
     def _owners(self, symbol: Symbol) -> set[str]:
-        return {name for name, tensor in self._seen.tensors.items() if symbol in _symbols(_parts(tensor))}
+        return {name for name, tensor in self._seen.tensors.items() if symbol in symbols(_parts(tensor))}
 
     def match_shapes(self, untied: Collection[str]) -> None:
         """Inputs of one shape are taken to stay so, unless that would make two sizes of one tensor equal."""
         origins = self._sizes.origins
         shapes = list(
-            dict.fromkeys(origins[s].shape for s in _symbols(self._seen.symbols) if origins[s].shape)
+            dict.fromkeys(origins[s].shape for s in symbols(self._seen.related) if origins[s].shape)
         )
         for one, other in combinations(shapes, 2):
             if [*map(self._sizes.value, one)] != [*map(self._sizes.value, other)]:
@@ -231,7 +225,7 @@ class _Choice:
                     self._tie(other, equal[0])
                 self._tie(symbol, (equal or formulas)[0])
             else:
-                self._unrelated += (each for each in seen.symbols if self.now(each).has(symbol))
+                self._unrelated += (each for each in seen.related if self.now(each).has(symbol))
                 self.fix(symbol, _NOT_PASSED)
 
     def fix_coincidences(self) -> None:
@@ -241,67 +235,80 @@ class _Choice:
             numbers |= {int(size): f"a size of {name}" for size in tensor.sizes if size.is_Integer}
         for expr in [*self.left(), *seen.integers.values()]:
             if value(expr) > 1 and (what := numbers.get(value(expr))):
-                for symbol in _symbols([self.now(expr)]):
+                for symbol in symbols([self.now(expr)]):
                     self.fix(symbol, f"{what} is a plain {value(expr)}, which may stand for it")
 
+    def _join_products(self, conditions: list[Expr]) -> None:
+        """Two sizes that occur only as their product, as where a batch is flattened, become one."""
+        exprs = [*conditions, *self._seen.specialisation]
+        converted(self._seen.launch, exprs.append)
+        for one, other in combinations(self.left(), 2):
+            a, b = self.now(one), self.now(other)
+            if a.is_Symbol and b.is_Symbol and not any(_has_apart(self.now(e), a, b) for e in exprs):
+                self._eliminate(a, self._sizes.symbol(self._sizes.value(a * b)))
+                self._eliminate(b, sympy.Integer(1))
+
     def _names(self) -> dict[Symbol, str]:
-        """A free size is called as the kernel's parameter, the script's variable or the tensor's axis is."""
+        """A free size is called as the kernel's parameter, the script's variable or a tensor's axis is."""
         seen, names = self._seen, dict[Symbol, str]()
         taken = {each.name for each in seen.launch.arguments}
         for name, expr in seen.integers.items():
             if self.now(expr).is_Symbol and name.isidentifier() and "stride" not in name.lower():
                 names.setdefault(self.now(expr), name)
         for symbol in self.left():
-            label = self._label(symbol).replace(".shape[", "_size").replace("[", "").replace("]", "")
-            label = label if label.isidentifier() else "size"
+            axes = [f"{name}_size{k}" for name, k, size in self._axes() if self.now(size) == symbol]
+            label = self._sizes.origins[symbol].name or min(axes, key=len, default="size")
+            label = re.sub(r"\W", "", label)
             while label in taken or label in names.values():
                 label += "_"
             names.setdefault(symbol, label)
         return names
 
+    def _axes(self) -> Iterator[tuple[str, int, Expr]]:
+        for name, tensor in self._seen.tensors.items():
+            yield from ((name, k, size) for k, size in enumerate(tensor.sizes))
+
     def _label(self, symbol: Symbol) -> str:
-        origin = self._sizes.origins[symbol]
-        axes = (
-            f"{name}.shape[{k}]"
-            for name, tensor in self._seen.tensors.items()
-            for k, size in enumerate(tensor.sizes)
-            if size == symbol
-        )
-        if label := origin.name or next(axes, ""):
+        axes = (f"{name}.shape[{k}]" for name, k, size in self._axes() if size == symbol)
+        if label := self._sizes.origins[symbol].name or next(axes, ""):
             return label
         owners = sorted(self._owners(symbol))
         return f"a size of {owners[0]}" if owners else "a size"
 
     def reading(self) -> Reading:
-        seen, names = self._seen, self._names()
-
-        def convert(expr: Expr) -> Term:
-            return term(self.now(expr), names)
+        seen, value = self._seen, self._sizes.value
+        tied = frozenset().union(*map(self._owners, self._tied))
+        varying = [self._owners(symbol) for symbol in self._tied if self.now(symbol).free_symbols]
+        conditions = [*(guard.condition for guard in seen.guards), *(e >= 1 for e in self._values.values())]
+        conditions = [simplified(self.now(condition)) for condition in conditions]
+        self._join_products(conditions)
+        names = self._names()
 
         def formulas(exprs: Iterable[Expr]) -> tuple[Term, ...]:
-            return _tightest(terms.conjuncts(*map(convert, exprs)))
+            return _tightest(terms.conjuncts(*(term(simplified(self.now(expr)), names) for expr in exprs)))
 
-        positive = [sympy.Ge(expr, 1) for expr in self._values.values()]
         launch = replace(
-            converted(seen.launch, convert),
-            sizes={names[symbol]: self._sizes.value(symbol) for symbol in self.left()},
-            conditions=formulas([*(guard.condition for guard in seen.guards), *positive]),
+            converted(seen.launch, lambda expr: term(self.now(expr), names)),
+            sizes={names[symbol]: value(symbol) for symbol in self.left()},
+            conditions=formulas(conditions),
             specialisation=formulas(seen.specialisation),
         )
-        notes = [
-            f"{self._label(symbol)} is taken to be {show(convert(symbol))}, as in this run"
-            for symbol in self._tied
-            if self.now(symbol).free_symbols and self._label(symbol) != show(convert(symbol))
-        ]
-        notes += (
-            f"{self._label(symbol)} is fixed at {self._sizes.value(symbol)}, as {why}"
-            for symbol, why in self._fixed.items()
-        )
+        notes = [f"{self._label(s)} is fixed at {value(s)}, as {why}" for s, why in self._fixed.items()]
+        if owners := [name for name in seen.tensors if any(name in each for each in varying)]:
+            notes.insert(
+                0, f"sizes of {', '.join(owners)} that equal others in this run are taken to stay so"
+            )
+        unrelated = frozenset().union(*map(self._owners, self._unrelated))
         return Reading(
-            replace(launch, assumptions=(*_covered(launch), *dict.fromkeys(notes))),
-            frozenset().union(*map(self._owners, self._tied)),
-            frozenset().union(*map(self._owners, self._unrelated)),
+            replace(launch, assumptions=(*_covered(launch), *dict.fromkeys(notes))), tied, unrelated
         )
+
+
+def _has_apart(expr: Expr, one: Symbol, other: Symbol) -> bool:
+    """Whether either symbol occurs other than in their product."""
+    together = expr.is_Mul and one in expr.args and other in expr.args
+    parts = [part for part in expr.args if not together or part not in (one, other)]
+    return expr in (one, other) or any(_has_apart(part, one, other) for part in parts)
 
 
 def _parts(tensor: Any) -> tuple[Expr, ...]:

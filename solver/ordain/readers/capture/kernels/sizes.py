@@ -264,7 +264,9 @@ class Real(_Carrier, torch.SymFloat):
         return self.ratio[0] // self.ratio[1] if self.ratio else math.floor(self.fixed())
 
     def __ceil__(self) -> Any:
-        return -(-self.ratio[0] // self.ratio[1]) if self.ratio else math.ceil(self.fixed())
+        if self.ratio and self.ratio[1] > 0:
+            return (self.ratio[0] + self.ratio[1] - 1) // self.ratio[1]
+        return math.ceil(self.fixed())
 
     def __int__(self) -> int:
         return int(self.fixed())
