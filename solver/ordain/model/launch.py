@@ -83,6 +83,6 @@ class Launch:
     without it."""
     assumptions: tuple[str, ...] = ()
     """The above in words, with what was fixed and why. Whoever joins the verdicts lists them."""
-    configuration: str = ""
-    """The constants and options, as in `BLOCK=128, num_warps=4`."""
+    constants: Mapping[str, str] = field(default_factory=dict)
+    """What was compiled in, with `num_warps` and `num_stages`."""
     arch: int = 90

@@ -36,6 +36,12 @@ def capture(
     program: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the program that --for-all folds the runs into.")
     ] = None,
+    kernels: Annotated[
+        bool, typer.Option("--kernels", help="Check its Triton kernels for all sizes, not its streams.")
+    ] = False,
+    arch: Annotated[
+        int | None, typer.Option(metavar="SM", help="The compute capability: 80, or 90 with --kernels.")
+    ] = None,
     rules: options.Rules = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
@@ -62,6 +68,8 @@ def capture(
             meta=meta,
             for_all=for_all or (),
             program=program,
+            kernels=kernels,
+            arch=arch,
             rules=rules,
             allow=allow,
             deny=deny,

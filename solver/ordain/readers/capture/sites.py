@@ -12,6 +12,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _MOST_FRAMES = 3
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _MACHINERY = (_TORCH, f"{Path(__file__).parents[2]}{os.sep}")
 _PACKAGES = tuple(f"{os.sep}{kind}-packages{os.sep}" for kind in ("site", "dist"))
+_TRITON = tuple(path + os.sep for path in getattr(find_spec("triton"), "submodule_search_locations", ()))
 _PYTHON = (
     sysconfig.get_path("stdlib") + os.sep,
     sysconfig.get_path("scripts") + os.sep + "ordain",
@@ -91,6 +93,8 @@ class _Kinds(dict[object, int]):
         path = file if isinstance(file, str) else ""
         if path.startswith(_MACHINERY):
             kind = _LIBRARY if path.startswith(_TORCH_LIBRARIES) else _PASSED
+        elif path.startswith(_TRITON):
+            kind = _PASSED
         elif any(folder in path for folder in _PACKAGES):
             kind = _LIBRARY
         else:

@@ -10,12 +10,13 @@ import torch
 from ordain.model.launch import Launch
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.faults import refuse
-from ordain.readers.capture.kernels.arguments import Binder, Passed
+from ordain.readers.capture.kernels.arguments import Binder
 from ordain.readers.capture.kernels.compiler import Variant
 from ordain.readers.capture.kernels.layouts import Layout, Layouts, Seen
 from ordain.readers.capture.kernels.sighting import Sighting
 from ordain.readers.capture.kernels.sizes import formula, plain, read_from
 from ordain.readers.capture.memory import storage_of
+from ordain.readers.kernels.effects import Effects, effects
 
 _OPTIONS = ("num_warps", "num_stages")
 
@@ -26,14 +27,14 @@ class Launches:
         self._device, self.layouts = device, layouts
         self.sightings: dict[Any, Sighting] = {}
         self.doubts: dict[str, None] = {}
-        self.assumptions: dict[str, None] = {}
+        self._effects: dict[str, Effects] = {}
 
     def doubt(self, what: str) -> None:
         self._device.timeline.doubt(what)
         self.doubts[self._device.timeline.doubts[what]] = None
 
     def assume(self, text: str) -> None:
-        self.assumptions[text] = self._device.timeline.assumptions[text] = None
+        self._device.timeline.assumptions[text] = None
 
     def unseen(self, *_: Any) -> None:
         self.doubt(what := "a kernel from triton.compile is not modelled")
@@ -62,7 +63,7 @@ class Launches:
         )
         if self.layouts and not passed.doubts:
             sizes, read = self.layouts.sizes, read_from(*grid) | passed.read
-            launch = replace(launch, configuration=_configuration(variant))
+            launch = replace(launch, constants=_constants(variant))
             guards = [*passed.guards, *sizes.guards()]
             sighting = Sighting(
                 sizes, sizes.place(), launch, read, guards, passed.specialisation, passed.numbers
@@ -71,11 +72,23 @@ class Launches:
             key = variant, family.arguments, family.grid, frozenset(family.conditions)
             self.sightings.setdefault(key, sighting)
         if min(map(plain, grid)) > 0:
-            self._step(variant, launch, passed)
+            self._step(launch, passed.tensors)
 
-    def _step(self, variant: Variant, launch: Launch, passed: Passed) -> None:
-        self._device.timeline.doubt("a Triton launch is not modelled")
-        self._device.values.invent(passed.tensors.values())
+    def _step(self, launch: Launch, tensors: dict[str, torch.Tensor]) -> None:
+        device, memory, name = self._device, self._device.memory, launch.kernel
+        if (text := launch.ttir or launch.ttgir) not in self._effects:
+            self._effects[text] = effects(launch)
+        known = self._effects[text]
+        for doubt in known.doubts:
+            device.timeline.doubt(f"in the kernel {name}, {doubt}")
+        reads, writes = (
+            [tensor for key, tensor in tensors.items() if key in names or key in known.atomics]
+            for names in (known.reads, known.writes)
+        )
+        if not self.layouts:
+            device.timeline.assumptions[f"the kernel {name} stays within the tensors that it is given"] = None
+            device.timeline.op(name, device.queue, memory.spans(reads), memory.spans(writes))
+        device.values.invent(writes)
 
 
 def _constant(tensor: torch.Tensor) -> Layout | None:
@@ -83,7 +96,7 @@ def _constant(tensor: torch.Tensor) -> Layout | None:
     return None if storage is None else Seen.of(tensor, storage).constant()
 
 
-def _configuration(variant: Variant) -> str:
+def _constants(variant: Variant) -> dict[str, str]:
     parameters = variant.function.params
     constants = {
         parameters[path[0]].name: getattr(value, "__name__", value)
@@ -91,4 +104,4 @@ def _configuration(variant: Variant) -> str:
         if len(path) == 1 and parameters[path[0]].is_constexpr
     }
     options = {name: getattr(variant.options, name) for name in _OPTIONS}
-    return ", ".join(f"{name}={value}" for name, value in (constants | options).items())
+    return {name: str(value) for name, value in (constants | options).items()}

@@ -16,12 +16,12 @@ import sympy
 
 from ordain.model import terms
 from ordain.model.launch import Argument, Descriptor, Integer, Launch, Pointer, Tensor
-from ordain.model.terms import Op, Term, show
-from ordain.readers.capture.kernels.formulas import term
+from ordain.model.terms import Op, Term
+from ordain.readers.capture.kernels.formulas import simplified, symbols, term
 from ordain.readers.capture.kernels.sizes import Expr, Guard, Sizes
+from ordain.readers.capture.kernels.wording import covered
 
 Symbol = Any
-_INT32 = 2**31
 _NOT_PASSED = "the launcher does not pass it"
 
 
@@ -300,7 +300,7 @@ class _Choice:
             )
         unrelated = frozenset().union(*map(self._owners, self._unrelated))
         return Reading(
-            replace(launch, assumptions=(*_covered(launch), *dict.fromkeys(notes))), tied, unrelated
+            replace(launch, assumptions=(*covered(launch), *dict.fromkeys(notes))), tied, unrelated
         )
 
 
@@ -331,34 +331,3 @@ def _tightest(conditions: Iterable[Term]) -> tuple[Term, ...]:
         if key not in kept or bound < bounds[key]:
             kept[key], bounds[key] = condition, bound
     return tuple(kept.values())
-
-
-def _worded(conditions: Iterable[Term]) -> str:
-    """The limits of 32-bit arguments go together. Those of 64 bits are beyond any memory."""
-    words, narrow = [], []
-    for condition in conditions:
-        match condition:
-            case Op("<=", (inner, int(high))) if high >= _INT32 - 1:
-                narrow += [show(inner)] * (high == _INT32 - 1)
-            case Op("<=", (int(low), _)) if low <= -_INT32:
-                pass
-            case _:
-                words.append(show(condition, 3))
-    return " and ".join(words + [f"{', '.join(narrow)} < 2**31"] * bool(narrow))
-
-
-def _covered(launch: Launch) -> Iterator[str]:
-    tensors = {each.name: each.tensor for each in launch.arguments if isinstance(each, Pointer | Descriptor)}
-    shapes = ", ".join(f"{name}[{', '.join(map(show, tensor.sizes))}]" for name, tensor in tensors.items())
-    sizes = f"all {', '.join(launch.sizes)} from 1 up" if launch.sizes else "the sizes of this run only"
-    where = _worded(launch.conditions)
-    yield f"covers {sizes}" + f" where {where}" * bool(where)
-    yield f"the grid is ({', '.join(map(show, launch.grid))})" + f", and the tensors are {shapes}" * bool(
-        shapes
-    )
-    shared = [f"{name} and {tensor.storage}" for name, tensor in tensors.items() if tensor.storage != name]
-    yield "no two tensors share memory" + f", but for {', '.join(shared)}" * bool(shared)
-    special = _worded(launch.specialisation)
-    yield f"compiled for sm_{launch.arch} with {launch.configuration}" + (
-        f"; its use of shared memory is checked where {special}" * bool(special)
-    )

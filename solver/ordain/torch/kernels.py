@@ -1,0 +1,151 @@
+"""`ordain capture --kernels`: the verdict on every kernel that a script launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ordain.algebra.rules import RuleOptions
+from ordain.analyses.kernels.grid import check_grid
+from ordain.analyses.rings.judge import check_rings
+from ordain.model import progress
+from ordain.model.errors import InputError, nearest
+from ordain.model.launch import Integer, Launch
+from ordain.model.verdict import Finding, Verdict
+from ordain.readers.capture.kernels.wording import specialised
+
+if TYPE_CHECKING:
+    from ordain.readers.capture.kernels.sighting import Reading, Sighting
+    from ordain.torch.sightings import Sighted
+
+RULES = ("race", "out_of_bounds", "overflow", "deadlock", "overrun", "use_after_free", "uninitialised")
+_THIS_RUN = "only the launches of this run are checked, each by itself; without --kernels, their streams are"
+_NO_LAUNCH = "the script launched no Triton kernel, so there was nothing to check"
+_NO_CERTIFICATE = "a kernel's grid is decided by Z3 alone"
+
+
+class Judge:
+    def __init__(self, options: RuleOptions, certify: bool) -> None:
+        if options.files:
+            raise InputError("--kernels checks the built-in rules only, and takes no --rules")
+        for name in (*options.allow, *options.deny):
+            if name not in RULES:
+                raise InputError(f"kernels have no rule {name!r}{nearest(name, RULES)}")
+        if both := sorted({*options.allow} & {*options.deny}):
+            raise InputError(f"the rule {both[0]!r} is both allowed and denied")
+        self._options, self._certify = options, certify
+        self._known: dict[Any, Verdict] = {}
+        """Configurations often differ only in what one of the two checks does not see."""
+
+    def verdict(self, sighted: Sighted, file: str) -> Verdict:
+        """With a part for each kernel and family of sizes, which holds all its configurations."""
+        groups: dict[Any, list[tuple[Launch, Verdict]]] = {}
+        parts: dict[Any, Verdict] = {}
+        for done, sighting in enumerate(sighted.launches):
+            progress.advance("checking kernels", done, len(sighted.launches))
+            launch, verdict = self._settled(sighting)
+            key = launch.file, launch.line, sighting.place, launch.assumptions, launch.specialisation
+            groups.setdefault(key, []).append((launch, verdict))
+            parts[key] = _joined(sighting.place, groups[key])
+            progress.publish(Verdict.of(_distinct(f for part in parts.values() for f in part.findings)))
+        doubts = sighted.doubts or [_NO_LAUNCH] * (not parts)
+        whole = Verdict.joining([*parts.values(), *[Verdict.of((), doubts, file=file)] * bool(doubts)])
+        notes = (*whole.assumptions, *sighted.assumptions, *[_THIS_RUN] * bool(parts))
+        return replace(whole, assumptions=tuple(dict.fromkeys(notes)), uncertified=_NO_CERTIFICATE)
+
+    def _settled(self, sighting: Sighting) -> tuple[Launch, Verdict]:
+        """A finding must not rest on a guess at how sizes are related, so each guess is tested."""
+
+        def tried(**choices: Any) -> tuple[Reading, Verdict]:
+            reading = sighting.reading(**choices)
+            return reading, self._checked(reading.launch)
+
+        reading, verdict = tried()
+        if verdict.findings:
+            reading, verdict = tried(wary=True)
+        if untied := _tensors(verdict.findings) & reading.tied:
+            other, answer = tried(wary=True, untied=untied)
+            if not _tensors(answer.findings) & untied:
+                reading, verdict = other, answer
+        suspects = [
+            f for f in verdict.findings if f.rule == "out_of_bounds" and _tensors([f]) & reading.unrelated
+        ]
+        if sure := [finding for finding in verdict.findings if finding not in suspects]:
+            return reading.launch, replace(verdict, findings=tuple(sure))
+        if suspects and reading.launch.sizes:
+            names = ", ".join(sorted(_tensors(suspects)))
+            reading, verdict = tried(
+                held=f"other values need other sizes of {names}, which nothing relates to it"
+            )
+        return reading.launch, verdict
+
+    def _checked(self, launch: Launch) -> Verdict:
+        allowed, known = self._options.allow, self._known
+        integers = tuple(each for each in launch.arguments if isinstance(each, Integer))
+        across = launch.ttir or launch.ttgir, launch.arguments, launch.grid, launch.conditions
+        within = launch.ttgir, integers, launch.grid, launch.conditions, launch.specialisation
+        if across not in known:
+            known[across] = check_grid(launch, "overflow" in self._options.deny)
+        if within not in known:
+            options = RuleOptions(allow=tuple(name for name in allowed if name != "overflow"))
+            known[within] = check_rings(launch, options, self._certify)
+        both = known[across], known[within]
+        return Verdict.of(
+            (finding for verdict in both for finding in verdict.findings if finding.rule not in allowed),
+            (verdict.reason for verdict in both if verdict.reason),
+            assumptions=tuple(text for verdict in both for text in verdict.assumptions),
+        )
+
+
+def _tensors(findings: Iterable[Finding]) -> set[str]:
+    return {finding.element.buffer for finding in findings if finding.element}
+
+
+def _distinct(findings: Iterable[Finding]) -> Iterator[Finding]:
+    seen = set()
+    for finding in findings:
+        key = finding.rule, finding.kind, *_tensors([finding]), *((i.file, i.line) for i in finding.instances)
+        if key not in seen:
+            seen.add(key)
+            yield finding
+
+
+def _joined(place: str, checked: list[tuple[Launch, Verdict]]) -> Verdict:
+    """What does not hold of every configuration names the first of which it does."""
+    first = checked[0][0]
+    values = {
+        name: dict.fromkeys(each.constants.get(name) for each, _ in checked) for name in first.constants
+    }
+
+    def which(launch: Launch) -> str:
+        varying = [
+            f"{name}={value}" for name, value in launch.constants.items() if len(values.get(name, ())) != 1
+        ]
+        return f" (with {', '.join(varying)})" * bool(varying)
+
+    def texts(of: Iterable[Iterable[str]]) -> list[str]:
+        found: dict[str, list[Launch]] = {}
+        for (launch, _), own in zip(checked, of):
+            for text in dict.fromkeys(own):
+                found.setdefault(text, []).append(launch)
+        return [text + which(some[0]) * (len(some) < len(checked)) for text, some in found.items()]
+
+    constants = ", ".join(f"{name}={'|'.join(map(str, each))}" for name, each in values.items())
+    count = f"in {len(checked)} configurations, " * (len(checked) > 1)
+    findings = (
+        replace(f, message=f.message + which(launch)) for launch, each in checked for f in each.findings
+    )
+    return Verdict.of(
+        _distinct(findings),
+        texts([each.reason] if each.reason else [] for _, each in checked),
+        assumptions=(
+            f"launched at {place} for sm_{first.arch}, {count}with {constants}",
+            *first.assumptions,
+            *specialised(first),
+            *texts(each.assumptions for _, each in checked),
+        ),
+        file=first.file,
+        name=first.kernel,
+        uncertified=_NO_CERTIFICATE,
+    )
