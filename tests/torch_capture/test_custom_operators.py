@@ -50,6 +50,12 @@ def test_what_it_really_writes_is_seen(definition, judge):
     assert (status(""), status("main.wait_stream(side)")) == ("violated", "proved")
 
 
+def test_a_cuda_kernel_that_a_composite_hides_is_a_doubt(judge):
+    composite = 'lib.impl("f", lambda x, y: None, "CompositeImplicitAutograd")'
+    verdict = judge(OPERATORS[2].replace("NAME", next(NAMES)), composite, USE.format(""))
+    assert verdict.status == "unknown" and "the CUDA kernel of" in verdict.reason
+
+
 def test_a_raw_pointer_within_one_is_a_doubt(judge):
     definition = OPERATORS[0].replace("y.copy_(x)", "y.data_ptr()").replace("NAME", next(NAMES))
     assert "raw pointer" in judge(definition, USE.format("")).reason

@@ -48,6 +48,8 @@ def test_the_examples(name):
 HANDOVERS = [
     ("e = threading.Event()", "e.set()", "e.wait()"),
     ("e = threading.Event()", "e.set()", "while not e.is_set(): time.sleep(0.001)"),
+    ("e = threading.Event(); e.set()", "e.clear()", "while e.is_set(): time.sleep(0.001)"),
+    ("e = threading.Event(); e.set(); e.clear()", "e.set()", "e.wait()"),
     ("q = queue.Queue()", "q.put(None)", "q.get()"),
     ("q = queue.LifoQueue()", "q.put_nowait(1)", "q.get()"),
     ("q = queue.PriorityQueue()", "q.put(1)", "q.get()"),
@@ -87,6 +89,24 @@ def test_a_handover_orders_what_came_before_it(judge, setup, give, take):
     assert status(["with side: x.add_(1)", give], [take, "x.sum()"]) == "violated"
     assert status(["with side: x.add_(1)", "side.synchronize()", give], [take, "x.sum()"]) == "proved"
     assert status(["with side: x.add_(1)", give], [take, "main.wait_stream(side); x.sum()"]) == "proved"
+
+
+@pytest.mark.parametrize(
+    ("setup", "first", "second", "status"),
+    [
+        ("e.set()", "e.clear(); x.add_(1); e.set()", "e.wait()", "violated"),
+        ("e.set(); e.clear()", "x.add_(1); e.set(); e.clear(); e.set()", "e.wait()", "proved"),
+        ("", "e.set(); e.clear(); x.add_(1); e.set()", "e.wait()", "violated"),
+        ("", "q.put(0); q.get(); x.add_(1); q.task_done()", "q.join()", "violated"),
+        ("q.put(0)", "q.get(); q.put(1); q.task_done(); q.get(); x.add_(1); q.task_done()", "q.join()",
+         "proved"),
+        ("q.put(0)", "q.get(); q.task_done(); q.put(1); q.get(); x.add_(1); q.task_done()", "q.join()",
+         "violated"),
+    ],
+)  # fmt: skip
+def test_a_wait_is_sure_only_of_what_it_cannot_return_without(judge, setup, first, second, status):
+    lines = f"def first(): {first}; go()\ndef second(): turn(); {second}; x.sum()\ntogether(first, second)"
+    assert judge(START, "e, q = threading.Event(), queue.Queue()", setup, lines).status == status
 
 
 def test_start_and_join(judge):
@@ -207,6 +227,33 @@ def test_a_tensor_is_handed_over_under_a_lock_and_not_without(judge):
 def test_any_worker_may_run_a_task(judge, workers, lines, status):
     verdict = judge(START, f"with futures.ThreadPoolExecutor({workers}) as pool:\n    {lines}", "x.sum()")
     assert verdict.status == status
+
+
+SERVING = """
+own = threading.local()
+def start(): own.stream, own.buffers = torch.cuda.Stream(), {{"in": torch.zeros(4).pin_memory()}}
+def serve(request):
+    if not hasattr(own, "stream"): start()
+    with own.stream:
+        own.buffers["in"].fill_(request); y = own.buffers["in"].cuda(non_blocking=True); {}
+with futures.ThreadPoolExecutor(2, initializer={}) as pool:
+    for request in range(4): pool.submit(serve, request); time.sleep(0.02)
+"""
+
+
+@pytest.mark.parametrize("initializer", ["start", "None"])
+@pytest.mark.parametrize(
+    ("end", "status"), [("y.cpu()", "proved"), ("y + 1", "violated"), ("x.add_(y).cpu()", "violated")]
+)
+def test_a_worker_has_its_thread_local_tensors_to_itself(judge, initializer, end, status):
+    verdict = judge(START, SERVING.format(end, initializer))
+    assert verdict.status == status
+    assert any("threading.local" in text for text in verdict.assumptions)
+
+
+def test_a_shared_tensor_in_a_thread_local_is_still_shared(judge):
+    text = SERVING.format("y.cpu()", "start").replace("torch.zeros(4).pin_memory()", "p")
+    assert judge(START, "p = torch.zeros(4).pin_memory()", text).status == "violated"
 
 
 def test_a_pool_from_before_the_capture():

@@ -167,6 +167,10 @@ def test_names_imported_before_the_capture_work():
         ("class Mine(torch.cuda.Event): pass\nMine()", "subclass Mine"),
         ("import multiprocessing as mp; p = mp.Process(target=int); p.start(); p.join()", "process"),
         ("torch.cuda.cudart().cudaHostRegister(0, 0, 0)", "cudaHostRegister"),
+        (
+            "try: torch.export.export(nn.Linear(4, 4).cuda(), (x,))\nexcept NotImplementedError: pass",
+            "torch.export",
+        ),
         ("x.to_sparse()", "sparse"),
         ("x + torch.ones(4, 4)", "both CPU and GPU"),
         ("h = torch.ones(4, 4).pin_memory(); a = h.numpy(); h.copy_(x, non_blocking=True)", "NumPy"),
@@ -186,6 +190,12 @@ def test_what_is_not_modelled_is_named(judge, lines, named):
     verdict = judge(X, lines)
     assert verdict.status == "unknown"
     assert named in verdict.reason
+
+
+def test_the_profiler_asks_for_no_cuda_events(judge, capfd):
+    start = "from torch.profiler import ProfilerActivity as on, profile"
+    assert judge(X, start, "with profile(activities=[on.CPU, on.CUDA]): x + 1")
+    assert "CUDA event" not in capfd.readouterr().err
 
 
 def test_races_count_only_up_to_something_that_may_order_streams(judge):

@@ -38,6 +38,9 @@ def call(mode: Any, device: Device, func: Any, args: Any, kwargs: dict[str, Any]
                 _doubt(device, overload, tensors([args, kwargs]))
             elif _has_kernel(overload, "AutogradCUDA"):
                 device.timeline.doubt(f"the AutogradCUDA kernel of {overload.name()} is not modelled")
+            elif _is_passed_over(overload) and device.memory.gpus_of(tensors([args, kwargs])):
+                what = f"the CUDA kernel of {overload.name()}, beside a CompositeImplicitAutograd one,"
+                device.timeline.doubt(f"{what} is not modelled")
         with mode, device.calling(None):
             result = forward(torch.overrides.redispatch_function, func, (), args, kwargs)
     device.backward.note(tensor.grad_fn for tensor in tensors(result))
@@ -69,6 +72,11 @@ def _doubt(device: Device, func: Any, given: list[torch.Tensor]) -> None:
         device.timeline.doubt(
             f"the custom operator {func.name()} is compiled, and not modelled; declare what it touches"
         )
+
+
+def _is_passed_over(func: Any) -> bool:
+    """Whether CPU tensors get the implicit composite, where those of a GPU get a kernel of their own."""
+    return _has_kernel(func, _ABOVE[0]) and _has_kernel(func, "CUDA") and not _has_kernel(func, "CPU")
 
 
 def _namespace(func: Any) -> str:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ordain.readers.capture.steps import Clock, join
+from ordain.readers.capture.steps import Block, Clock, join
 
 
 @dataclass(eq=False)
@@ -19,14 +20,26 @@ class Thread:
     """The work that it has waited for, or that a thread before it has."""
     pins: bool = False
     """Whether it is the thread of a `DataLoader` that only fills fresh pinned memory."""
+    worker: Thread | None = None
+    """For a task of a pool of several workers, the one that ran it."""
+    kept: set[Block] = field(default_factory=set)
+    """For a worker, the memory that it has had in a `threading.local`."""
 
 
 @dataclass(eq=False, slots=True)
 class Entry:
     thread: Thread
-    action: Literal["step", "allocate", "hold", "resize", "free", "signal", "receive", "acquire", "release"]
+    action: Literal[
+        "step", "allocate", "hold", "resize", "free", "signal", "receive", "infer", "acquire", "release"
+    ]
     subject: Any
-    """A step or a block; the sender's clock, for `signal`; that entry, for `receive`; or else `Permits`."""
+    """A step or a block; the sender's clock, for `signal`; that entry, for `receive`; an `Inference`; or else
+    `Permits`."""
+
+
+Knows = Callable[[Entry | None], bool]
+Inference = Callable[[Knows], Iterable[Entry | None]]
+"""The signals that a thread is sure of after a wait, given which it knows of. It learns each as it comes."""
 
 
 @dataclass(eq=False)
@@ -71,6 +84,12 @@ class History:
     def receive(self, signal: Entry | None) -> None:
         if signal and (entry := self.note("receive", signal)):
             join(entry.thread.ended, signal.subject)
+
+    def infer(self, inference: Inference, found: Iterable[Entry | None]) -> None:
+        """A wait that `found` some signals in this run, and might have ended before them in another."""
+        if entry := self.note("infer", inference):
+            for signal in filter(None, found):
+                join(entry.thread.ended, signal.subject)
 
     def acquired(self, permits: Permits) -> None:
         if self.entries is None:

@@ -66,6 +66,7 @@ class Cuda(Patches):
         self._build()
         self._queues()
         self._tensor_types()
+        self._profiler()
 
     def _runtime(self) -> None:
         device = self._device
@@ -189,6 +190,16 @@ class Cuda(Patches):
                 device.named(index)
             ),
         )
+
+    def _profiler(self) -> None:
+        """It times the CPU only. Otherwise it prints a stack for each operator, having no CUDA events."""
+
+        def make(original: Any, profile: Any, *args: Any, **kwargs: Any) -> None:
+            original(profile, *args, **kwargs)
+            if profile.enabled:
+                profile.profiler_kind = torch.autograd.ProfilerState.KINETO
+
+        self._wrap(torch.autograd.profiler.profile, "__init__", make)
 
     def _tensor_types(self) -> None:
         """The old constructors, such as `torch.cuda.FloatTensor`."""

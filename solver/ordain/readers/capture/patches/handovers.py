@@ -13,7 +13,7 @@ from typing import Any
 
 from torch.futures import Future as _TorchFuture
 
-from ordain.readers.capture.history import Entry, History, Permits
+from ordain.readers.capture.history import Entry, History, Knows, Permits
 from ordain.readers.capture.patches.base import Patches, class_for
 from ordain.readers.capture.pointers import caller
 from ordain.readers.capture.threads.frames import blocked
@@ -102,7 +102,9 @@ class _Items:
     def __init__(self) -> None:
         self._put: dict[int, deque[Entry | None]] = defaultdict(deque)
         self.got: deque[Entry | None] = deque()
-        self.done: dict[Any, Entry | None] = {}
+        self._unfinished: dict[Any, deque[Entry | None]] = {}
+        self.done: dict[Any, list[tuple[Entry | None, Entry | None]]] = defaultdict(list)
+        """For each thread, the put and the `task_done` of each item that it has finished."""
 
     def put(self, item: Any, signal: Entry | None) -> None:
         self._put[id(item)].append(signal)
@@ -111,6 +113,33 @@ class _Items:
         """For an object that was put several times, the earliest put is the one that is sure."""
         signals = self._put.get(id(item))
         return signals.popleft() if signals else None
+
+    def begin(self, thread: Any, put: Entry | None) -> None:
+        self._unfinished.setdefault(thread, deque()).append(put)
+
+    def finish(self, thread: Any, signal: Entry | None) -> None:
+        """It is for the oldest item that this thread has got, or else that another has."""
+        puts = self._unfinished.get(thread) or next(filter(None, list(self._unfinished.values())), None)
+        self.done[thread].append((puts.popleft() if puts else None, signal))
+
+
+def _joined(done: list[tuple[list[Any], int]], knows: Knows) -> Iterator[Entry | None]:
+    """`Queue.join` waits only for the items that are sure to have been put, and for those that these add."""
+    is_new = True
+    while is_new:
+        is_new = False
+        for pairs, count in done:
+            last = next((pairs[k][1] for k in reversed(range(count)) if any(map(knows, pairs[k]))), None)
+            if not knows(last):
+                is_new = True
+                yield last
+
+
+def _flipped(flips: list[Entry | None], count: int, knows: Knows) -> Iterator[Entry | None]:
+    """An event is in the state that `count` changes gave it. That may be the last state that was known of."""
+    known = next((k for k in range(count, 0, -1) if knows(flips[k - 1])), 0)
+    if (count - known) % 2:
+        yield flips[known]
 
 
 class Handovers(Patches):
@@ -180,7 +209,8 @@ class Handovers(Patches):
 
         def get(original: Any, owner: Any) -> Any:
             item, items = original(owner), self._state(owner, _Items)
-            history.receive(items.take(item))
+            history.receive(signal := items.take(item))
+            items.begin(history.current.thread, signal)
             if owner.maxsize > 0:
                 items.got.append(history.signal())
                 if len(items.got) > owner.maxsize:
@@ -188,13 +218,13 @@ class Handovers(Patches):
             return item
 
         def task_done(original: Any, owner: Any) -> None:
-            self._state(owner, _Items).done[history.current.thread] = history.signal()
+            self._state(owner, _Items).finish(history.current.thread, history.signal())
             original(owner)
 
         def join(original: Any, owner: Any) -> None:
             original(owner)
-            for signal in list(self._state(owner, _Items).done.values()):
-                history.receive(signal)
+            done = [(pairs, len(pairs)) for pairs in list(self._state(owner, _Items).done.values()) if pairs]
+            history.infer(partial(_joined, done), [pairs[count - 1][1] for pairs, count in done])
 
         class SimpleQueue(simple):  # type: ignore[misc, valid-type]
             def __new__(cls, *_: Any, **__: Any) -> Any:
@@ -226,20 +256,28 @@ class Handovers(Patches):
         self._set(queue, SimpleQueue=SimpleQueue)
 
     def _events(self) -> None:
-        """A thread that finds an event set is sure only of the first `set` since it was cleared."""
+        """An event's changes are kept in order, so it is set after an odd number of them."""
         history = self._history
 
-        def set_(original: Any, event: Any) -> None:
-            if not event._flag:
-                self._states[event] = history.signal()
+        def flips(event: Any) -> list[Entry | None]:
+            return self._states.setdefault(event, [None] * event._flag)
+
+        def change(to: bool, original: Any, event: Any) -> None:
+            changes, signal = flips(event), history.signal()
+            if len(changes) % 2 != to:
+                changes.append(signal)
             original(event)
 
         def ask(original: Any, event: Any, *args: Any, **kwargs: Any) -> bool:
-            if is_set := original(event, *args, **kwargs):
-                history.receive(self._states.get(event))
+            is_set = original(event, *args, **kwargs)
+            count = len(changes := flips(event))
+            count -= count % 2 != is_set  # it has changed again since
+            if count > 0:
+                history.infer(partial(_flipped, changes, count), [changes[count - 1]])
             return is_set
 
-        self._wrap(threading.Event, "set", set_)
+        self._wrap(threading.Event, "set", partial(change, True))
+        self._wrap(threading.Event, "clear", partial(change, False))
         for name in ("wait", "is_set"):
             self._wrap(threading.Event, name, ask)
 

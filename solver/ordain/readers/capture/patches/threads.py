@@ -19,7 +19,9 @@ from ordain.readers.capture.functions import intercepting
 from ordain.readers.capture.history import Entry, Thread
 from ordain.readers.capture.memory import tensors
 from ordain.readers.capture.patches.base import Patches
-from ordain.readers.capture.threads.frames import held_tensors
+from ordain.readers.capture.threads.frames import held_tensors, tensors_within
+
+_UNSEEN: tuple[Any, ...] = (None, None, None, 0)  # for a task that was submitted before the capture
 
 
 class Threads(Patches):
@@ -30,6 +32,7 @@ class Threads(Patches):
         self._undo.callback(setattr, self._history, "closed", True)
         self._threads()
         self._tasks()
+        self._locals()
         self._autograd()
         block = self._device.memory.block
         self._device.timeline.held = lambda: filter(None, map(block, held_tensors()))
@@ -79,6 +82,21 @@ class Threads(Patches):
 
         return run
 
+    def _locals(self) -> None:
+        """What a task reads from a `threading.local` is kept by its worker."""
+        history, block = self._history, self._device.memory.block
+        seen: dict[Thread, set[int]] = weakref.WeakKeyDictionary()  # type: ignore[assignment]
+
+        class Local(threading.local):
+            def __getattribute__(self, name: str) -> Any:
+                value, task = super().__getattribute__(name), history.current.thread
+                if task and task.worker and id(value) not in seen.setdefault(task, set()):
+                    seen[task].add(id(value))
+                    task.worker.kept.update(filter(None, map(block, tensors_within([value]))))
+                return value
+
+        self._set(threading, local=Local)
+
     def _tasks(self) -> None:
         """Only a pool of one worker runs its tasks in a sure order."""
         timeline, history = self._device.timeline, self._history
@@ -90,15 +108,18 @@ class Threads(Patches):
             task = Thread(f"a task of {pool._thread_name_prefix}")
             if pool._max_workers == 1:
                 task = workers.setdefault(pool, task)
-            submitting.task = task, history.signal(), getattr(pool, "_initializer", None)
+            submitting.task = task, history.signal(), getattr(pool, "_initializer", None), pool._max_workers
             return original(pool, *args, **kwargs)
 
         def make(original: Any, item: Any, *args: Any) -> None:
             original(item, *args)
-            item._ordain = vars(submitting).pop("task", (None, None, None))
+            item._ordain = vars(submitting).pop("task", _UNSEEN)
 
         def run(original: Any, item: Any, *args: Any) -> None:
-            task, submitted, initializer = getattr(item, "_ordain", (None, None, None))
+            task, submitted, initializer, count = getattr(item, "_ordain", _UNSEEN)
+            worker = history.current.thread if count > 1 else None
+            if worker:
+                task.worker = worker
             with self._as(task if submitted else None, submitted, history.signal() if initializer else None):
                 original(item, *args)
 

@@ -14,7 +14,9 @@ from typing import Any
 
 import torch
 import torch._dynamo  # PyTorch imports it on demand, and its tables must not take in the replacements
+from torch._subclasses.fake_tensor import FakeTensorConverter
 
+from ordain.readers.capture.faults import refuse
 from ordain.readers.capture.functions import Functions, is_intercepting
 from ordain.readers.capture.patches.base import MEMORY, Patches, class_for
 from ordain.readers.capture.pointers import caller
@@ -28,11 +30,24 @@ class Unmodelled(Patches):
         self._features()
         self._modes()
         self._processes()
+        self._tracing()
 
     def _features(self) -> None:
         self._set(torch.cuda, cudart=lambda: _Runtime(self._doubting))
         for owner in (torch._C.ScriptFunction, torch._C.ScriptMethod):
             self._set(owner, __call__=self._doubting("TorchScript", owner.__call__))
+
+    def _tracing(self) -> None:
+        """Autograd on a fake CUDA tensor ends the process, where PyTorch is built without CUDA."""
+
+        def fake(original: Any, converter: Any, mode: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
+            if t.requires_grad and self._device.memory.on_device(t):
+                what = "tracing with fake tensors, as by torch.export, is not modelled"
+                self._device.timeline.doubt(what)
+                refuse(NotImplementedError(what))
+            return original(converter, mode, t, *args, **kwargs)
+
+        self._wrap(FakeTensorConverter, "from_real_tensor", fake)
 
     def _modes(self) -> None:
         """Code that runs beneath the capture's modes, or turns them off."""

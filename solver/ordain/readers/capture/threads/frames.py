@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import inspect
 import sys
 import threading
@@ -10,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ import torch
 from ordain.readers.capture.sites import is_users
 
 _DEEPEST, _LARGEST = 3, 64
+_DEEPEST_LOCAL = 12  # a module's parameters lie three deeper for each level of modules
+_LEAVES = (torch.Tensor, type, ModuleType, FunctionType, FrameType)
 _POLL, _MOST_POLLS, _QUIET_POLLS = 0.005, 600, 8
 
 
@@ -44,6 +47,21 @@ def held_tensors() -> Iterator[torch.Tensor]:
                 values = [
                     v for each in batches for v in list(each.values() if isinstance(each, dict) else each)
                 ]
+
+
+def tensors_within(values: list[Any]) -> Iterator[torch.Tensor]:
+    """Those among the values, their items and their attributes."""
+    seen: set[int] = set()
+    for _ in range(_DEEPEST_LOCAL):
+        fresh = {id(value): value for value in values if id(value) not in seen}
+        seen.update(fresh)
+        yield from (value for value in fresh.values() if issubclass(type(value), torch.Tensor))
+        values = gc.get_referents(*filter(_holds_data, fresh.values()))
+
+
+def _holds_data(value: Any) -> bool:
+    """The capture's own objects, such as a stream, lead to all that it has recorded."""
+    return not issubclass(type(value), _LEAVES) and not str(type(value).__module__).startswith("ordain.")
 
 
 def _own_values(frame: FrameType) -> list[Any]:

@@ -18,16 +18,19 @@ from ordain.readers.capture.threads.hazards import conflicts, reuses, rival_reco
 from ordain.readers.capture.threads.order import Lane, Node, Order
 from ordain.readers.capture.threads.polling import polling_line
 from ordain.readers.capture.threads.timings import MOST_DELAYED, rivals, timings
+from ordain.readers.capture.threads.workers import apart, in_turn, own_blocks
 from ordain.readers.capture.timeline import SCRATCH, Timeline
 
 _PATHS = (
-    "in every timing each thread takes the same path, and is woken by the same put, set, notify or result"
+    "in every timing each thread takes the same path, and is woken by the same put, set, notify or result,"
+    " not by a timeout"
 )
 _LOCKS = (
     "threads take their locks in the order of this run, or in one that holds back one of the first"
     f" {MOST_DELAYED} of them; other orders were not tried"
 )
 _BATCHES = "no thread takes a tensor out of a list or dict that is a local variable of another"
+_OWN = "what a worker keeps in a threading.local is its own, and is used by the tasks that it ran in this run"
 _WORK = ("op", "free")
 
 
@@ -49,8 +52,9 @@ def merged(timeline: Timeline) -> Merged | None:
     entries = (history.entries or [])[: timeline.entries_at_end]
     if not any(_uses_the_gpu(entry) for entry in entries if entry.thread is not history.main):
         return None
-    entries = [*_before_threads(timeline), *entries]
-    result, order = Merged(assumptions=[SCRATCH, _PATHS]), Order(entries)
+    result = Merged(assumptions=[SCRATCH, _PATHS])
+    entries = _for_workers([*_before_threads(timeline), *entries], result)
+    order = Order(entries)
     if unseen := _unseen_handover(order):
         node, what = unseen
         result.doubt("handover", f"{what}, so the work after it was not checked", node.step.site)
@@ -76,6 +80,19 @@ def merged(timeline: Timeline) -> Merged | None:
         _try_other_timings(entries, order, result)
     _write(order, result)
     return result
+
+
+def _for_workers(entries: list[Entry], result: Merged) -> list[Entry]:
+    """A hazard on this run's workers is checked there. With none, their own memory needs no more checks."""
+    if not (own := own_blocks(entries)):
+        return entries
+    result.assumptions.append(_OWN)
+    ordered = list(in_turn(entries))
+    if hazard := next(_hazards(Order(ordered)), None):
+        what = "tasks that use a threading.local were checked only on the workers of this run"
+        result.doubt("workers", what, hazard[1].step.site)
+        return ordered
+    return list(apart(entries, own))
 
 
 def _uses_the_gpu(entry: Entry) -> bool:
@@ -104,7 +121,9 @@ def _unseen_handover(order: Order) -> tuple[Node, str] | None:
         (node, f"{span.block.name} reaches this thread in a way that is not modelled")
         for node in order.nodes
         for span, _ in node.spans()
-        if span.block.kind != "pageable" and not node.issued.follows(order.allocated[span.block])
+        if span.block.kind != "pageable"
+        and (born := order.allocated.get(span.block))
+        and not node.issued.follows(born)
     ]
     polls = {file: polling_line(file) for file in {node.step.site.file for node in order.nodes}}
     for pair in _hazards(order) if any(polls.values()) else ():

@@ -85,6 +85,8 @@ class Order:
         self.moments: dict[Entry, Moment] = {}
         self.sources: dict[Entry, Entry] = {}
         """The release whose permit each acquire got."""
+        self.inferred: dict[Entry, Entry] = {}
+        """The last signal that each inference came to."""
         self.allocated: dict[Block, Moment] = {}
         self.freed: dict[Block, Moment] = {}
         self.resized: set[Block] = set()
@@ -118,12 +120,27 @@ class Order:
         if source := self._source(entry):
             others = dict(others)
             join(others, self.moments[source].known())
+        if entry.action == "infer":
+            others = dict(others)
+            self._infer(entry, Moment(thread, position, others))
         if before is None:
             for end in finished:
                 if end.thread.name == thread.name and end.position <= others.get(end.thread, 0):
                     finished.remove(end)
                     return Moment(end.thread, position, others)
         return Moment(thread, position, others)
+
+    def _infer(self, entry: Entry, now: Moment) -> None:
+        """A signal is None if it came before all threads. In another timing one may not have come yet."""
+
+        def knows(signal: Entry | None) -> bool:
+            return signal is None or (signal in self.moments and now.follows(self.moments[signal]))
+
+        for signal in entry.subject(knows):
+            if signal not in self.moments:
+                break
+            join(now.others, self.moments[signal].known())
+            self.inferred[entry] = signal
 
     def _source(self, entry: Entry) -> Entry | None:
         """The n-th thread to take a permit is sure only of the n-th permit."""

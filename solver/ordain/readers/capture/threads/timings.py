@@ -27,6 +27,7 @@ def rivals(entries: Sequence[Entry]) -> list[Thread]:
 def timings(entries: Sequence[Entry], order: Order) -> Iterator[tuple[Thread, list[Entry]]]:
     """For each of the first rivals, the run in which it goes on only when no other thread can."""
     needs = _handovers(entries, order) | {e: e.subject for e in entries if e.action == "receive"}
+    needs |= order.inferred
     for thread in rivals(entries)[:MOST_DELAYED]:
         yield thread, _delaying(thread, entries, needs)
 
@@ -39,9 +40,10 @@ def _handovers(entries: Sequence[Entry], order: Order) -> dict[Entry, Entry]:
     for entry in entries:
         own[entry.thread].append(entry)
         for part in entry.subject.reads + entry.subject.writes if entry.action == "step" else ():
-            if isinstance(part, Span) and (entry.thread, part.block) not in seen:
+            born = order.allocated.get(part.block) if isinstance(part, Span) else None
+            if born and (entry.thread, part.block) not in seen:
                 seen.add((entry.thread, part.block))
-                born, earlier = order.allocated[part.block], own[entry.thread]
+                earlier = own[entry.thread]
                 index = bisect_left(earlier, True, key=lambda each: order.moments[each].follows(born))
                 if index < len(earlier) and earlier[index] in order.sources:
                     needs[earlier[index]] = order.sources[earlier[index]]
