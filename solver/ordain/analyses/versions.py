@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from ordain.model.verdict import Verdict
 from ordain.readers.c import Version
 
 _ON_ORDER = ("broken_dependence", "lost_instance", "repeated_instance")
+_OF_PAIRING = re.compile("^more than the order changes|^the instances could not|^lost_instance of")
+"""Reasons that say nothing more, once values have been compared."""
 _ANY_START = "the regions are compared from any values, whatever the code before them leaves"
 
 
@@ -57,8 +60,12 @@ class Versions:
         if order := by_order():
             return order
         changes = [f"the order changes ({f.rule}: {f.message})" for f in order.findings[:1]]
-        reasons = (reason.split("; ") for reason in (*changes, order.reason, verdict.reason) if reason)
-        return replace(verdict, reason="; ".join(dict.fromkeys(chain(*reasons))))
+        reasons = chain(
+            *(reason.split("; ") for reason in (verdict.reason, *changes, order.reason) if reason)
+        )
+        return replace(
+            verdict, reason="; ".join(dict.fromkeys(r for r in reasons if not _OF_PAIRING.search(r)))
+        )
 
     @cached_property
     def _pairing(self) -> Comparison | None:

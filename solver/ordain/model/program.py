@@ -18,6 +18,7 @@ from ordain.model.names import isl_names
 from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term, Var
 from ordain.model.values import Expression, Store, with_terms
+from ordain.model.values import Literal as Number
 
 Mode = Literal["read", "write", "atomic", "index"]
 Kind = Literal[
@@ -43,6 +44,8 @@ class Array:
     """Whether what it holds when the program ends is a result."""
     assumed: Term | None = None
     """The first extent, where subscripts are assumed to keep to it and not held to it."""
+    initial: tuple[Number, ...] = ()
+    """What a constant table of one axis holds."""
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,55 @@ from typing import Any
 
 from ordain.analyses.matching.mapping import Relations
 from ordain.model import terms
-from ordain.model.program import Program, Statement
+from ordain.model.files import MAX_RANK
+from ordain.model.program import Access, Array, Program, Statement
 from ordain.model.terms import Formula, conj, disj
+from ordain.readers.c import Temporary
+
+_AXES = {y.name for y in terms.ys(MAX_RANK)}
 
 
 def held(program: Program) -> Program:
-    """With each array held to the first extent that is otherwise only assumed."""
-    arrays = (a if a.assumed is None else replace(a, shape=(a.assumed, *a.shape[1:])) for a in program.arrays)
-    return replace(program, arrays=tuple(arrays))
+    """With each array held to the first extent that is otherwise only assumed.
+
+    A subscript that depends on data is taken to keep to it, as it is for the other extents.
+    """
+    shapes = {array.name: _held(array) for array in program.arrays if array.assumed is not None}
+
+    def kept(access: Access) -> Access:
+        subscripts = (part for part in terms.conjuncts(access.cells) if terms.variables(part) & _AXES)
+        if access.array not in shapes or not any(map(terms.is_opaque, subscripts)):
+            return access
+        return replace(access, cells=conj(access.cells, terms.negate(_outside(shapes[access.array]))))
+
+    return replace(
+        program,
+        arrays=tuple(shapes.get(array.name, array) for array in program.arrays),
+        statements=tuple(replace(s, accesses=tuple(map(kept, s.accesses))) for s in program.statements),
+    )
+
+
+def _outside(array: Array) -> Formula:
+    axes = [(y, n) for y, n in zip(terms.ys(len(array.shape)), array.shape) if n is not None]
+    return disj(*(terms.lt(y, 0) for y, _ in axes), *(terms.le(n, y) for y, n in axes))
+
+
+def _held(array: Array) -> Array:
+    axis = array.copies if isinstance(array, Temporary) else 0
+    return replace(array, shape=(*array.shape[:axis], array.assumed, *array.shape[axis + 1 :]))
+
+
+def unmeasured(program: Program) -> list[str]:
+    """The arrays of a C function's own whose length is not known."""
+    arrays = (a for a in program.arrays if a.local and not a.observable)
+    return [a.name for a in arrays if None in a.shape[a.copies if isinstance(a, Temporary) else 0 :]]
 
 
 def overruns(program: Program) -> Iterator[tuple[Statement, str, Formula]]:
     """For each access, that an instance makes it outside the array. The cell is `ys`."""
     for statement in program.statements:
         for access in dict.fromkeys(replace(access, mode="read") for access in statement.accesses):
-            shape = program.array(access.array).shape
-            axes = [(y, n) for y, n in zip(terms.ys(len(shape)), shape) if n is not None]
-            outside = disj(*(terms.lt(y, 0) for y, _ in axes), *(terms.le(n, y) for y, n in axes))
-            if outside is not False:
+            if (outside := _outside(program.array(access.array))) is not False:
                 yield statement, access.array, conj(statement.domain, access.cells, outside)
 
 

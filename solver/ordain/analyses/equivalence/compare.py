@@ -11,7 +11,7 @@ from typing import Any
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.equivalence.bounds import held, overrun_sizes
+from ordain.analyses.equivalence.bounds import held, overrun_sizes, unmeasured
 from ordain.analyses.equivalence.dataflow import Graph
 from ordain.analyses.equivalence.definitions import Definitions
 from ordain.analyses.equivalence.interface import Interface
@@ -35,6 +35,7 @@ _EFFORT = 20_000_000
 """Of isl's steps for a proof: about ten seconds. A look at smaller sizes gets a fifth."""
 _QUICK, _THOROUGH = 30_000, 1_500_000
 """Steps of running, before a proof is tried and after one has failed. A million take about two seconds."""
+_INSIDE = "subscripts are assumed to stay inside "
 _SMALLER = "a smaller witness may exist"
 _KERNELS = (
     "an op is taken as a function of its name and of what it reads, which sets every cell that it writes"
@@ -61,6 +62,7 @@ class Equivalence:
         self._relations = Relations(self.params, self._context)
         self._overrun = ""
         self._notes = [*self._old.assumptions, *self._new.assumptions, *self.interface.notes]
+        self._notes += [_INSIDE + name for name in unmeasured(self._new) if new.setting]
 
     def verdict(self, order: Callable[[], Verdict]) -> Verdict:
         """`order` gives findings on the order, of which those that show in the results are kept."""
@@ -99,7 +101,7 @@ class Equivalence:
         asked, gaps = self._asked, list(self.interface.gaps)
         new = replace(self._new, params=self.params, context=self._within, gaps=(), assumptions=())
         with self._limited():
-            gaps += assumes_more(self._old, self._new, self._relations)
+            gaps += self._narrower()
             overruns = overrun_sizes(new, self._relations.where(self._within))
         self._bounded = not overruns
         own, relied = Verdict("proved", certified=True), False
@@ -131,6 +133,8 @@ class Equivalence:
             hints += self._sizes_in(order())
             with self._limited():
                 found = search.first([*hints, *search.near((1, 4, 7, 10, 19, 35, 67, 131))], _THOROUGH)
+        if search and search.obstacle and not found and not own.findings:
+            found = self._probed(search, hints, order())
         if found and search:
             return self._refuted(search, found, own, order)
         if own.findings:
@@ -141,6 +145,28 @@ class Equivalence:
             else []
         )
         return Verdict.of((), [*gaps, *tried])
+
+    def _narrower(self) -> list[str]:
+        """`double t[n]` needs n >= 1, which is no loss where the old version does nothing at other sizes."""
+        if not (doubts := list(assumes_more(self._old, self._new, self._relations))):
+            return []
+        busy = (
+            terms.conj(self._old.context, terms.negate(self._new.context), s.domain)
+            for s in self._old.statements
+        )
+        everywhere = self._relations.where(True)
+        if not all(everywhere.of(s, runs, 0)[1].is_empty() for s, runs in zip(self._old.statements, busy)):
+            return doubts
+        self._notes += doubts
+        return []
+
+    def _probed(self, search: Search, hints: list[Sizes], order: Verdict) -> Difference | None:
+        suspects = [(f.element.buffer, f.element.index) for f in order.findings if f.element]
+        with suppress(UndecidedError), self._limited():
+            for sizes in list(dict.fromkeys([*hints, *search.near((3,))]))[:2]:
+                if found := search.probed(self._graphs[:2], sizes, suspects, _THOROUGH // 2):
+                    return found
+        return None
 
     def _sizes_in(self, verdict: Verdict) -> list[Sizes]:
         return [tuple(finding.params[name] for name in self.params) for finding in verdict.findings]
@@ -157,7 +183,7 @@ class Equivalence:
         exact = self._asked.reductions or any(
             a.mode == "atomic" for s in self._old.statements for a in s.accesses
         )
-        results = interface.results.keys() - interface.unshared
+        results = interface.results.keys()
         return Search(self._definitions, self.params, self._defined, results, interface.preset, exact)
 
     @cached_property

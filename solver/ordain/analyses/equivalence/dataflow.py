@@ -76,6 +76,7 @@ class Graph:
         self._depth = max((len(d.statement.time) for d in definitions.all), default=0)
         self._roots: dict[Definition, Node] = {}
         self._initial: dict[tuple[str, int, str], Node] = {}
+        self._results: dict[str, Node] = {}
         self._flows: dict[object, list[Edge]] = {}
         self._instances: dict[Scope, Any] = {}
 
@@ -93,7 +94,7 @@ class Graph:
         scope = _cells(rank)
         if not self.definitions.is_outer(name):
             return self._start(name, rank, "input")
-        return Node(scope, Load(name, tuple(map(Var, scope.variables))))
+        return self._results.setdefault(name, Node(scope, Load(name, tuple(map(Var, scope.variables)))))
 
     def initial(self, name: str) -> Node:
         return self._start(name, len(self.definitions.arrays[name].shape), self.definitions.start_of(name))

@@ -76,6 +76,8 @@ class Definitions:
                 self.types[definition.array].add(definition.value.type)
             for load in loads(definition.value):
                 self.types[load.array].add(load.type)
+            for part in (part for part in parts(definition.value) if isinstance(part, Input)):
+                self.types[part.name].add(part.type)
 
     def start_of(self, name: str) -> str:
         """What an array holds at first: an "input", "nothing", or what is "unknown"."""
@@ -152,7 +154,10 @@ class Definitions:
         if not statement.branches:
             return Unknown("whether this runs")
         otherwise = Index(False, TRUTH) if kept.array.startswith("outcome.") else kept
-        for number, side in reversed(statement.branches[self._confined(kept.array) :]):
+        branches = statement.branches[
+            self._confined(kept.array) : len(statement.branches) - self._mended(statement, kept)
+        ]
+        for number, side in reversed(branches):
             test = self.program.statements[number]
             if not test.outcome:
                 return Unknown("whether this runs")
@@ -161,6 +166,26 @@ class Definitions:
                 "select", value.type, outcome, *((value, otherwise) if side else (otherwise, value))
             )
         return value
+
+    def _mended(self, statement: Statement, kept: Load) -> bool:
+        """Whether the `else` of its innermost branch sets the same cell before it reads any of the array.
+
+        The write then need not ask about that branch: what it leaves on the wrong side is never seen.
+        """
+        *outer, (test, side) = statement.branches
+        loops, other = self.program.statements[test].loops, (*outer, (test, False))
+        for later in self.program.statements if side and statement.loops == loops else ():
+            uses = [a for a in later.accesses if a.array == kept.array and (test, False) in later.branches]
+            if any(access.mode != "write" for access in uses):
+                break
+            wherever = set(conjuncts(_exact(later.domain))) <= set(conjuncts(statement.domain))
+            if (
+                Access.at("write", kept.array, kept.index) in uses
+                and (later.branches, later.loops) == (other, loops)
+                and wherever
+            ):
+                return True
+        return False
 
     def _confined(self, name: str) -> int:
         """How many branches enclose every use of a variable that each run of them has to itself.
@@ -197,6 +222,9 @@ class Definitions:
             ):
                 return Unknown(f"which cell of {access.array} is read", leaf.type)
             same = dict(zip(cells.variables, map(Var, target.variables)))
+            match self.arrays[access.array].initial, cells.index:
+                case table, (int(position),) if 0 <= position < len(table):
+                    return table[position]
             return Load(access.array, tuple(terms.substitute(i, same) for i in cells.index), leaf.type)
 
         return with_leaves(value, change)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 
 from ordain.analyses.equivalence.definitions import effect_of, inputs_of
@@ -34,12 +35,14 @@ class Interface:
         lacks = {
             name: which
             for which, version, own in (("old", old, before), ("new", new, after))
-            for name in visible.keys()
-            - {*own, *scratch, *(version.setting.declared if version.setting else ())}
+            for name in visible.keys() - {*own, *scratch}
+            if not version.setting or re.split(r"\W", name)[0] not in version.setting.declared
         }
-        self.unshared = lacks.keys()
-        """The results that one version does not have at all. They are more likely scratch than a fault."""
-        self.preset = frozenset().union(*(v.setting.preset for v in (old, new) if v.setting))
+        # A result that one version does not have at all is more likely scratch than a fault.
+        self.results = {name: rank for name, rank in self.results.items() if name not in lacks}
+        settings = [version.setting for version in (old, new) if version.setting]
+        lacks = {name: which for name, which in lacks.items() if not any(name in s.statics for s in settings)}
+        self.preset = frozenset().union(*(setting.preset for setting in settings))
         self.notes = [f"what is left in {', '.join(scratch)} is not compared"] * bool(scratch)
 
         unfollowed = [*_gaps(old, ""), *_gaps(new, "in the new version, ")]

@@ -50,6 +50,32 @@ class Write(NamedTuple):
     instance: tuple[int, ...]
 
 
+class Starts:
+    """What cells hold at first. What `preset` arrays hold is not free to choose."""
+
+    def __init__(
+        self, versions: Sequence[Definitions], params: Sequence[str], preset: Collection[str]
+    ) -> None:
+        self._params, self._preset = params, preset
+        self._types = {
+            name: min(types) for version in versions for name, types in version.types.items() if types
+        }
+        self._tables = {
+            a.name: a.initial for version in versions for a in version.arrays.values() if a.initial
+        }
+
+    def of(self, cell: Cell, start: str, sizes: Sequence[int], pool: Pool, type: str | None = None) -> int:
+        name, index = cell
+        if start == "input" and name in self._params and not index:
+            return pool.make(NUMBER, "", detail=sizes[self._params.index(name)])
+        if start == "input" and len(index) == 1 and 0 <= index[0] < len(table := self._tables.get(name, ())):
+            return pool.make(NUMBER, table[index[0]].type, detail=table[index[0]].text)
+        if start == "unknown" or name in self._preset:
+            return pool.unknown()
+        kind = self._types.get(name, "?") if type is None else type
+        return pool.make(INPUT if start == "input" else UNSET, kind, detail=cell)
+
+
 class _Step(NamedTuple):
     definition: Definition
     cells: Points
@@ -59,13 +85,10 @@ class _Step(NamedTuple):
 
 
 class Runner:
-    """Runs the statements one after another. It raises UndecidedError where it cannot.
+    """Runs the statements one after another. It raises UndecidedError where it cannot."""
 
-    What `preset` arrays start with is not free to choose, and so is unknown.
-    """
-
-    def __init__(self, definitions: Definitions, params: Sequence[str], preset: Collection[str]) -> None:
-        self._definitions, self._params, self._preset = definitions, params, preset
+    def __init__(self, definitions: Definitions, params: Sequence[str], starts: Starts) -> None:
+        self._definitions, self._params, self._starts = definitions, params, starts
         steps: dict[int, list[_Step]] = defaultdict(list)
         for definition in definitions.all:
             steps[definition.number].append(self._step(definition))
@@ -78,7 +101,7 @@ class Runner:
 
     def run(self, sizes: Sequence[int], pool: Pool, budget: Budget) -> dict[Cell, Write]:
         """The last write of each cell."""
-        self._sizes, self._pool, self._budget = dict(zip(self._params, sizes)), pool, budget
+        self._sizes, self._pool, self._budget = sizes, pool, budget
         self._memory: dict[Cell, Write] = {}
         self._slices: dict[Any, int] = {}
         self._calls: Counter[Hashable] = Counter()
@@ -92,21 +115,13 @@ class Runner:
             raise UndecidedError("a subscript or a bound divides by zero") from None
         return self._memory
 
-    def outer(self, cell: Cell, type: str) -> int:
+    def outer(self, cell: Cell) -> int:
         """What a result that the last run has not written holds."""
-        return self._start(
-            cell,
-            type,
-            self._definitions.start_of(cell[0]) if self._definitions.is_outer(cell[0]) else "input",
-        )
+        own = self._definitions.is_outer(cell[0])
+        return self._start(cell, None, self._definitions.start_of(cell[0]) if own else "input")
 
-    def _start(self, cell: Cell, type: str, start: str) -> int:
-        name, index = cell
-        if start == "input" and name in self._sizes and not index:
-            return self._pool.make(NUMBER, "", detail=self._sizes[name])
-        if start == "unknown" or name in self._preset:
-            return self._pool.unknown()
-        return self._pool.make(INPUT if start == "input" else UNSET, type, detail=cell)
+    def _start(self, cell: Cell, type: str | None, start: str) -> int:
+        return self._starts.of(cell, start, self._sizes, self._pool, type)
 
     def _execute(self, point: tuple[int, ...], steps: Sequence[_Step]) -> None:
         writes, instance = [], point[len(self._params) :]

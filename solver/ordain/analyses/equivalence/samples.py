@@ -106,7 +106,7 @@ class Sample:
         elif kind == "constants":
             number = draw.choice(self._constants or [0]) + draw.choice((-1, 0, 0, 1))
         elif kind == "wide":
-            number *= 10 ** draw.randint(-4, 4)
+            number *= 10 ** (draw.randint(0, 8) if integer_range(type) else draw.randint(-4, 4))
         if values := integer_range(type):
             whole = int(number if kind in ("few", "constants", "wide") else number * 9)
             return (whole - values.start) % (values.stop - values.start) + values.start

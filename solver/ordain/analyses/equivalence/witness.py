@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import islpy as isl
 
+from ordain.analyses.equivalence.dataflow import Graph
 from ordain.analyses.equivalence.definitions import Definitions
 from ordain.analyses.equivalence.instances import Budget, compiled
-from ordain.analyses.equivalence.runs import Cell, Pool, Runner, Write
+from ordain.analyses.equivalence.probes import Probe
+from ordain.analyses.equivalence.runs import Cell, Pool, Runner, Starts, Write
 from ordain.analyses.equivalence.samples import TRIALS, Sample, contrasted, reachable
 from ordain.engines.symbolic.witness import smallest
 from ordain.model.errors import UndecidedError
@@ -51,7 +53,7 @@ class Search:
         exact: bool,
     ) -> None:
         self._versions, self._params, self._results = versions, params, results
-        self._preset, self._exact = preset, exact
+        self._starts, self._exact = Starts(versions, params, preset), exact
         self._points = isl.Set.from_params(allowed).move_dims(_SET, 0, _PARAM, 0, len(params))
         self._allows = compiled(formula_of(self._points, list(map(Var, params)), ()), params)
         self._found: dict[Sizes, Difference | None] = {}
@@ -61,7 +63,7 @@ class Search:
 
     @cached_property
     def _runners(self) -> list[Runner]:
-        return [Runner(version, self._params, self._preset) for version in self._versions]
+        return [Runner(version, self._params, self._starts) for version in self._versions]
 
     def at(self, sizes: Sizes) -> Difference | None:
         if sizes not in self._found and self._allows(sizes):
@@ -74,6 +76,28 @@ class Search:
     def first(self, candidates: Iterable[Sizes], steps: int) -> Difference | None:
         self.budget = Budget(steps)
         return next(filter(None, map(self.at, candidates)), None)
+
+    def probed(
+        self, graphs: Sequence[Graph], sizes: Sizes, suspects: Iterable[Cell], steps: int
+    ) -> Difference | None:
+        """A difference in one of a few cells, at sizes that take too long to run."""
+        if sizes in self._found or not self._allows(sizes):
+            return None
+        probes, budget = [Probe(graph, self._params, self._starts) for graph in graphs], Budget(steps)
+        lists = [list(probe.cells(name, sizes)) for name in sorted(self._results) for probe in probes]
+        cells = chain(
+            (cell for cell in suspects if cell[0] in self._results), filter(None, chain(*zip_longest(*lists)))
+        )
+        for cell in dict.fromkeys(cells):
+            pool, rank = Pool(), len(cell[1])
+            (first, old), (second, new) = (
+                probe.last(graph.result(cell[0], rank), sizes, cell, pool, budget)
+                for probe, graph in zip(probes, graphs)
+            )
+            if first != second and _unlike(pool, {cell: (first, second)}, self._exact, budget):
+                self._found[sizes] = Difference(sizes, pool, cell, (first, second), (old, new))
+                break
+        return self._found.get(sizes)
 
     def near(self, scales: Iterable[int]) -> Iterator[Sizes]:
         """Sizes that are all about alike, and those of which only one is large."""
@@ -141,9 +165,8 @@ class Search:
             ]
             if not old and not new:
                 continue
-            types = {type for version in self._versions for type in version.types.get(cell[0], ())}
             first, second = (
-                write.value if write else runner.outer(cell, min(types, default="?"))
+                write.value if write else runner.outer(cell)
                 for write, runner in zip((old, new), self._runners)
             )
             if first != second:

@@ -110,7 +110,8 @@ class Calls(Scoped):
         if name == "calloc":
             self.run.not_comparable("the clearing of new memory")
         if name in library.ALLOCATORS:
-            return self._allocate(node)
+            place = library.SIZE_IN_BYTES.get(name, len(values))
+            return self._allocate(node, values[place].term if place < len(values) else None)
         if name == "posix_memalign" and values:
             self.places.store(
                 self.places.target(replace(values[0], type=self._slot(values[0]))), self._allocate(node)
@@ -149,9 +150,9 @@ class Calls(Scoped):
         storage = pointer.address and pointer.address.storage
         return PointerTo(storage.cell) if storage and storage.cell else pointer.type
 
-    def _allocate(self, node: Node) -> Value:
+    def _allocate(self, node: Node, size: terms.Term | None = None) -> Value:
         storage = self.run.storage(self.run.key(node), "", VOID, "heap")
-        storage.cell, storage.undefined = None, True
+        storage.cell, storage.undefined, storage.size = None, True, size
         self.run.forget(list(storage.family())[1:])
         self.run.state.values[storage] = self.run.opaque("new memory")
         return Value(PointerTo(VOID), address=Address(storage), fresh=True)

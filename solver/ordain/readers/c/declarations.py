@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pycparser import c_ast
 
+from ordain.model.values import Index, literal
+from ordain.model.values import Literal as Number
 from ordain.readers.c.aliases import names_memory, routes_to_pointers
 from ordain.readers.c.calls import Calls
 from ordain.readers.c.expressions import Expressions
 from ordain.readers.c.outline import Outline
 from ordain.readers.c.parse import Node, Unit, show, walk
+from ordain.readers.execution import trees
 from ordain.readers.execution.arithmetic import Arithmetic
 from ordain.readers.execution.datatypes import (
     FUNCTION,
@@ -22,6 +27,7 @@ from ordain.readers.execution.datatypes import (
     PointerTo,
     Record,
     Type,
+    split,
 )
 from ordain.readers.execution.machine import Machine
 from ordain.readers.execution.memory import ANYWHERE, NULL, Draft, Storage, Value
@@ -121,6 +127,8 @@ class Declarations:
         numbers = tuple(value.term for value in values if isinstance(value.term, int))
         flat = isinstance(storage.type, ArrayOf) and isinstance(cell := storage.type.target, Integer)
         in_order = not any(isinstance(part, c_ast.NamedInitializer) for part in walk(node))
+        if in_order and storage.origin == "global" and self.run.marked("constant", storage):
+            storage.reals = _reals(storage.type, values)
         if (
             flat
             and is_table
@@ -137,6 +145,7 @@ class Declarations:
         parts = node.exprs if isinstance(node, c_ast.InitList) else [node]
         for leaf in self.places.leaves(place):
             self.places.store(leaf, self.places.unknown(leaf.type, "initial"))
+        self._note_zeros(place, node)
         fields = list(place.type.fields.items()) if isinstance(place.type, Record) else []
         values: list[Value] = []
         for part in parts:
@@ -156,12 +165,33 @@ class Declarations:
             fields = fields[1:]
         return values
 
+    def _note_zeros(self, place: Value, node: Node) -> None:
+        """`= {0}` sets every cell of an array of numbers, so the write just made has a value."""
+        cell, touches = (
+            trees.type_name(split(place.type)[1]),
+            self.run.draft.touches if self.run.draft else [],
+        )
+        zeros = all(
+            isinstance(n, c_ast.InitList) or re.fullmatch(r"0(\.0*f?)?", getattr(n, "value", ""))
+            for n in walk(node)
+        )
+        if zeros and cell != "?" and isinstance(place.type, ArrayOf) and touches and not self.run.state.dead:
+            touches[-1] = replace(touches[-1], value=trees.cast(Index(0, "i32"), cell), whole=True)
+
     def _parts(self, node: Node) -> list[Value]:
         if isinstance(node, c_ast.NamedInitializer):
             return self._parts(node.expr)
         if isinstance(node, c_ast.InitList):
             return [value for part in node.exprs for value in self._parts(part)]
         return [self.expressions.evaluate(node)]
+
+
+def _reals(type: Type, values: Sequence[Value]) -> tuple[Number, ...]:
+    """The members of an array of floating-point numbers, if each is a plain constant."""
+    cell = trees.type_name(type.target) if isinstance(type, ArrayOf) else "?"
+    numbers = [trees.constant(trees.tree_of(value)) for value in values]
+    known = cell in ("f32", "f64") and None not in numbers
+    return tuple(literal(number, cell) for number in numbers if known and number is not None)
 
 
 def _skeleton(initialiser: Node) -> str:

@@ -47,6 +47,8 @@ OUTPUT = _set("printf fprintf puts fputs putchar putc fputc fflush perror fwrite
 """These lock their stream, so threads may call them at once."""
 
 ALLOCATORS = _set("malloc calloc realloc alloca aligned_alloc memalign valloc _mm_malloc")
+SIZE_IN_BYTES = {"malloc": 0, "alloca": 0, "aligned_alloc": 1, "memalign": 1, "_mm_malloc": 0}
+"""Which argument gives it."""
 FILLERS = _set("memset memcpy memmove bzero strcpy strncpy strcat sprintf snprintf free _mm_free")
 """These write what their first argument points to, and read what the others do."""
 

@@ -54,6 +54,8 @@ class Setting:
     """The variables that exist before a region starts."""
     preset: frozenset[str] = frozenset()
     """The lasting variables that have an initialiser."""
+    statics: frozenset[str] = frozenset()
+    """The static variables of functions, which no other code can name."""
 
     @property
     def has_other_code(self) -> bool:
@@ -146,7 +148,12 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
         frozenset(around),
         frozenset({*arguments, *around, *lasting}),
         preset,
+        frozenset(n.name for name in compared for n in walk(functions[name].body) if _is_static(n)) - lasting,
     )
+
+
+def _is_static(node: Node) -> bool:
+    return isinstance(node, c_ast.Decl) and "static" in node.storage
 
 
 def _of_storages(

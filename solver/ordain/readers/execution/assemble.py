@@ -12,7 +12,7 @@ from ordain.model import terms
 from ordain.model.program import Access, Array, Body, Loop, Mode, Program, Statement
 from ordain.model.program_builder import ProgramBuilder
 from ordain.model.terms import Formula, Opaque, Term, Var, conj, conjuncts
-from ordain.readers.execution.datatypes import PointerTo, split
+from ordain.readers.execution.datatypes import PointerTo, Type, size_of, split
 from ordain.readers.execution.layout import Index, Rows, Shape, Temporary, Use
 from ordain.readers.execution.memory import Draft, Region, Storage, Touch
 from ordain.readers.execution.places import Places
@@ -158,7 +158,9 @@ class Assembly:
             elif declared and shape[1:] == declared[1:] and number == 0:
                 array.assumed = declared[0]
             elif number == 0 and shape and shape[1:] == split(level.type)[0]:
-                array.assumed = level.length
+                array.assumed = (
+                    level.length if level.size is None else _count(level.size, level.cell, shape[1:])
+                )
             array.shape += tuple(None if n is None or terms.is_opaque(n) else n for n in shape)
             for access, index in zip(array.accesses, indices):
                 access.index += index
@@ -259,6 +261,7 @@ class Assembly:
             and not made.accesses[0].touch.task
             and (not observable or root.name.endswith("()")),
             observable=observable,
+            initial=made.storage.reals,
             assumed=terms.substitute(extent, params) if known and extent is not None else None,
         )
 
@@ -313,6 +316,16 @@ class Assembly:
         )
 
 
+def _count(size: Term, cell: Type | None, inner: Shape) -> Term | None:
+    """How many cells fit in so many bytes, where that is affine."""
+    each = cell and size_of(cell)
+    return (
+        terms.div(size, each)
+        if isinstance(each, int) and not inner and not any(terms.non_affine(size))
+        else None
+    )
+
+
 def _holds_numbers(storage: Storage) -> bool:
     return not isinstance(storage.cell, PointerTo)
 
@@ -348,6 +361,14 @@ def _inside(shape: Shape) -> Formula:
 
 def _access(access: _Access) -> Access:
     assert access.array
+    if access.touch.whole:
+        own, (shape, copy) = terms.ys(len(access.touch.copy)), (access.array.shape, access.touch.copy)
+        length = shape[len(own)] if access.array.assumed is None else access.array.assumed
+        if length is not None:
+            inside = _inside((*shape[: len(own)], length, *shape[len(own) + 1 :]))
+            return Access(
+                access.mode, access.array.name, conj(terms.all_equal(own, copy), access.when, inside)
+            )
     plain = Access.at(access.mode, access.array.name, access.index)
     sure = not any(terms.is_opaque(part) or any(terms.non_affine(part)) for part in access.index)
     inner = [extent if not sure else None for extent in access.array.shape]

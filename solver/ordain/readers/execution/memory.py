@@ -10,6 +10,7 @@ from ordain.model import terms
 from ordain.model.program import Call, Loop
 from ordain.model.terms import Formula, Term
 from ordain.model.values import Expression
+from ordain.model.values import Literal as Number
 from ordain.readers.execution.datatypes import Type
 
 Origin = Literal["local", "global", "heap", "foreign"]
@@ -66,6 +67,10 @@ class Storage:
     """It is a private copy that starts with no value."""
     length: Term | None = None
     """For an argument that is declared as an array, and for what it points to: the first extent."""
+    size: Term | None = None
+    """How many bytes were allocated."""
+    reals: tuple[Number, ...] = ()
+    """What a constant array of floating-point numbers holds."""
     undefined: bool = False
     """It is made without a value."""
     section: tuple[Term, Term] | None = None
@@ -170,6 +175,8 @@ class Touch:
     number: int = field(default=-1, compare=False)
     value: Expression | None = field(default=None, compare=False)
     """What is written."""
+    whole: bool = field(default=False, compare=False)
+    """It is to every cell of the array, though its subscript is not known."""
 
 
 @dataclass(frozen=True)

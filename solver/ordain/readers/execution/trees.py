@@ -96,3 +96,14 @@ def real(text: str) -> Expression:
     if type == "f80" or (type == "f32" and below != above):
         return Apply(text, (), type)
     return values.literal(number, type)
+
+
+def constant(tree: Expression) -> float | None:
+    match tree:
+        case values.Literal(text):
+            return float(text)
+        case Index(int(number)) if abs(number) < 2**53:
+            return number
+        case Apply("neg", (values.Literal(text),)):
+            return -float(text)
+    return None
