@@ -116,6 +116,12 @@ class Calls(Scoped):
             self.places.store(
                 self.places.target(replace(values[0], type=self._slot(values[0]))), self._allocate(node)
             )
+        elif name == "__builtin_assume" and values:
+            if not terms.is_opaque(
+                truth := terms.disj(terms.negate(self.run.when), self.arithmetic.truth(values[0]))
+            ):
+                for fact in terms.conjuncts(truth):
+                    self.run.require(fact, "what is assumed here may not hold")
         elif name == "assert" and values:
             self._assert(arguments[0], self.arithmetic.truth(values[0]))
         elif name in library.EXITS:

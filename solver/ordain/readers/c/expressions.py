@@ -355,13 +355,7 @@ class Expressions:
         if terms.is_opaque(extent):
             return extent if self.run.region else self.run.variable("extent")
         if not isinstance(extent, int):
-            positive = terms.le(1, extent)
-            if self.run.region and not self.run.levels and self.run.facts.issuperset(self.run.state.guards):
-                self.run.region.reach += (positive,)
-            elif self.run.region and not self.run.sure(positive):
-                self.run.not_valued("the length of this array may not be positive")
-            self.run.facts.add(positive)
-            self.run.assume(positive)
+            self.run.require(terms.le(1, extent), "the length of this array may not be positive")
         elif extent < 0:
             raise InputError(f"an array cannot have {extent} members", self.unit.position(node))
         return extent

@@ -14,6 +14,7 @@ import pcpp
 
 from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_NESTING, MAX_TEXT_BYTES, opened, read_text
+from ordain.readers.c import tvm
 from ordain.readers.c.hidden import ATTRIBUTE_WORDS, Guess, guessed, is_default, unmodelled_attributes
 
 MAX_TOKENS = 2_000_000
@@ -26,7 +27,7 @@ _PREDEFINED = (
     "__const const", "__volatile__ volatile", "__thread _Thread_local", "__builtin_expect(x, y) (x)",
     "va_arg(list, type) (*(type *) va_next(list))", "INT_MAX 2147483647", "INT_MIN (-2147483647 - 1)",
     "UINT_MAX 4294967295u", "RAND_MAX 2147483647", "EXIT_SUCCESS 0", "EXIT_FAILURE 1", "CHAR_BIT 8",
-    "EOF (-1)",
+    "EOF (-1)", "__has_builtin(name) __has_builtin_##name", "__has_builtin___builtin_assume 1",
     "UCHAR_MAX 255", "SHRT_MAX 32767", "USHRT_MAX 65535", "LONG_MAX 9223372036854775807L",
     "ULONG_MAX 18446744073709551615UL", "SIZE_MAX 18446744073709551615UL", "UINT8_MAX 255",
     "UINT16_MAX 65535", "UINT32_MAX 4294967295u", "UINT64_MAX 18446744073709551615UL",
@@ -79,7 +80,8 @@ def preprocess(path: str, text: str, macros: Mapping[str, object], include_dirs:
     engine = _Preprocessor(path, macros, include_dirs)
     files, pieces = {engine.main: (0, 0)}, []
     place, previous, indent = (0, 0), "", 0
-    engine.parse(engine.plain(text, engine.main), path)
+    from_tvm = tvm.plain(text)
+    engine.parse(engine.plain(from_tvm or text, engine.main), path)
     declaration = 0
     try:
         while token := engine.token():
@@ -109,7 +111,7 @@ def preprocess(path: str, text: str, macros: Mapping[str, object], include_dirs:
         for name, line, system in engine.absent
         if system and not _OTHER_STANDARD.fullmatch(name)
     ]
-    assumptions += guessed(engine.guesses)
+    assumptions += [*guessed(engine.guesses), *[tvm.ASSUMPTION] * bool(from_tvm)]
     return Expanded("".join(pieces), table, tuple(engine.absent), tuple(engine.gaps), tuple(assumptions))
 
 

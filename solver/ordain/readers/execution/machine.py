@@ -247,6 +247,15 @@ class Machine(Scoped):
     def assume(self, *guards: Formula) -> None:
         self.state = replace(self.state, guards=(*self.state.guards, *guards))
 
+    def require(self, fact: Formula, doubt: str) -> None:
+        """Notes what the program has no meaning without. Where every run passes here, it limits the sizes."""
+        if self.region and not self.levels and self.facts.issuperset(self.state.guards):
+            self.region.reach += (fact,)
+        elif self.region and not self.sure(fact):
+            self.not_valued(doubt)
+        self.facts.add(fact)
+        self.assume(fact)
+
     def branch(self, test: Formula, then: Callable[[], _T], otherwise: Callable[[], _T]) -> list[_T | None]:
         """Runs both sides of a condition, or the one that a constant picks, and joins what they leave."""
         start, jumps, ends = self.state, self.jumps, []
