@@ -18,9 +18,14 @@ from ordain.model.facts import Sort
 
 Rows = Mapping[int, int]
 
+_MANY = 256  # members
+
 
 def bits(mask: int) -> Iterator[int]:
     """The members of a bit set, least first."""
+    if mask.bit_count() > _MANY:  # each turn of the loop below copies the whole set
+        yield from (member for member, digit in enumerate(reversed(bin(mask))) if digit == "1")
+        return
     while mask:
         lowest = mask & -mask
         yield lowest.bit_length() - 1
@@ -83,6 +88,8 @@ class FiniteEvaluator:
         if expr.op == "base":
             return self._leaf(expr)
         first, last = self.value(expr.args[0]), expr.args[-1]
+        if not first and expr.op != "union":
+            return {}
         match expr.op:
             case "union":
                 return {**first, **{a: row | first.get(a, 0) for a, row in self.value(last).items()}}

@@ -86,6 +86,8 @@ def shortest_path(successors: Callable[[int], Iterable[int]], start: int, goal: 
 
 def cycles(successors: Successors, prefer: Callable[[int], bool] = lambda _: False) -> list[list[int]]:
     """One short cycle in each strong component, from a preferred node where it has one."""
+    if len(topological(successors)) == len(successors):  # the usual case, and much the quicker test
+        return []
     found = []
     for component in strong_components(successors):
         start = next(filter(prefer, component), component[0])

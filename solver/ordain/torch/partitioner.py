@@ -15,6 +15,7 @@ from ordain.analyses.fuse.verify import verify
 from ordain.api.fuse import fuse
 from ordain.api.graphs import Source, open_fx
 from ordain.api.inputs import Names, Paths
+from ordain.model.progress import without_collection
 from ordain.readers import fx
 
 _NEVER_COMPUTE = ("torch.ops.aten.view", "_operator.getitem")
@@ -55,6 +56,7 @@ class Partitioner(CapabilityBasedPartitioner):
         self._defines = defines
         self._options: dict[str, Any] = {"rules": rules, "allow": allow, "deny": deny, "timeout": timeout}
 
+    @without_collection()
     def propose_partitions(self) -> list[Partition]:
         source = self._source()
         self.result = fuse(source, self.operator_support, mode=self._mode, **self._options)

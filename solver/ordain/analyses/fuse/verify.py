@@ -9,7 +9,8 @@ from itertools import chain, islice
 
 from ordain.algebra.rules import Rule
 from ordain.analyses.fuse.rules import finding, instance
-from ordain.engines.partition.patterns import connects_groups, orders_groups
+from ordain.engines.partition import sparse
+from ordain.engines.partition.patterns import connects_groups, is_sparse, orders_groups
 from ordain.engines.partition.relations import Labels, Nodes
 from ordain.model.digraph import adjacency, components, cycles
 from ordain.model.graph import GraphData
@@ -53,7 +54,7 @@ def _misplaced(graph: GraphData, supported: set[int], groups: Groups) -> Iterato
 
 
 def broken(nodes: Nodes, rules: Iterable[Rule], labels: Labels) -> Iterator[Finding]:
-    """Two patterns are checked in linear time, as their relations hold every pair of a large group."""
+    """Three patterns are checked in linear time, as their relations hold every pair of a large group."""
     evaluator = cache(lambda: nodes.evaluator(labels))
     for rule in rules:
         witnesses: Iterable[Sequence[int]]
@@ -62,6 +63,8 @@ def broken(nodes: Nodes, rules: Iterable[Rule], labels: Labels) -> Iterator[Find
         elif connects_groups(rule):
             piece = components(len(nodes), ((u, v) for u, v in nodes.feeds if labels[u] == labels[v]))
             witnesses = [(labels[node], node) for node in sorted(set(piece)) if labels[node] != node]
+        elif is_sparse(rule):
+            witnesses = sparse.witnesses(nodes, rule, labels)
         else:
             witnesses = evaluator().witnesses(rule)
         if rule.form == "at_most":  # The members of a group that is too full share one witness.

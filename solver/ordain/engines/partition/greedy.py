@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from operator import or_
 
 from ordain.engines.finite import mask_of
 from ordain.engines.partition.problem import CUT, JOIN, Problem
@@ -43,7 +41,8 @@ class _Groups:
             self._link(labels[u], labels[v], kind)
         self.place = {group: place for place, group in enumerate(topological(self.after))}
         limited = self.members.items() if problem.limits else ()
-        self.mask = {group: mask_of(nodes) for group, nodes in limited}
+        self.mask = {group: (nodes[0], mask_of(n - nodes[0] for n in nodes)) for group, nodes in limited}
+        """Each group's first node, and its members as a bit set that starts there."""
         self.held = {group: {k for node in nodes for k in problem.held[node]} for group, nodes in limited}
 
     def merge(self, seeds: set[int]) -> None:
@@ -81,11 +80,18 @@ class _Groups:
             return False
         if not self.problem.limits:
             return True
-        members = reduce(or_, (self.mask[group] for group in groups))
-        return not self.problem.exceeds((k for group in groups for k in self.held[group]), members)
+        first, members = self._joint_mask(groups)
+        return not self.problem.exceeds({k for group in groups for k in self.held[group]}, members, first)
+
+    def _joint_mask(self, groups: set[int]) -> tuple[int, int]:
+        masks = [self.mask[group] for group in groups]
+        first = min(masks)[0]
+        return first, sum(mask << start - first for start, mask in masks)
 
     def _unite(self, groups: set[int]) -> int:
         host = max(groups, key=lambda group: len(self.members[group]))
+        if self.problem.limits:
+            self.mask[host] = self._joint_mask(groups)
         for group in groups - {host}:
             for node in self.members[group]:
                 self.label[node] = host
@@ -97,7 +103,7 @@ class _Groups:
                 del self.after[other][group]
                 self._link(other, host, kind)
             if self.problem.limits:
-                self.mask[host] |= self.mask.pop(group)
+                del self.mask[group]
                 self.held[host] |= self.held.pop(group)
         return host
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ordain.algebra.expr import Expr, alternatives, apply, identity, parts
 from ordain.algebra.rules import Rule
-from ordain.engines.partition.relations import FEEDS, ORDERED, SAME_GROUP
+from ordain.engines.partition.relations import EDGES, FEEDS, ORDERED, SAME_GROUP
 
 _CROSSING = apply("difference", apply("union", FEEDS, ORDERED), SAME_GROUP)
 _CYCLES = (apply("compose", _CROSSING, SAME_GROUP), apply("compose", SAME_GROUP, _CROSSING))
@@ -27,6 +27,18 @@ def connects_groups(rule: Rule) -> bool:
 def is_local(rule: Rule) -> bool:
     """Whether it bounds the successors in `M & same_group`, for an M that no partition changes."""
     return rule.form != "acyclic" and _within_groups(rule.expr, {})
+
+
+def is_sparse(rule: Rule) -> bool:
+    """Whether it bounds `same_group`, or the edges within groups, between sets that no partition changes."""
+    expr = rule.expr
+    while expr.op == "compose":
+        side, rest = expr.args if expr.args[0].op == "diagonal" else expr.args[::-1]
+        if side.op != "diagonal" or not _is_static(side):
+            return False
+        expr = rest
+    inner = expr.op == "intersection" and SAME_GROUP in expr.args and any(arg in EDGES for arg in expr.args)
+    return rule.form != "acyclic" and (inner or expr is SAME_GROUP)
 
 
 def is_monotone(rule: Rule) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ordain.algebra.rules import Rule
-from ordain.engines.finite import sources_by_row
-from ordain.engines.partition import patterns
+from ordain.engines.finite import mask_of, sources_by_row
+from ordain.engines.partition import patterns, sparse
 from ordain.engines.partition.problem import CUT, JOIN, ORDER, Limit, Net, Problem
 from ordain.engines.partition.reasons import Judge
 from ordain.engines.partition.relations import Nodes
@@ -49,6 +49,10 @@ def nets(nodes: Nodes) -> dict[str, Net]:
 
 
 def _limits(nodes: Nodes, rule: Rule) -> Iterator[Limit]:
+    if patterns.is_sparse(rule):
+        for targets, holding in sparse.over_limit(nodes, rule, nodes.coarsest).items():
+            yield Limit(rule.limit, mask_of(holding), mask_of(targets), rule)
+        return
     rows = nodes.bounds[1].value(rule.expr)
     # A node is always in its own group. Counting it too makes the rows of `same_group \ id` equal.
     plain = [(rule.limit, sources, row) for row, sources in sources_by_row(rows).items()]

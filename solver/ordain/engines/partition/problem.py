@@ -87,9 +87,17 @@ class Problem:
         pairs = ((node, k) for k, limit in enumerate(self.limits) for node in bits(limit.holders))
         return adjacency(len(self), pairs)
 
-    def exceeds(self, held: Iterable[int], members: int) -> bool:
-        """Whether a group, given as a bit set, is over one of the limits that it holds."""
-        return any((self.limits[k].counted & members).bit_count() > self.limits[k].cap for k in held)
+    @cached_property
+    def _counted(self) -> list[bytes]:
+        return [limit.counted.to_bytes(len(self) // 8 + 1, "little") for limit in self.limits]
+
+    def exceeds(self, held: Iterable[int], members: int, first: int = 0) -> bool:
+        """Whether a group is over a limit that it holds. Bit k of `members` is for the node `first + k`."""
+        span, members = slice(first // 8, (first + members.bit_length()) // 8 + 1), members << first % 8
+        return any(
+            (int.from_bytes(self._counted[k][span], "little") & members).bit_count() > self.limits[k].cap
+            for k in held
+        )
 
     def cost(self, labels: Labels) -> int:
         if self.nets is None:
@@ -122,6 +130,9 @@ class Problem:
         if not self.limits:
             return
         for group in classes(labels).values():
+            held, first = {k for node in group for k in self.held[node]}, group[0]
+            if not self.exceeds(held, mask_of(node - first for node in group), first):
+                continue
             members = mask_of(group)
             for holder in group:
                 for k in self.held[holder]:

@@ -14,6 +14,7 @@ from ordain.model.graph import Edge, GraphData
 FEEDS = base("feeds", "instance", "instance")
 ORDERED = base("ordered", "instance", "instance")
 SAME_GROUP = base("same_group", "instance", "instance")
+EDGES = (FEEDS, ORDERED)
 
 Labels = Sequence[int]
 """A partition: for each node, the least node of its group. An unsupported node is alone in its own."""
@@ -45,6 +46,7 @@ class Nodes:
         self.supported = tuple(index in chosen for index in self.index)
         self.feeds = self._renumbered(graph.feeds)
         self.ordered = self._renumbered(graph.ordered)
+        self.edges = {FEEDS: self.feeds, ORDERED: self.ordered}
         self._static: dict[Expr, Rows] = {}
 
     def __len__(self) -> int:
@@ -59,16 +61,19 @@ class Nodes:
         return labels
 
     def evaluator(self, labels: Labels) -> FiniteEvaluator:
-        masks = {label: mask_of(members) for label, members in classes(labels).items()}
-        same_group = {node: masks[label] for node, label in enumerate(labels)}
         counts = {"instance": len(self), "cell": len(self.graph.tensors)}
-        return FiniteEvaluator(counts, partial(self._base, same_group))  # type: ignore[arg-type]
+        return FiniteEvaluator(counts, partial(self._base, labels))  # type: ignore[arg-type]
+
+    @property
+    def coarsest(self) -> Labels:
+        """All the supported nodes in one group."""
+        return [-1 if free else node for node, free in enumerate(self.supported)]
 
     @cached_property
     def bounds(self) -> tuple[FiniteEvaluator, FiniteEvaluator]:
         """What an expression holds in every partition, and what it may hold in some."""
         lower = self.evaluator(range(len(self)))
-        upper = self.evaluator([-1 if free else node for node, free in enumerate(self.supported)])
+        upper = self.evaluator(self.coarsest)
         lower.negated, upper.negated = upper, lower
         return lower, upper
 
@@ -76,19 +81,20 @@ class Nodes:
         number = self.number
         return [(number[a], number[b]) for a, b in edges if a in number and b in number]
 
-    def _base(self, same_group: Rows, expr: Expr) -> Rows:
+    def _base(self, labels: Labels, expr: Expr) -> Rows:
         if expr is SAME_GROUP:
-            return same_group
+            masks = {label: mask_of(members) for label, members in classes(labels).items()}
+            return {node: masks[label] for node, label in enumerate(labels)}
         if expr not in self._static:
             self._static[expr] = self._read(expr)
         return self._static[expr]
 
     def _read(self, expr: Expr) -> Rows:
+        if expr in self.edges:
+            return relation_of(self.edges[expr])
         name, wanted = expr.leaf.name, set(expr.leaf.args)
         operators = enumerate(self.graph.operators[index] for index in self.index)
         match name:
-            case "feeds" | "ordered":
-                return relation_of(self.feeds if expr is FEEDS else self.ordered)
             case "reads" | "writes":
                 cell = {tensor.name: number for number, tensor in enumerate(self.graph.tensors)}
                 touched = ((node, op.inputs if name == "reads" else op.outputs) for node, op in operators)

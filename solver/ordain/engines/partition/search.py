@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from ordain.engines.partition import greedy, levels, maxsat, reduce, slots
+from ordain.engines.partition import greedy, levels, maxsat, reduce, slots, sweep
 from ordain.engines.partition.problem import CUT, JOIN, Best, Problem
-from ordain.engines.partition.relations import Labels
 from ordain.engines.partition.repair import repair
 from ordain.engines.partition.sat import Z3
+from ordain.model.digraph import classes
 
 _TURNS = 100  # that one block takes before the next has its own
 
@@ -79,46 +79,51 @@ def _estimate(best: Best) -> None:
         best.offer(greedy.merged(problem, range(len(problem)), greedy.wishes(problem)))
 
 
+def _exactly(best: Best, shared: Z3) -> Iterator[None]:
+    yield from sweep.minimise(best)
+    if not best.settled:
+        yield from maxsat.minimise(best, shared)
+
+
 def _by_blocks(best: Best, shared: Z3) -> Iterator[None]:
-    problem = reduce.prune(best.problem)
-    solved: dict[Problem, tuple[list[int], Best]] = {}
-    placed = []
+    image, problem = reduce.contract(best.problem)
+    originals = classes(image)
+    labels = [originals[node][0] for node in image]
+    solved: dict[Problem, tuple[Best, list[list[int]]]] = {}
     for members, block in reduce.blocks(problem):
-        if block not in solved:
-            image, smaller = reduce.contract(block)
-            solved[block] = (image, Best(smaller))
-            _estimate(solved[block][1])
-        placed.append((members, *solved[block]))
-    parts = [part for _, part in solved.values()]
+        solved.setdefault(block, (Best(block), []))[1].append(members)
 
-    def gather() -> None:
-        if (cost := outside + sum(part.cost for *_, part in placed)) < best.cost:
-            best.labels, best.cost = assembled(), cost
-        best.bound(outside + sum(part.lower for *_, part in placed))
+    def copy_out(part: Best, places: list[list[int]]) -> None:
+        assert part.labels is not None, "with no judge, the greedy partition is legal"
+        for members in places:
+            for group in classes(part.labels).values():
+                nodes = [node for inner in group for node in originals[members[inner]]]
+                least = min(nodes)
+                for node in nodes:
+                    labels[node] = least
 
-    def assembled() -> Labels:
-        labels = list(range(len(problem)))
-        for members, image, part in placed:
-            assert part.labels is not None, "with no judge, the greedy partition is legal"
-            least: dict[int, int] = {}
-            for node, inner in zip(members, image):
-                labels[node] = least.setdefault(part.labels[inner], node)
-        return labels
-
-    outside = problem.cost(assembled()) - sum(part.cost for *_, part in placed)
-    gather()
+    for part, places in solved.values():
+        _estimate(part)
+        copy_out(part, places)
+    best.labels, best.cost = labels, best.problem.cost(labels)
+    bound = best.cost - sum((part.cost - part.lower) * len(places) for part, places in solved.values())
+    best.bound(bound)
     yield
-    unsettled = sorted((part for part in parts if not part.settled), key=lambda part: len(part.problem))
-    queue = deque((part, maxsat.minimise(part, shared)) for part in unsettled)
+    unsettled = sorted(
+        (each for each in solved.values() if not each[0].settled), key=lambda e: len(e[0].problem)
+    )
+    queue = deque((part, places, _exactly(part, shared)) for part, places in unsettled)
     while queue:
-        part, work = queue.popleft()
+        part, places, work = queue.popleft()
         for _ in range(_TURNS):
-            before = (part.cost, part.lower)
+            cost, lower = part.cost, part.lower
             finished = next(work, True)
-            if before != (part.cost, part.lower):
-                gather()
+            best.bound(bound := bound + (part.lower - lower) * len(places))
+            if part.cost < cost:
+                best.cost -= (cost - part.cost) * len(places)
+                copy_out(part, places)
             yield
             if finished:
                 break
         else:
-            queue.append((part, work))
+            queue.append((part, places, work))

@@ -40,14 +40,14 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
     operators, tensors, constants = [], [], set[str]()
     for index, node in enumerate(nodes):
         op_type, *aliases = type_names(module, node)
-        op = Operator(node.name, op_type, constant=True, aliases=tuple(aliases))
+        op = None
         made: list[Node] = []
         if node.op in _CALLS and not _is_part(node):
             made = [part for part in (node, *parts_of(node)) if not _is_tuple(part)]
             inputs = tuple(source.name for source in node.all_input_nodes)
             steady = fold and constants.issuperset(inputs) and effects.is_steady(index)
             outputs = tuple(part.name for part in made)
-            op = Operator(node.name, op_type, inputs, outputs, effects.after[index], steady, op.aliases)
+            op = Operator(node.name, op_type, inputs, outputs, effects.after[index], steady, tuple(aliases))
         elif index in effects.volatile:
             made, steady = [node], False
             op = Operator(node.name, op_type, (), (node.name,), effects.after[index])
@@ -55,9 +55,10 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
             made = [node]
             steady = (node.op == "get_attr" or node.name in weights) and effects.is_steady(index)
         for part in made:
-            tensors.append(replace(_sized(part, symbols), constant=steady))
+            tensor = _sized(part, symbols)
+            tensors.append(replace(tensor, constant=True) if steady else tensor)
             constants.update([part.name] if steady else [])
-        operators.append(op)
+        operators.append(op or Operator(node.name, op_type, constant=True, aliases=tuple(aliases)))
     given = (n.name for n, op in zip(nodes, operators) if n.op in ("placeholder", "get_attr") and op.constant)
     return GraphData(
         tuple(operators),
@@ -117,7 +118,7 @@ def _is_getitem(node: Node) -> bool:
 
 def _is_tuple(node: Node) -> bool:
     """As torch.fx decides it, by its users, unless its recorded value says that it is a tensor."""
-    if node.op not in _CALLS or not node.users or not all(map(_is_getitem, node.users)):
+    if not node.users or not all(map(_is_getitem, node.users)) or node.op not in _CALLS:
         return False
     return not is_tensor(node) and (recorded(node) is not None or gives_list(node) or _keeps_shape(node))
 

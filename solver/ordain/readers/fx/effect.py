@@ -48,7 +48,8 @@ def nodes_in(*arguments: Any) -> tuple[Node, ...]:
 
 def recorded(node: Node) -> Any:
     """The value that tracing or `ShapeProp` left on a node, or None."""
-    return next((node.meta[key] for key in ("val", "example_value", "tensor_meta") if key in node.meta), None)
+    meta = node.meta
+    return meta.get("val", meta.get("example_value", meta.get("tensor_meta")))
 
 
 def storages(value: Any) -> Iterator[Hashable]:

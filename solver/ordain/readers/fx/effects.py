@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ class Effects:
 
     def __init__(self, module: GraphModule, nodes: Sequence[Node]) -> None:
         self._module, self._nodes = module, nodes
-        self.effects = [effect_of(module, node) for node in nodes]
+        self.effects = list(_effects(module, nodes))
         self.after: list[tuple[int, ...]] = [()] * len(nodes)
         """For each node, the earlier ones that it must follow."""
         self.volatile = self._volatile()
@@ -110,6 +110,32 @@ class Effects:
             for place in reads - writes:
                 readers.setdefault(place, []).append(index)
         self._written = set(writer)
+
+
+def _effects(module: GraphModule, nodes: Iterable[Node]) -> Iterator[Effect]:
+    """A call that neither changes nor shares anything vouches for every other of the same form."""
+    harmless: dict[Hashable, Effect] = {}
+    for node in nodes:
+        if (effect := harmless.get(form := _form(node))) is None:
+            effect = effect_of(module, node)
+            if form and not (effect.writes or effect.shares or effect.reads or effect.joins):
+                harmless[form] = effect
+        yield effect
+
+
+def _form(node: Node) -> Hashable:
+    """All that a function's effect depends on, where its arguments are only values and plain numbers."""
+    if node.op != "call_function":
+        return None
+    form: list[Hashable] = [id(node.target), *node.kwargs]
+    for argument in (*node.args, *node.kwargs.values()):
+        if isinstance(argument, Node) and argument.op != "get_attr":
+            form.append(type(recorded(argument)))
+        elif argument is None or type(argument) in (bool, int, float):
+            form.append((type(argument), argument))
+        else:
+            return None
+    return tuple(form)
 
 
 def effect_of(module: GraphModule, node: Node) -> Effect:
