@@ -29,7 +29,7 @@ from ordain.model.verdict import Verdict
 
 _FIRST_RUNS = 3
 _GUESSES = 5
-_HOPS = (5, 8, 14, 24)
+HOPS = (5, 8, 14, 24)
 _RUNS_BETWEEN = 3
 
 
@@ -92,7 +92,7 @@ class Inquiry:
     def facts(self) -> ActorFacts:
         """The base relations with the proved matching. Raises UndecidedError."""
         proof = Proof(self._runs.guesser.guessed(), races=False)
-        if proof.has_the_same_sizes and any(proof.doubt(hops) is False for hops in _HOPS):
+        if proof.has_the_same_sizes and any(proof.doubt(hops) is False for hops in HOPS):
             return proof.facts
         raise UndecidedError("no formula in the program's own loops says which signal each wait meets")
 
@@ -115,7 +115,7 @@ class Inquiry:
                     "race" in self._on,
                     value_rules(self._rules),
                 )
-                self._proof = proof if any(proof.doubt(hops) is False for hops in _HOPS) else None
+                self._proof = proof if any(proof.doubt(hops) is False for hops in HOPS) else None
             parts += (
                 [] if self._proof else [Verdict("proved", uncertified="the proof needed runs of some sizes")]
             )
@@ -151,7 +151,7 @@ class Inquiry:
                 self._proof = proof = Proof(
                     runs.guesser.guessed(), "race" in self._on, value_rules(self._rules)
                 )
-                for hops in _HOPS:
+                for hops in HOPS:
                     found = proof.doubt(hops)
                     doubt = terms.disj(found, outside)
                     self._obstacle = proof.obstacle if found is not False else bounds.reason or ""

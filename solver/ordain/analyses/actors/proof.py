@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ordain.algebra.expr import base
@@ -21,7 +22,7 @@ from ordain.engines.symbolic.findings import Claim, Outcome, subject_of
 from ordain.model import terms
 from ordain.model.files import PathLike
 from ordain.model.isl_terms import formula_of
-from ordain.model.program import Program
+from ordain.model.program import Program, Statement
 from ordain.model.terms import Formula, Var
 from ordain.model.verdict import Verdict
 
@@ -55,6 +56,11 @@ class _Claims:
             if not any(facts.allows(rule.name, end) for end in ends)
         ]
         self.open = list(self._all)
+        self._excused: list[Claim] = []
+
+    def excuse(self, is_excused: Callable[[Claim], bool]) -> None:
+        self._excused += filter(is_excused, self._all)
+        self._all, self.open = ([c for c in each if not is_excused(c)] for each in (self._all, self.open))
 
     def doubts(self, hops: int) -> list[Any]:
         """For each claim that paths of so many hops do not prove, the isl set of those sizes."""
@@ -72,17 +78,22 @@ class _Claims:
     def certified(self, smt2: PathLike | None) -> Verdict:
         from ordain.analyses.certify.review import Review  # Z3 loads only when it is needed
 
-        review = Review(self.evaluator, self._rules, [Outcome((claim,)) for claim in self._all])
+        review = Review(
+            self.evaluator, self._rules, [Outcome((claim,)) for claim in self._all], self._excused
+        )
         return replace(review.certified(smt2), subject=None)
 
 
 class Proof:
     """It takes a program with its guesses. Bounds are not its concern. It may raise UndecidedError."""
 
-    def __init__(self, program: Program, races: bool, values: Collection[str] = ()) -> None:
-        """`values` names the rules of values.rules that are to hold too."""
+    def __init__(
+        self, program: Program, races: bool, values: Collection[str] = (), as_it_is: bool = False
+    ) -> None:
+        """`values` names the rules of values.rules that are to hold too. `as_it_is` keeps the loops."""
         plain = with_bounded_quotients(program)
-        general = generalised(plain)
+        general = plain if as_it_is else generalised(plain)
+        self._is_excused: Callable[[Statement, Statement], bool] = lambda a, b: False
         self.has_the_same_sizes = general is plain
         self._races, self._values, self._relays_sought = races, values, False
         self._pose(ActorFacts(expanded(general)))
@@ -96,6 +107,28 @@ class Proof:
         )
         self._parts = [_Claims(facts, self._rules)]
         self._evaluator = self._parts[0].evaluator
+        self.excuse(self._is_excused)
+
+    def excuse(self, is_excused: Callable[[Statement, Statement], bool]) -> None:
+        """Leaves the races between some statements to another proof."""
+        self._is_excused = is_excused
+        self._parts[0].excuse(
+            lambda c: c.rule.name == "race" and is_excused(*map(self.facts.statement, c[1:]))
+        )
+
+    def open_races(self) -> list[tuple[Statement, Statement, Callable[[], Formula]]]:
+        """Each with what gives the instances `xs` and `ys` that are not known to be in order."""
+
+        def pairs(claim: Claim) -> Formula:
+            with self._evaluator.limited():
+                bounds = self._evaluator.actual(claim.rule.forbidden(), *claim[1:])
+                dims = terms.xs(claim[1].rank) + terms.ys(claim[2].rank)
+                return bounds is not None and formula_of(
+                    bounds.upper, dims, list(map(Var, self.facts.params))
+                )
+
+        races = (claim for claim in self._parts[0].open if claim.rule.name == "race")
+        return [(self.facts.statement(c[1]), self.facts.statement(c[2]), partial(pairs, c)) for c in races]
 
     @property
     def obstacle(self) -> str:

@@ -16,7 +16,7 @@ from ordain.analyses.certify.files import write_proofs
 from ordain.analyses.certify.nonlinear import Nonlinear
 from ordain.analyses.certify.products import products_in
 from ordain.engines.symbolic.evaluator import Evaluator
-from ordain.engines.symbolic.findings import Outcome
+from ordain.engines.symbolic.findings import Claim, Outcome
 from ordain.model import progress, terms
 from ordain.model.errors import InputError, UndecidedError
 from ordain.model.files import PathLike
@@ -29,8 +29,11 @@ _SECONDS = 30
 
 
 class Review:
-    def __init__(self, evaluator: Evaluator, rules: RuleSet, outcomes: Sequence[Outcome]) -> None:
-        self._rules, self._outcomes = rules, list(outcomes)
+    def __init__(
+        self, evaluator: Evaluator, rules: RuleSet, outcomes: Sequence[Outcome], excused: Sequence[Claim] = ()
+    ) -> None:
+        """Another certificate has the claims that are `excused`."""
+        self._rules, self._outcomes, self._excused = rules, list(outcomes), excused
         self._doubts: list[str] = []
         exprs = [rule.forbidden() for rule in rules.rules]
         self._products = products_in(evaluator.support, exprs) if evaluator.inexact else []
@@ -72,7 +75,7 @@ class Review:
                         failures += ["a finding was not confirmed"] * (finding is None)
                     elif len(failures) < _PATIENCE and not outcome.doubt:
                         failures += islice(filter(None, map(certifier.obstacle, outcome.claims)), 1)
-                listed = {claim for outcome in self._outcomes for claim in outcome.claims}
+                listed = {claim for outcome in self._outcomes for claim in outcome.claims} | {*self._excused}
                 overlooked = (claim for claim in certifier.claims(self._rules.rules) if claim not in listed)
                 failures += islice(filter(None, map(certifier.obstacle, overlooked)), _PATIENCE)
         except DisagreementError as error:

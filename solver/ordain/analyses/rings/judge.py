@@ -12,6 +12,7 @@ from ordain.analyses.actors.search import spelled
 from ordain.analyses.actors.suggest import with_suggestion
 from ordain.analyses.check import rules_of
 from ordain.analyses.rings.advice import changes
+from ordain.analyses.rings.projections import products_of, proved_in_parts
 from ordain.analyses.traces.sources import source_line
 from ordain.model import progress, terms
 from ordain.model.errors import UndecidedError
@@ -20,6 +21,7 @@ from ordain.model.launch import Launch
 from ordain.model.program import Program
 from ordain.model.sync import Sync
 from ordain.model.verdict import Finding, Instance, Verdict
+from ordain.readers.execution.prover import Prover
 from ordain.readers.kernels.ir import place
 from ordain.readers.rings.assembly import FAULTS, Rings
 from ordain.readers.rings.reader import Kernel
@@ -68,11 +70,15 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
     kept = replace(options, allow=tuple(rule for rule in options.allow if rule != "out_of_bounds"))
     rules = rules_of(_synchronising(program), kept)
     for _ in range(_REFINEMENTS):
+        if Prover().implies(program.context, False):
+            return Verdict("proved", uncertified="no inputs reach its operations on shared memory")
+        if not (options.files or smt2) and (whole := proved_in_parts(program, rules, certify)):
+            return replace(whole, subject=program)
         verdict = judge_actors(
             program, rules, certify=certify, smt2=smt2, decided=lambda _: None, most_runs=_MOST_RUNS
         )
         if not verdict.findings:
-            reason = verdict.reason and "; ".join([*rings.doubts[:1], verdict.reason])
+            reason = verdict.reason and "; ".join([*rings.doubts[:1], verdict.reason, *_to_fix(rings)])
             return replace(verdict, reason=reason, subject=program)
         from ordain.analyses.rings.inputs import Inputs  # Z3 loads only when it is needed
 
@@ -94,6 +100,18 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
     )
 
 
+def _to_fix(rings: Rings) -> list[str]:
+    """The inputs behind an inner loop's length, where a ring's counter runs through two loops."""
+    lengths = {
+        name
+        for s in rings.program.statements
+        for part in products_of(s)
+        for name in terms.variables(part if part.op == "*" else part.args[1]) & rings.meanings.keys()
+    }
+    inputs = sorted({name for length in lengths for name in terms.variables(rings.meanings[length])})
+    return [f"it may be decided with {', '.join(inputs)} fixed"] * bool(inputs)
+
+
 def _synchronising(program: Program) -> Program:
     """It has the rules of actors, even if it never waits."""
     return replace(program, statements=(replace(program.statements[0], sync=Sync("")),))
@@ -113,21 +131,14 @@ def _findings(
         at = place(step_of(instance).op)
         return replace(instance, file=at.file, source=source_line(at.file, at.line))
 
-    found = [
-        replace(
-            f,
-            params=values,
-            condition=None,
-            when="",
-            instances=tuple(map(placed, f.instances)),
-            suggestion=None,
-            remedy=None,
-            cause=None,
-            interleaving=None,
-        )
-        for f in verdict.findings
-        if f.params == verdict.findings[0].params
-    ]
+    def worded(finding: Finding) -> Finding:
+        message = finding.message.replace(".barrier", "")
+        if finding.element and f"{finding.element.buffer}.barrier" in {a.name for a in rings.program.arrays}:
+            message = message.replace(" be reading ", " be signalling ").replace(" reads it", " signals it")
+        instances = tuple(map(placed, finding.instances))
+        return Finding(finding.rule, instances, message, finding.kind, finding.element, values)
+
+    found = [worded(f) for f in verdict.findings if f.params == verdict.findings[0].params]
     for finding in (f for f in found if f.element and f.element.buffer == FAULTS):
         step = step_of(finding.instances[0])
         assert step.fault

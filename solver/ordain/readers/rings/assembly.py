@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 from ordain.model import terms
 from ordain.model.program import Access, Array, Loop, Mode, Place, Program, Statement
 from ordain.model.sync import Sync
-from ordain.model.terms import Formula, Op, Term, Var, conj, conjuncts, le
-from ordain.readers.execution.prover import Prover
+from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, conjuncts, le
 from ordain.readers.kernels.ir import place
-from ordain.readers.python.counters import are_equal
 from ordain.readers.rings.periods import Simplifier
 from ordain.readers.rings.recurrences import Recurrences
 from ordain.readers.rings.steps import Script, Step
@@ -48,8 +46,7 @@ class Rings:
 class Assembly:
     def __init__(self, script: Script) -> None:
         self._script, self._simplifier = script, Simplifier()
-        self._meanings = dict(script.quantities.meanings)
-        self._bounds: dict[str, Formula] = {}
+        self._quantities, self._meanings = script.quantities, script.quantities.meanings
 
     def rings(self, name: str, file: str) -> Rings:
         script = self._script
@@ -61,28 +58,15 @@ class Assembly:
         steps = _merged(steps)
         params = [name for name in self._meanings if name in _variables(steps)]
         known = [part for part in always if terms.variables(part) <= set(params)]
-        context = conj(*(self._bound(name) for name in params), *known)
+        context = conj(*map(self._quantities.bound, params), *known)
         program = self._program(steps, Program(name, tuple(params), context, (), (), file))
         meanings = {name: self._meanings[name] for name in params}
         guards = tuple(terms.substitute(part, self._meanings) for part in always)
         conditions, data = tuple(script.quantities.conditions), frozenset(script.quantities.data)
         return Rings(program, tuple(steps), meanings, conditions, guards, data, tuple(script.doubts))
 
-    def _bound(self, name: str) -> Formula:
-        """Its sign, where that is plain from its meaning."""
-        if name not in self._bounds:
-            meaning = self._meanings[name]
-            known = [
-                c for c in self._script.quantities.conditions if terms.variables(c) & terms.variables(meaning)
-            ]
-            implies, given = Prover().implies, conj(*known)
-            low = next((n for n in (1, 0) if implies(given, le(n, meaning))), None)
-            is_bit = low is not None and implies(given, le(meaning, 1))
-            self._bounds[name] = low is None or conj(le(low, Var(name)), not is_bit or le(Var(name), 1))
-        return self._bounds[name]
-
     def _context(self, step: Step) -> Formula:
-        return conj(*(self._bound(name) for name in sorted(_variables([step]) & self._meanings.keys())))
+        return self._quantities.bounds(step.domain, *step.values)
 
     def _simplified(self, steps: Sequence[Step]) -> list[Step]:
         """A loop's range stays as it is, since the analyses know it by its form."""
@@ -130,12 +114,11 @@ class Assembly:
                 return (
                     not pairs
                     or implies(known, False)
-                    or all(are_equal(known, decided(known, a), b) for a, b in pairs)
+                    or all(self._simplifier.are_equal(known, decided(known, a), b) for a, b in pairs)
                 )
 
-            if self._bound(name) is True and all(map(is_alike, steps)):
-                self._meanings[name] = terms.maximum(0, self._meanings[name])
-                self._bounds[name] = le(0, Var(name))
+            if self._quantities.bound(name) is True and all(map(is_alike, steps)):
+                self._quantities.clamp(name)
         return steps
 
     def _unconditional(self, steps: Sequence[Step]) -> tuple[list[Step], list[Formula]]:
@@ -151,9 +134,8 @@ class Assembly:
         for part in dict.fromkeys(part for each in guards for part in each):
             test = part.args[0] if isinstance(part, Op) and part.op == "not" else part
             if part not in always and test not in bits and not terms.variables(part) & used:
-                self._meanings[name := f"[{terms.show(test)}]"] = terms.choose(
-                    terms.substitute(test, self._meanings), 1, 0
-                )
+                name = self._quantities.unused(f"[{terms.show(test)}]")
+                self._meanings[name] = terms.choose(self._quantities.meaning(test), 1, 0)
                 bits[test] = le(1, Var(name))
         changes = {**bits, **dict.fromkeys(always, True)}
         domains = (
@@ -225,15 +207,16 @@ def _variables(steps: Sequence[Step]) -> set[str]:
 
 def _settled(steps: Sequence[Step]) -> Iterator[Step]:
     """Work that is committed and awaited at once is synchronous."""
+
+    def scope(step: Step) -> object:
+        data = [id(part) for part in terms.subterms(step.domain) if isinstance(part, Opaque)]
+        return step.actor, step.loops, step.domain, data
+
     for k, step in enumerate(steps):
         group = step.sync.group if step.sync and not step.sync.action else None
         awaited = [Sync("commit", group=group), Sync("pending", None, (0,), group)]
-        following = [
-            s.sync
-            for s in steps[k + 1 : k + 3]
-            if (s.domain, s.actor, s.loops) == (step.domain, step.actor, step.loops)
-        ]
-        yield replace(step, sync=None) if group and following == awaited else step
+        following = [other.sync for other in steps[k + 1 : k + 3] if group and scope(other) == scope(step)]
+        yield replace(step, sync=None) if following == awaited else step
 
 
 def _without_idle(steps: Sequence[Step]) -> list[Step]:

@@ -10,6 +10,7 @@ from ordain.model import terms
 from ordain.model.program import Array, Mode, Place
 from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Term
+from ordain.readers.kernels.ir import place
 from ordain.readers.mlir.syntax.tree import Operation, Value
 from ordain.readers.rings.lifetimes import Lifetimes
 from ordain.readers.rings.steps import Fault, Script
@@ -79,8 +80,8 @@ class Memory:
         for _, view in touches:
             self.lifetimes.use(view, op, when)
         held = (*touches, ("read", barrier)) if sync.is_asynchronous else ()
-        for place, holds in self.lifetimes.barriers(barrier, op, when):
-            self._script.issue(op, holds, touches=held, sync=sync._replace(target=place))
+        for target, holds in self.lifetimes.barriers(barrier, op, when):
+            self._script.issue(op, holds, touches=held, sync=sync._replace(target=target))
 
     # Buffers and views
 
@@ -88,8 +89,8 @@ class Memory:
         op.expect(op.results, "a result")
         script, shape = self._script, shape_of(op.results[0], op)
         if op not in self._numbers:
-            name = op.results[0].name
-            name = name[1:] if name[1:].isidentifier() else name
+            name, kind = op.results[0].name[1:], "tmem" if "tmem" in op.name else "smem"
+            name = name if name.isidentifier() else f"{kind}_line{place(op).line}"
             self._numbers[op] = len(script.buffers)
             script.buffers.append(Buffer(script.unused(name), shape))
         self._values[op.results[0]] = view = View.of(self._numbers[op], shape)

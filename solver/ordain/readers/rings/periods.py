@@ -5,16 +5,23 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
+from typing import TYPE_CHECKING
 
 from ordain.model import terms
+from ordain.model.errors import UndecidedError
 from ordain.model.linear import simplified, summands, total
 from ordain.model.terms import Formula, Op, Term, Var
 from ordain.readers.execution.prover import Prover, bearing_on
 from ordain.readers.python.counters import are_equal
+from ordain.readers.rings.digits import divisor_in, in_digits, with_signs
 from ordain.readers.rings.quantities import is_turn
+
+if TYPE_CHECKING:
+    from ordain.engines.smt.solver import Solver
 
 _SAMPLES, _TRIES, _LARGEST = 40, 400, 40
 _WIDEST_RING = 32
+_SHIFTS = (0, 1, 2, 3, 4, 5, -1)
 
 
 def periodic(values: Sequence[int], x: Term) -> Term:
@@ -38,6 +45,7 @@ def periodic(values: Sequence[int], x: Term) -> Term:
 class Simplifier:
     def __init__(self) -> None:
         self._prover = Prover()
+        self._solver: Solver | None = None
         self._sure: dict[tuple[Formula, Formula], bool] = {}
         self._fitted: dict[tuple[Formula, Term], Term] = {}
 
@@ -45,8 +53,30 @@ class Simplifier:
         if claim is True or claim in terms.conjuncts(known):
             return True
         if (known, claim) not in self._sure:
-            self._sure[known, claim] = self._prover.implies(known, claim)
+            doubt = with_signs(terms.conj(known, terms.negate(claim)))
+            self._sure[known, claim] = self._prover.implies(doubt, False) or self._in_digits(known, claim)
         return self._sure[known, claim]
+
+    def _in_digits(self, known: Formula, claim: Formula) -> bool:
+        doubt = terms.conj(known, terms.negate(claim))
+        if terms.is_opaque(doubt) or not (divisor := divisor_in(doubt)):
+            return False
+        if not self._prover.implies(known, terms.le(1, divisor)):
+            return False
+        from ordain.engines.smt.solver import Solver  # Z3 loads only when it is needed
+
+        self._solver = self._solver or Solver()
+        doubt = in_digits(doubt, divisor)
+        others = {part: Var(f"other.{k}") for k, part in enumerate(dict.fromkeys(terms.non_affine(doubt)))}
+        try:
+            return self._solver.example(terms.replaced(doubt, others), quick=True) is None
+        except UndecidedError:
+            return False
+
+    def are_equal(self, known: Formula, a: Term, b: Term) -> bool:
+        if divisor_in(claim := terms.eq(a, b)) or divisor_in(known):
+            return self.implies(_with(True, *terms.conjuncts(known)), claim)
+        return are_equal(known, a, b)
 
     def truth(self, known: Formula, test: Formula) -> Formula:
         """A formula that is the same where `known` holds."""
@@ -92,7 +122,7 @@ class Simplifier:
             if not terms.is_opaque(plain):
                 plain = simplified(plain)
                 guesses = () if _is_plain(plain) else islice(_guesses(key[0], plain), 3)
-                plain = next((guess for guess in guesses if are_equal(key[0], plain, guess)), plain)
+                plain = next((guess for guess in guesses if self.are_equal(key[0], plain, guess)), plain)
             self._fitted[key] = plain
         return self._fitted[key]
 
@@ -108,7 +138,7 @@ def _about(known: Formula, term: Term) -> Formula:
 
 def _is_plain(term: Term) -> bool:
     """A sum, or `x // a % m` or a part of that."""
-    for op in ("%", "//"):
+    for op in ("%", "//", "//"):
         term = term.args[0] if isinstance(term, Op) and term.op == op else term
     return not any(isinstance(part, Op) and part.op not in "+-*" for part in terms.subterms(term))
 
@@ -125,17 +155,21 @@ def _guesses(known: Formula, term: Term) -> Iterator[Term]:
     points = list(islice((point for point in draws if terms.substitute(known, point) is True), _SAMPLES))
     values = [terms.substitute(term, point) for point in points]
     numbers = [value for value in values if isinstance(value, int)]
-    if (
-        not numbers
-        or len(numbers) < len(values)
-        or min(numbers) < 0
-        or (many := max(numbers) + 1) > _WIDEST_RING
-    ):
+    if not numbers or len(numbers) < len(values) or min(numbers) < 0:
         return
     if len(set(numbers)) == 1:
         yield numbers[0]
         return
-    for x in _counters(term):
+    many, divisor = max(numbers) + 1, divisor_in(term)
+    counters = _counters(term)
+    if divisor:
+        shifted = [terms.add(x, shift) for x in counters for shift in _SHIFTS]
+        remainders = (terms.mod(x, divisor) for x in shifted)
+        yield from (
+            r for r in remainders if all(terms.substitute(r, p) == v for p, v in zip(points, numbers))
+        )
+        counters = [terms.div(x, divisor) for x in shifted]
+    for x in counters if many <= _WIDEST_RING else ():
         at = [terms.substitute(x, point) for point in points]
         for width in range(1, _WIDEST_RING if many == 2 else 5):
             for shift in range(width * many):

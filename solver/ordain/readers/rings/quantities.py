@@ -11,6 +11,7 @@ from itertools import count
 from ordain.model import terms
 from ordain.model.linear import simplified, summands, total
 from ordain.model.terms import Formula, Op, Term, Var
+from ordain.readers.execution.prover import Prover
 
 _LONGEST_NAME = 40
 
@@ -23,6 +24,7 @@ class Quantities:
         """The inputs that no launch chooses."""
         self.conditions: list[Formula] = []
         """What is known of the inputs."""
+        self._bounds: dict[str, Formula] = {}
         self._names: dict[Term, Var] = {}
         self._counts: dict[tuple[Term, Term], None] = {}
 
@@ -43,6 +45,28 @@ class Quantities:
 
     def meaning(self, term: Term) -> Term:
         return terms.substitute(term, self.meanings)
+
+    def bound(self, name: str) -> Formula:
+        """The sign of a quantity, where that is plain from its meaning."""
+        if name not in self._bounds:
+            meaning, implies = self.meanings[name], Prover().implies
+            given = terms.conj(*(c for c in self.conditions if terms.variables(c) & terms.variables(meaning)))
+            low = next((n for n in (1, 0) if implies(given, terms.le(n, meaning))), None)
+            is_bit = low is not None and implies(given, terms.le(meaning, 1))
+            bounds = () if low is None else (terms.le(low, Var(name)), not is_bit or terms.le(Var(name), 1))
+            self._bounds[name] = terms.conj(*bounds)
+        return self._bounds[name]
+
+    def bounds(self, *used: Term) -> Formula:
+        names = {name for term in used for name in terms.variables(term)} & self.meanings.keys()
+        return terms.conj(*map(self.bound, sorted(names)))
+
+    def clamp(self, name: str) -> None:
+        """From now on it stands for its maximum with 0."""
+        self.meanings[name], self._bounds[name] = (
+            terms.maximum(0, self.meanings[name]),
+            terms.le(0, Var(name)),
+        )
 
     def named(self, term: Term, name: str, fallback: str) -> Term:
         """A variable in place of an invariant term; any other term as it is."""
@@ -68,6 +92,10 @@ class Quantities:
         return terms.add(self._count(base, step, fallback), shift)
 
     def _count(self, base: Term, step: Term, fallback: str = "") -> Term:
+        weights = summands(base)
+        is_multiple = len(weights) == 1 and all(isinstance(part, Var) for part in weights)
+        if is_multiple and (multiple := _quotient(weights, step)) is not None:
+            return multiple
         name = terms.show(base) if step == 1 else f"cdiv({terms.show(base)}, {terms.show(step)})"
         return self.named(terms.div(simplified(terms.add(base, terms.sub(step, 1))), step), name, fallback)
 
@@ -104,7 +132,7 @@ def turn_at(depth: int) -> Var:
 
 
 def is_turn(name: str) -> bool:
-    return name.rstrip("0123456789") == "turn"
+    return name.rstrip("0123456789") in ("turn", "turns.")
 
 
 def _quotient(weights: dict[Term, int], step: Term) -> Term | None:

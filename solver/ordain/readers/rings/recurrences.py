@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ordain.model import terms
@@ -10,12 +11,15 @@ from ordain.model.linear import simplified, summands, total
 from ordain.model.terms import Formula, Op, Opaque, Term, Var
 from ordain.readers.kernels.ir import place
 from ordain.readers.mlir.integers import is_short
-from ordain.readers.python.counters import TURNS, are_equal, closed_forms
+from ordain.readers.python.counters import TURNS, closed_forms
+from ordain.readers.rings.digits import divisor_in
 from ordain.readers.rings.periods import Simplifier, periodic
 from ordain.readers.rings.steps import Recurrence, Script
 
 _LONGEST_CYCLE = 3000
+_ROUND = 16
 _Terms = dict[Var, Term]
+_Change = Callable[[Term], Term]
 
 
 class _Form(NamedTuple):
@@ -45,7 +49,10 @@ class Recurrences:
                 {v: self._read(side[v], ends) for v in own} for side in (loop.starts, loop.nexts)
             )
             nexts = {v: terms.substitute(term, {loop.turn.name: TURNS}) for v, term in nexts.items()}
-            self._forms |= _guessed(starts, nexts)
+            known = terms.conj(
+                terms.le(0, TURNS), script.quantities.bounds(*starts.values(), *nexts.values())
+            )
+            self._forms |= _guessed(starts, nexts, partial(self._tidied, known))
             last = terms.maximum(0, self._read(loop.turns, ends))
             ends |= {loop.results[v].name: self._at(v, last, loop) for v in own}
         self._ends = ends
@@ -55,6 +62,10 @@ class Recurrences:
     def resolved(self, term: Term) -> Term:
         """In terms of turns and invariant quantities alone."""
         return self._read(term, self._values)
+
+    def _tidied(self, known: Formula, form: Term) -> Term:
+        """Where a flattened nest's counter comes in, later guesses need its simplest form."""
+        return self._simplifier.term(known, form) if divisor_in(form) else form
 
     def _read(self, term: Term, values: Mapping[str, Term]) -> Term:
         return self._script.quantities.in_turns(terms.substitute(term, values))
@@ -101,18 +112,17 @@ class Recurrences:
                         self._read(terms.substitute(t, {TURNS.name: turns}), values)
                         for t in self._forms[variable]
                     )
-                    known = terms.conj(known, valid)
-                    sides = (
-                        self._simplifier.decided(known, t) for t in (value, self.resolved(truth[variable]))
-                    )
-                    if not are_equal(known, *sides):
+                    actual = self.resolved(truth[variable])
+                    known = terms.conj(self._script.quantities.bounds(known, value, actual), known, valid)
+                    sides = (self._simplifier.decided(known, term) for term in (value, actual))
+                    if not self._simplifier.are_equal(known, *sides):
                         return variable
         return None
 
 
-def _guessed(starts: _Terms, nexts: _Terms) -> dict[Var, _Form]:
+def _guessed(starts: _Terms, nexts: _Terms, tidied: _Change) -> dict[Var, _Form]:
     """A pipelined loop holds its counters still in its last turns. A form may be for the others only."""
-    forms = {v: _Form(form) for v, form in _throughout(starts, nexts).items()}
+    forms = {v: _Form(form) for v, form in _throughout(starts, nexts, tidied).items()}
     if len(forms) < len(starts) and (steady := _steady(nexts)):
         valid = terms.conj(*(terms.substitute(t, {TURNS.name: terms.sub(TURNS, 1)}) for t in steady.values()))
         early = {
@@ -120,7 +130,7 @@ def _guessed(starts: _Terms, nexts: _Terms) -> dict[Var, _Form]:
             for v, term in nexts.items()
         }
         valid = terms.disj(terms.le(TURNS, 0), valid)
-        forms = {v: _Form(form, valid) for v, form in _throughout(starts, early).items()} | forms
+        forms = {v: _Form(form, valid) for v, form in _throughout(starts, early, tidied).items()} | forms
     return forms
 
 
@@ -136,7 +146,7 @@ def _steady(nexts: _Terms) -> dict[Term, Formula]:
     return found
 
 
-def _throughout(starts: _Terms, nexts: _Terms) -> _Terms:
+def _throughout(starts: _Terms, nexts: _Terms, tidied: _Change) -> _Terms:
     forms: _Terms = {v: starts[v] for v, term in nexts.items() if term in (v, starts[v])}
     for variable in (v for v in starts if v not in forms):
         if variable not in forms:
@@ -151,7 +161,7 @@ def _throughout(starts: _Terms, nexts: _Terms) -> _Terms:
                 )
         if not found:
             break
-        forms |= found
+        forms |= {variable: tidied(form) for variable, form in found.items()}
     return forms
 
 
@@ -164,8 +174,40 @@ def _inferred(variable: Var, starts: _Terms, nexts: _Terms, forms: _Terms) -> _T
     stride = simplified(terms.sub(step, variable))
     if not terms.variables(stride) & {TURNS.name, *(v.name for v in starts)}:
         return {variable: simplified(terms.add(starts[variable], terms.mul(TURNS, stride)))}
+    counters = {
+        name: f
+        for name, f in known.items()
+        if isinstance(f, Op) and f.op == "%" and f.args[1] == divisor_in(f)
+    }
+    rest = {v: terms.substitute(term, counters) for v, term in nexts.items() if v.name not in counters}
+    if found := _once_a_round(variable, starts, rest):
+        return found
     form = closed_forms(starts, nexts, TURNS, TURNS).get(variable)
     return {} if form is None else {variable: form}
+
+
+def _once_a_round(variable: Var, starts: _Terms, nexts: _Terms) -> _Terms:
+    """Values that move only where a counter `(TURNS + c) % m` is at an end count its rounds."""
+    parts = (part for term in nexts.values() for part in terms.subterms(term) if isinstance(part, Op))
+    tests = {part for part in parts if part.op in ("==", "<=") and TURNS.name in terms.variables(part)}
+    if len(tests) != 1 or not (divisor := divisor_in(test := tests.pop())):
+        return {}
+    for moves in (True, False):
+        moving, still = (
+            {v: terms.replaced(t, {test: side}) for v, t in nexts.items()} for side in (moves, not moves)
+        )
+        turns = [
+            k for k in range(_ROUND) if terms.substitute(test, {TURNS.name: k, divisor.name: _ROUND}) is moves
+        ]
+        if all(simplified(term) == v for v, term in still.items()) and len(turns) == 1:
+            ahead = _ROUND - 1 - turns[0]
+            shift = ahead if ahead < _ROUND // 2 else terms.add(divisor, ahead - _ROUND)
+            rounds = terms.sub(terms.div(terms.add(TURNS, shift), divisor), terms.div(shift, divisor))
+            forms = _throughout({v: starts[v] for v in nexts}, moving, lambda form: form)
+            return {
+                v: terms.substitute(form, {TURNS.name: rounds}) for v, form in forms.items() if v == variable
+            }
+    return {}
 
 
 def _sources(variable: Var, nexts: _Terms) -> list[Var]:
