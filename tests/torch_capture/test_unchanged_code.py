@@ -192,6 +192,20 @@ def test_what_is_not_modelled_is_named(judge, lines, named):
     assert named in verdict.reason
 
 
+@pytest.mark.parametrize(
+    "moved",
+    [
+        "nn.Linear(2, 2).to(1).weight",
+        "nn.Linear(2, 2).to(device=1, dtype=torch.half).weight",
+        "torch.ones(2).to(np.int64(1))",
+        "torch.ones(2, device=torch.device(1))",
+        "torch.ones(2, device=torch.device(device=1))",
+    ],
+)
+def test_a_number_means_a_gpu(judge, moved):
+    assert judge(f"assert str({moved}.device) == 'cuda:1'").status == "proved"
+
+
 def test_the_profiler_asks_for_no_cuda_events(judge, capfd):
     start = "from torch.profiler import ProfilerActivity as on, profile"
     assert judge(X, start, "with profile(activities=[on.CPU, on.CUDA]): x + 1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -87,8 +88,9 @@ class Functions(TorchFunctionMode):
         if isinstance(func, torch._ops.OpOverload) and self._device.in_call:  # from another dispatch mode
             return forward(func, *args, **kwargs)
         if name in _PASSED_ON:
-            if name == "device" and args and isinstance(args[0], int):
-                return forward(func, "cuda", args[0])
+            if name in ("device", "_parse_to"):
+                args = (*map(_spelled_out, args[:1]), *args[1:])
+                kwargs |= {"device": _spelled_out(kwargs["device"])} if "device" in kwargs else {}
             if name == "_parse_to" and (gpus := self._memory.gpus_of(tensors(args))):
                 return forward(func, cuda(gpus[0]), args[0].dtype, *args[1:], **kwargs)
             return forward(func, *args, **kwargs)
@@ -264,9 +266,9 @@ class Functions(TorchFunctionMode):
 
     def _place(self, asked: Any) -> tuple[str | None, int | None]:
         """The side that a `device` argument names, and the GPU; None for no device, or one such as "meta"."""
-        if not isinstance(asked, int | str | torch.device):
+        if not isinstance(asked, Integral | str | torch.device):
             return None, None
-        device = torch.device("cuda", asked) if isinstance(asked, int) else torch.device(asked)
+        device = torch.device(_spelled_out(asked))
         if device.type == "cuda":
             return "device", self._device.named(device.index)
         return "host" if device.type == "cpu" else None, None
@@ -344,6 +346,11 @@ def as_users(device: Device, function: Callable[..., Any]) -> Callable[..., Any]
             return forward(function, *args, **kwargs)
 
     return run
+
+
+def _spelled_out(device: Any) -> Any:
+    """A number, as in `module.to(0)`, means a GPU. The CPU build knows of no accelerator, and would raise."""
+    return torch.device("cuda", int(device)) if isinstance(device, Integral) else device
 
 
 def _overrides(kind: Any) -> bool:
