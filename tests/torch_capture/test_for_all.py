@@ -283,3 +283,37 @@ def test_fsdp2_is_proved_for_all_layers():
     verdict = ordain.torch.check_script(JOBS / "training.py", args, for_all=["L"], ranks=2)
     assert (verdict.status, verdict.certified, spans(verdict)) == ("proved", True, ["L >= 1"])
     assert any("rules out deadlock and mismatch" in note for note in verdict.assumptions)
+
+
+SLOTS = """
+slots, read = new(3, 4), [torch.cuda.Event() for _ in range(3)]
+side.wait_stream(main)
+for i in range(L):
+    side.wait_event(read[i % 3])
+    with on(side): slots[i % 3].fill_(1)
+    main.wait_stream(side)
+    slots[i % 3].sum()
+    read[i % 3].record()
+"""
+
+
+def test_a_run_that_ends_within_the_first_turns_has_no_finding():
+    assert for_all(SLOTS).status == "proved"
+    verdict = for_all(SLOTS + "side.wait_event(torch.cuda.Event())")
+    assert {finding.rule for finding in verdict.findings} == {"unrecorded_wait"}
+    verdict = for_all(SLOTS.replace("    main.wait_stream(side)\n", ""))
+    assert {finding.rule for finding in verdict.findings} == {"race"}
+
+
+def test_two_steps_that_share_a_double_buffer():
+    text = """
+    slots, read = new(2, 4), {}
+    side.wait_stream(main)
+    for i in [*range(L)] * 2:
+        if i % 2 in read: side.wait_event(read[i % 2])
+        with on(side): slots[i % 2].fill_(1)
+        main.wait_stream(side)
+        slots[i % 2].sum()
+        read[i % 2] = main.record_event()
+    """
+    assert for_all(text).status == "proved"

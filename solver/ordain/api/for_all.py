@@ -22,6 +22,8 @@ from ordain.model.verdict import Verdict
 from ordain.readers.python.modules import Module
 
 _CONFIRMED = 4096  # the greatest product of values at which a program's finding is captured
+_LONG = 13  # a value at which loops are past their first turns
+_UNRECORDED = "unrecorded_wait"
 _NO_RUN = ("the code stopped early", "the code issued no CUDA work")
 _ONE_RUN = "a captured trace covers"
 
@@ -29,11 +31,31 @@ _ONE_RUN = "a captured trace covers"
 class Capture(NamedTuple):
     verdict: Verdict
     lines: Sequence[Line]
+    lenient: Verdict | None = None
+    """Where it waits on events that have no record, the verdict with that allowed."""
 
     @staticmethod
     def of(trace: Trace, options: Mapping[str, Any]) -> Capture:
-        verdict = check(trace, **options)
-        return Capture(replace(verdict, subject=None) if verdict else verdict, list(trace))
+        def checked(**more: Any) -> Verdict:
+            verdict = check(trace, **{**options, **more})
+            return replace(verdict, subject=None) if verdict else verdict
+
+        capture = Capture(checked(), list(trace))
+        if not capture.unrecorded or _UNRECORDED in several_of(options.get("deny")):
+            return capture
+        return capture._replace(lenient=checked(allow=[*several_of(options.get("allow")), _UNRECORDED]))
+
+    @property
+    def unrecorded(self) -> set[tuple[str | None, int | None]]:
+        """The lines that wait on an event with no record."""
+        findings = (finding for finding in self.verdict.findings if finding.rule == _UNRECORDED)
+        return {(each.file, each.line) for finding in findings for each in finding.instances[:1]}
+
+    @property
+    def waits(self) -> set[tuple[str | None, int | None]]:
+        """The lines that wait on an event."""
+        waits = (line for line in self.lines if line["kind"] in ("wait", "synchronize") and "event" in line)
+        return {(source["file"], source["line"]) for line in waits if (source := line.get("source"))}
 
     @property
     def has_run(self) -> bool:
@@ -82,8 +104,15 @@ class Family:
     def _capture(self, values: Values) -> Capture:
         point = tuple(values[name] for name in self._names)
         if point not in self._captures:
-            self._captures[point] = self._run(dict(zip(self._names, point)))
+            capture = self._captures[point] = self._run(dict(zip(self._names, point)))
+            if capture.lenient is not None and self._are_first_turns(capture, values):
+                self._captures[point] = capture._replace(verdict=capture.lenient)
         return self._captures[point]
+
+    def _are_first_turns(self, capture: Capture, values: Values) -> bool:
+        """A short run may end before the lines that wait in vain come to wait for a recorded event."""
+        longer = self._capture({name: max(values[name], _LONG) for name in self._names})
+        return capture.unrecorded <= longer.waits - longer.unrecorded
 
     def _runs(self, whole: bool, is_strict: bool, values: Values) -> Mapping[str | None, Run]:
         capture = self._capture(values)

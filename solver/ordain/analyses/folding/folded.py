@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations, product
+from itertools import chain, permutations, product
 from typing import NamedTuple
 
 from ordain.analyses.folding.fitting import Function, Level, NoFitError, as_formula, as_term, fitted, piece_at
@@ -21,6 +21,7 @@ from ordain.analyses.folding.nesting import (
     phased,
     repeats_of,
     size_of,
+    split,
     unrolled,
     widened,
 )
@@ -30,6 +31,7 @@ from ordain.model.terms import Formula, Term, Var
 
 MAX_STATEMENTS = 1500
 _GROWTHS = (24, MAX_STATEMENTS)  # a long loop of fixed length is first tried as a loop
+_STEPS = (2, 3, 4)  # the fixed numbers of steps that one long loop may stand for
 
 
 class Array(NamedTuple):
@@ -115,8 +117,9 @@ def foldings(runs: Sequence[Run], sizes: Mapping[Term, Sequence[int]]) -> Iterat
         seen.add(size_of(nodes))
         nodes, outlines = phased(nodes, debuts), []
         wide = sorted((widened(nodes, inner_first) for inner_first in (True, False)), key=cost_of)
-        for body, axes in product([*wide, nodes], permutations([1 << k for k in range(len(sizes))])):
-            nest = unrolled(nested(body, axes), growth)
+        orders = permutations([1 << k for k in range(len(sizes))])
+        nests = (unrolled(nested(body, axes), growth) for body, axes in product([*wide, nodes], orders))
+        for nest in chain(nests, (split(body, parts) for body, parts in product(wide, _STEPS))):
             if (outline := [size_of(nest), *_outline(nest)]) not in outlines:
                 outlines.append(outline)
                 with suppress(NoFitError):

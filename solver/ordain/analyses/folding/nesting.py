@@ -313,6 +313,24 @@ def nested(nodes: Sequence[Node], axes: Sequence[int]) -> list[Node]:
     return result
 
 
+def split(nodes: Sequence[Node], parts: int) -> list[Node]:
+    """With each growing loop cut into so many equal ones, as a few steps that run into each other are."""
+    result: list[Node] = []
+    for node in nodes:
+        if isinstance(node, Loop) and len(set(node.longest.values())) > 1:
+            result.append(node if any(count % parts for count in node.at.values()) else _cut(node, parts))
+        else:
+            result.append(node)
+    return result
+
+
+def _cut(loop: Loop, parts: int) -> Loop:
+    d, inner = loop.depth, {where: count // parts for where, count in loop.at.items()}
+    at = {(*where, turn): count for where, count in inner.items() for turn in range(parts)}
+    body = moved(loop.body, lambda w: (*w[:d], *divmod(w[d], inner[w[:d]]), *w[d + 1 :]))
+    return Loop([Loop(body, at)], dict.fromkeys(loop.at, parts))
+
+
 def _factored(loop: Loop, axes: Sequence[int]) -> Loop:
     d, counts = loop.depth, loop.longest
     if any(count != counts[where[0]] for where, count in loop.at.items()):
