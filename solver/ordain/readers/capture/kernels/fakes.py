@@ -56,4 +56,6 @@ class Fakes:
         return [self._back(guard.expr) for guard in self._environment.guards]
 
     def _back(self, expr: Expr) -> Expr:
-        return expr.xreplace({own: symbol for symbol, own in self._symbols.items()})
+        """It raises for a symbol that PyTorch has made, as for a size that depends on data."""
+        ours = {own: symbol for symbol, own in self._symbols.items()}
+        return expr.xreplace({own: ours[own] for own in expr.free_symbols})

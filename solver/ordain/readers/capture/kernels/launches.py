@@ -27,6 +27,7 @@ class Launches:
         self._device, self.layouts = device, layouts
         self.sightings: dict[Any, Sighting] = {}
         self.doubts: dict[str, None] = {}
+        self.count = 0
         self._effects: dict[str, Effects] = {}
 
     def doubt(self, what: str) -> None:
@@ -78,7 +79,7 @@ class Launches:
         device, memory, name = self._device, self._device.memory, launch.kernel
         if (text := launch.ttir or launch.ttgir) not in self._effects:
             self._effects[text] = effects(launch)
-        known = self._effects[text]
+        known, self.count = self._effects[text], self.count + 1
         for doubt in known.doubts:
             device.timeline.doubt(f"in the kernel {name}, {doubt}")
         reads, writes = (

@@ -21,6 +21,7 @@ from ordain.readers.capture.faults import forward, refuse
 from ordain.readers.capture.kernels.compiler import Compiler, Variant
 from ordain.readers.capture.kernels.launches import Launches
 from ordain.readers.capture.kernels.sizes import Size
+from ordain.readers.capture.memory import tensors
 from ordain.readers.capture.patches.base import Patches, nothing
 from ordain.readers.capture.streams import Streams
 
@@ -40,7 +41,17 @@ class Hooks(Patches):
         self._set(JITFunction, run=lambda *args, **kwargs: self._run(*args, **kwargs))
         self._set(Autotuner, run=lambda *args, **kwargs: self._tune(*args, **kwargs))
         self._set(triton.testing, do_bench=_once, do_bench_cudagraph=_once)
+        self._wrap(torch.testing._comparison, "not_close_error_metas", self._compare)
         self._wrap(triton.next_power_of_2, "fn", _next_power_of_2)
+
+    def _compare(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`assert_close` passes for what a kernel would have computed."""
+        values, given = self._device.values, tensors([args, kwargs])
+        errors = original(*args, **kwargs)  # it reads the tensors, as it would on a GPU
+        if not self._launches.count or not any(map(values.is_invented, given)):
+            return errors
+        values.seen("assert_close", given)
+        return []
 
     def _driver(self) -> Any:
         device = self._device
