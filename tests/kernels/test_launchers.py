@@ -277,7 +277,9 @@ def test_a_kernel_that_does_not_compile_is_bad_input(judge, capsys):
 
 def test_overflow_is_a_finding_only_where_it_is_denied(judge):
     assert judge("copied(cuda(5, 12))").status == "proved"
-    assert {finding.rule for finding in judge("copied(cuda(5, 12))", deny="overflow").findings} == {"overflow"}
+    assert {finding.rule for finding in judge("copied(cuda(5, 12))", deny="overflow").findings} == {
+        "overflow"
+    }
     assert judge("added(cuda(256), cuda(200))", allow="out_of_bounds").status == "proved"
 
 
