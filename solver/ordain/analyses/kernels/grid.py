@@ -15,6 +15,7 @@ from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.grid import PROGRAM, Access, Cell, Footprint, bound, datum
 from ordain.model.launch import Launch
+from ordain.model.linear import simplified, summands
 from ordain.model.terms import Formula, Term, Var, conj, lt, negate
 from ordain.model.verdict import Finding, Verdict
 from ordain.readers.kernels.footprint import footprint
@@ -159,6 +160,8 @@ class _Check:
         if tensors[0].storage != tensors[1].storage:
             return False
         x, y = (terms.add(terms.mul(t.item_size, t.offset), cell.offset) for t, cell in zip(tensors, (a, b)))
+        if a.width == b.width and all(weight % a.width == 0 for weight in summands(simplified(terms.sub(x, y))).values()):
+            return terms.eq(x, y)
         return conj(lt(x, terms.add(y, b.width)), lt(y, terms.add(x, a.width)))
 
     def _other(self, term: Term) -> Term:

@@ -183,7 +183,17 @@ class Linearisation:
         unit = gcd(*(weight for monomial, weight in atom.polynomial.items() if monomial)) or 1
         if atom.sign == "=" and atom.polynomial.get((), 0) % unit:
             return "false"
+        if atom.sign == "=" and not atom.polynomial.get((), 0):
+            self._digits(atom.polynomial)
         return f"({atom.sign} {self._sum({m: w // unit for m, w in atom.polynomial.items()})} 0)"
+
+    def _digits(self, polynomial: Polynomial) -> None:
+        """Offers the cases that settle `1024 * a + 32 * b + c == 0`. Z3 would branch on one unknown at a time."""
+        for least in sorted({abs(weight) for weight in polynomial.values()})[1:]:
+            upper = {monomial: weight for monomial, weight in polynomial.items() if abs(weight) >= least}
+            unit = gcd(*upper.values())
+            digits = self._sum({monomial: weight // unit for monomial, weight in upper.items()})
+            self._add(f"(let ((a {digits})) (or (<= a (- 1)) (>= a 1) (= a 0)))")
 
     def _cofactors(self, polynomial: Polynomial) -> None:
         """Splits `row * stride + column`: rows that differ are a stride apart or more. Then `row`."""
