@@ -16,7 +16,7 @@ from ordain.model.errors import UndecidedError
 from ordain.model.grid import PROGRAM, Access, Cell, Footprint, bound, datum
 from ordain.model.launch import Launch
 from ordain.model.linear import simplified, summands
-from ordain.model.terms import Formula, Term, Var, conj, lt, negate
+from ordain.model.terms import Formula, Op, Term, Var, conj, lt, negate
 from ordain.model.verdict import Finding, Verdict
 from ordain.readers.kernels.footprint import footprint
 
@@ -96,9 +96,17 @@ class _Check:
             lines = " and ".join(map(str, dict.fromkeys((first.place.line, second.place.line))))
             name = named(self.launch, first.cell.argument).name
             claim = f"programs do not race on {name} at line{'s' * (' ' in lines)} {lines}"
-            clash = conj(meet, apart if first is second else negate(same))
+            clash = conj(meet, apart if first is second else negate(same), *self._cases(first, second))
             if (point := self._witness(claim, [first, other], clash, True, waits)) is not None:
                 self.findings.append(self._race(first, second, point))
+
+    def _cases(self, first: Access, second: Access) -> Iterator[Formula]:
+        """These hold anyway. They make Z3 compare two programs' turns and quotients, not try their values."""
+        parts = [dict.fromkeys(terms.subterms(access.cell.offset)) for access in (first, second)]
+        for part in parts[0]:
+            if part in parts[1] and (part in first.turns or (isinstance(part, Op) and part.op == "//")):
+                other = self._other(part)
+                yield terms.disj(lt(part, other), lt(other, part), terms.eq(part, other))
 
     def _race(self, first: Access, second: Access, point: Point) -> Finding:
         theirs = {name.removesuffix(_OTHER): at for name, at in point.items() if name.endswith(_OTHER)}
@@ -160,7 +168,9 @@ class _Check:
         if tensors[0].storage != tensors[1].storage:
             return False
         x, y = (terms.add(terms.mul(t.item_size, t.offset), cell.offset) for t, cell in zip(tensors, (a, b)))
-        if a.width == b.width and all(weight % a.width == 0 for weight in summands(simplified(terms.sub(x, y))).values()):
+        if a.width == b.width and all(
+            weight % a.width == 0 for weight in summands(simplified(terms.sub(x, y))).values()
+        ):
             return terms.eq(x, y)
         return conj(lt(x, terms.add(y, b.width)), lt(y, terms.add(x, a.width)))
 

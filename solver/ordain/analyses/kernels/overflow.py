@@ -25,8 +25,8 @@ from ordain.model.verdict import Finding, Verdict
 
 _MEMORY = 2**48
 """No tensor has more elements, and no size is larger."""
-_LIMITS = (2**31, *(2**31 - 2**k for k in range(31)), *(2**k for k in range(29, -1, -1)))
-_HALF = _LIMITS.index(2**30)
+_HALF = 2**30
+_NEAR_LIMITS: Sequence[int] = (2**31, *(2**31 - 2**k for k in range(31)))
 
 _Site = tuple[Access, Use]
 
@@ -83,6 +83,7 @@ class _Range:
         self._launch, self._sizes = launch, sizes
         self.most: dict[Term, int] = {}
         self.failed: list[int] = []
+        self._kept: dict[Formula, bool] = {}
         self._names: dict[Term, list[str]] = defaultdict(list)
         for argument in launch.arguments:
             if isinstance(argument, Pointer | Descriptor):
@@ -93,55 +94,65 @@ class _Range:
 
     def tighten(self, access: Access, use: Use) -> bool:
         """Makes the limits keep a value from wrapping. False if they did already."""
-        if self._keeps(use, [], 0):
+        # Most values need only the part of the guard that is about them, which many accesses share.
+        known = terms.variables(use.value.term).union(self._sizes.names)
+        nearby = (part for part in terms.conjuncts(use.guard) if known.issuperset(terms.variables(part)))
+        if any(self._keeps(each, [], _MEMORY) for each in (replace(use, guard=conj(*nearby)), use)):
             return False
-        relevant = terms.variables(conj(bound(use.guard, True), use.fits))
-        own = extents.span(extents.named(self._launch, access.cell.argument).tensor)
-        near = [m for m in self._measures if terms.variables(m) & relevant]
-        alone = sorted(near, key=lambda measure: (not isinstance(measure, Var), measure != own))
         if self._keeps(use, self._measures, _HALF):
-            # Each measure that the value can do without is left out, the most restrictive first.
-            single = next(([m] for m in alone if self._keeps(use, [m], _HALF)), None)
-            group = single or list(self._measures)
-            for measure in [] if single else self._measures[::-1]:
-                group = rest if self._keeps(use, rest := [m for m in group if m != measure], _HALF) else group
-            rung = 0 if self._keeps(use, group, 0) else self._rung(use, group, 1, _HALF)
+            group, limits = self._needed(access, use), _NEAR_LIMITS
         else:
-            group = [m for m in self._measures if isinstance(m, Var) and m.name in relevant]
-            rung = (
-                self._rung(use, group, _HALF, len(_LIMITS)) if self._keeps(use, group, -1) else len(_LIMITS)
-            )
-        if rung == len(_LIMITS):
+            relevant = terms.variables(conj(bound(use.guard, True), use.fits))
+            group = [
+                measure for measure in self._measures if isinstance(measure, Var) and measure.name in relevant
+            ]
+            limits = range(_HALF, 0, -1)
+        if not self._keeps(use, group, limits[-1]):
             self.failed.append(use.value.place.line)
+        elif self._keeps(use, group, limits[0]):
+            self.most = self._with(group, limits[0])
         else:
-            self.most = self._with(group, rung)
+            first = bisect_left(limits, True, 1, len(limits) - 1, key=lambda n: self._keeps(use, group, n))
+            self.most = self._with(group, limits[first])
         return True
 
-    def _rung(self, use: Use, group: Sequence[Term], low: int, high: int) -> int:
-        """The first of the limits that is shown to be enough."""
-        return bisect_left(range(len(_LIMITS)), True, low, high, key=lambda k: self._keeps(use, group, k))
+    def _needed(self, access: Access, use: Use) -> list[Term]:
+        """Few measures that bound a value. One size is best, and then the span of its own tensor."""
+        own = extents.span(extents.named(self._launch, access.cell.argument).tensor)
+        for measure in sorted(self._measures, key=lambda m: (not isinstance(m, Var), m != own)):
+            if self._keeps(use, [measure], _HALF):
+                return [measure]
+        group = self._measures
+        for measure in self._measures[::-1]:
+            group = rest if self._keeps(use, rest := [m for m in group if m != measure], _HALF) else group
+        return group
 
-    def _with(self, group: Sequence[Term], rung: int) -> dict[Term, int]:
-        return self.most | {m: min(self.most.get(m, _MEMORY), _LIMITS[rung]) for m in group}
+    def _with(self, group: Sequence[Term], limit: int) -> dict[Term, int]:
+        return self.most | {measure: min(self.most.get(measure, limit), limit) for measure in group}
 
-    def _keeps(self, use: Use, group: Sequence[Term], rung: int) -> bool:
+    def _keeps(self, use: Use, group: Sequence[Term], limit: int) -> bool:
         in_time()
-        most = (dict.fromkeys(self._measures, _MEMORY) if use.bits > 32 else {}) | self._with(group, rung)
-        limits = (le(measure, number) for measure, number in most.items())
-        hints = [terms.sub(measure, use.value.term) for measure in most]
-        return self._sizes.problem(conj(self._sizes.facts, *limits, _wraps(use, True)), hints).refuted()
+        most = (dict.fromkeys(self._measures, _MEMORY) if use.bits > 32 else {}) | self._with(group, limit)
+        formula = conj(self._sizes.facts, *map(le, most, most.values()), _wraps(use, True))
+        if formula not in self._kept:
+            hints = [terms.sub(measure, use.value.term) for measure in self._measures]
+            self._kept[formula] = self._sizes.problem(formula, hints).refuted()
+        return self._kept[formula]
 
     def __str__(self) -> str:
-        groups: dict[tuple[bool, int], list[str]] = defaultdict(list)
-        for measure, most in self.most.items():
-            names = [measure.name] if isinstance(measure, Var) else self._names[measure]
-            groups[isinstance(measure, Var), most] += names
-        return ", and ".join(
-            f"{', '.join(names)} <= {_power(most)}"
-            if size
-            else f"{', '.join(names)} span{'s' * (len(names) == 1)} at most {_power(most)} elements"
-            for (size, most), names in groups.items()
-        )
+        """Limits just below 2**31 are given as one, the least."""
+        groups: dict[tuple[bool, int], list[Term]] = defaultdict(list)
+        for measure in (measure for measure in self._measures if measure in self.most):
+            groups[isinstance(measure, Var), min(self.most[measure], _HALF)].append(measure)
+        clauses = []
+        for (is_size, _), measures in groups.items():
+            most = _power(min(self.most[measure] for measure in measures))
+            if is_size:
+                clauses.append(f"{', '.join(map(terms.show, measures))} <= {most}")
+            else:
+                names = [name for measure in measures for name in self._names[measure]]
+                clauses.append(f"{', '.join(names)} span{'s' * (len(names) == 1)} at most {most} elements")
+        return " and ".join(clauses)
 
 
 def _power(number: int) -> str:

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import combinations, islice
+from itertools import combinations, cycle, islice, permutations
 from math import gcd, prod
 
 import z3
 
-from ordain.engines.smt.polynomials import Monomial, Polynomial, numeral, plus, times, without
+from ordain.engines.smt.polynomials import Monomial, Polynomial, multiples, numeral, plus, times, without
 from ordain.engines.smt.purifying import Atom, Clause, Connective, Purifier
 from ordain.engines.smt.solver import limit
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.terms import Formula, Term
 
-_EFFORT = 1_000_000
+_ARITHMETIC = ((6, 2), (2, 2), (6, 0), (2, 0))
+"""Z3's settings `arith.solver` and `relevancy`, in the order in which they are tried."""
+_EFFORT = 500_000
 """Z3's own count of work for one linear query."""
 _SECONDS = 5.0
 _PROOF_ROUNDS = 12
@@ -40,24 +42,31 @@ class Linearisation:
     ) -> None:
         self._formula, self._context = formula, context
         self._pure = pure = Purifier(sizes)
-        self._solver = z3.SimpleSolver(ctx=context)
+        self._solvers = _solvers(context)
+        self._solver = next(self._solvers)
         self._names: dict[Monomial, str] = {}
         self._declared = 0
         self._constants: dict[Monomial, z3.ArithRef] = {}
-        self._lemmas: set[str] = set()
+        self._lemmas: dict[str, None] = {}
         self._pending: list[str] = []
         self._split: set[object] = set()
         self._bounds: dict[str, set[int]] = defaultdict(set)
         self._rounds = _SEARCH_ROUNDS
         clauses = [pure.clause(part) for part in terms.conjuncts(formula)]
-        for hint in [pure.polynomial(hint) for hint in hints]:
+        for hint in [*map(pure.polynomial, hints), *pure.hints]:
             self._cofactors(pure.resolved(hint))
         for clause in (*clauses, *pure.definitions):
             self._add(self._written(clause))
-        for monomial in [monomial for monomial in self._names if len(monomial) > 1]:
-            for factor in dict.fromkeys(monomial):
-                for bound in sorted({0, *self._bounds[factor]}):
-                    self._tangent(without(monomial, (factor,)), {(factor,): 1}, bound)
+        for choice in pure.choices:
+            self._scaled(*choice)
+        splits = self._splits()
+        for factor, rest in splits:
+            for bound in sorted({0, 1, *self._bounds[factor[0]]}):
+                self._tangent({rest: 1}, {factor: 1}, bound)
+        # Two programs' groups of tiles have a height each. Models that tell those apart are slow to find.
+        for (x, a), (y, b) in combinations([s for s in splits if s[0][0][0] == "c" and len(s[1]) == 1], 2):
+            for step in (-1, 0, 1) if x != y and a[0][0] == b[0][0] == "q" else ():
+                self._spacing(x, a, y, b, step)
 
     def refuted(self) -> bool:
         """Whether the formula is shown to have no solution."""
@@ -117,7 +126,7 @@ class Linearisation:
             self._order(model)
             for monomial in [m for m in model if len(m) > 1 and model[m] != _at({m: 1}, model)]:
                 for factor in dict.fromkeys(monomial):
-                    self._tangent(without(monomial, (factor,)), {(factor,): 1}, model[factor,])
+                    self._tangent({without(monomial, (factor,)): 1}, {(factor,): 1}, model[factor,])
             if not self._pending:
                 break
             chosen = [self._constant(m) == model[m] for m in model if len(m) == 1 and m[0][0] == "p"]
@@ -127,16 +136,19 @@ class Linearisation:
         return self._pure.resolved({(self._pure.symbols[name],): 1})
 
     def _check(self, given: list[z3.BoolRef]) -> bool:
-        if len(self._names) > _MAX_PRODUCTS:
-            raise UndecidedError(_UNDECIDED)
-        fresh = islice(self._names.values(), self._declared, None)
-        text = [f"(declare-const {name} Int)" for name in fresh] + [f"(assert {p})" for p in self._pending]
-        self._solver.from_string("".join(text))
-        self._declared, self._pending = len(self._names), []
-        limit(self._solver, _EFFORT, _SECONDS)
-        if (answer := self._solver.check(*given)) == z3.unknown:
-            raise UndecidedError(_UNDECIDED)
-        return answer == z3.sat
+        """Where one of Z3's arithmetic solvers wanders, the other often does not, and it then takes over."""
+        for _ in _ARITHMETIC if len(self._names) <= _MAX_PRODUCTS else ():
+            fresh = [
+                f"(declare-const {name} Int)" for name in islice(self._names.values(), self._declared, None)
+            ]
+            self._solver.from_string("".join(fresh + [f"(assert {part})" for part in self._pending]))
+            self._declared, self._pending = len(self._names), []
+            limit(self._solver, _EFFORT, _SECONDS)
+            if (answer := self._solver.check(*given)) != z3.unknown:
+                return answer == z3.sat
+            self._solver = next(self._solvers)
+            self._declared, self._pending = 0, list(self._lemmas)
+        raise UndecidedError(_UNDECIDED)
 
     def _model(self) -> _Model:
         model = self._solver.model()
@@ -165,7 +177,7 @@ class Linearisation:
 
     def _add(self, text: str) -> None:
         if text not in self._lemmas:
-            self._lemmas.add(text)
+            self._lemmas[text] = None
             self._pending.append(text)
 
     def _written(self, clause: Clause) -> str:
@@ -188,7 +200,7 @@ class Linearisation:
         return f"({atom.sign} {self._sum({m: w // unit for m, w in atom.polynomial.items()})} 0)"
 
     def _digits(self, polynomial: Polynomial) -> None:
-        """Offers the cases that settle `1024 * a + 32 * b + c == 0`. Z3 would branch on one unknown at a time."""
+        """Offers the cases that settle `1024 * a + 32 * b + c == 0`: Z3 branches on single unknowns."""
         for least in sorted({abs(weight) for weight in polynomial.values()})[1:]:
             upper = {monomial: weight for monomial, weight in polynomial.items() if abs(weight) >= least}
             unit = gcd(*upper.values())
@@ -197,47 +209,87 @@ class Linearisation:
 
     def _cofactors(self, polynomial: Polynomial) -> None:
         """Splits `row * stride + column`: rows that differ are a stride apart or more. Then `row`."""
-        for factor in dict.fromkeys(f for monomial in polynomial if len(monomial) > 1 for f in monomial):
-            cofactor = {without(m, (factor,)): w for m, w in polynomial.items() if factor in m}
+        factors = dict.fromkeys(f for monomial in polynomial if len(monomial) > 1 for f in monomial)
+        strides: list[Polynomial] = [{(factor,): 1} for factor in factors]
+        for stride in [*strides, *map(self._pure.resolved, self._pure.strides if factors else ())]:
+            cofactor = multiples(polynomial, stride)
             shift = cofactor.pop((), 0)
-            unit = gcd(*cofactor.values()) * (1 if cofactor[max(cofactor)] > 0 else -1)
+            if not (cofactor and any(stride)):
+                continue
+            unit = gcd(*cofactor.values()) * _sign(cofactor[max(cofactor)])
             cofactor = {monomial: weight // unit for monomial, weight in sorted(cofactor.items())}
-            if (key := (factor, *cofactor.items(), shift // unit)) in self._split:
+            if (key := (tuple(stride.items()), *cofactor.items(), shift // unit)) in self._split:
                 continue
             self._split.add(key)
             for bound in range(-shift // unit - 1, -(shift // unit) + 2):
-                self._tangent((factor,), cofactor, bound)
+                self._tangent(stride, cofactor, bound)
             self._cofactors(plus(cofactor, {(): shift // unit}, 1))
 
-    def _tangent(self, factor: Monomial, cofactor: Polynomial, bound: int) -> None:
+    def _scaled(self, choice: str, *cases: Polynomial) -> None:
+        """Relates a choice to its cases, times whatever multiplies the cases."""
+        splits = self._splits()
+        resolved = [self._pure.resolved(plus({(choice,): 1}, case, -1)) for case in cases]
+        if any(factor == (choice,) for factor, _ in splits):
+            for factor in dict.fromkeys(f for f, rest in splits if any(rest in case for case in resolved)):
+                for difference in resolved:
+                    self._tangent({factor: 1}, difference, 0)
+
+    def _tangent(self, factor: Polynomial, cofactor: Polynomial, bound: int) -> None:
         """The sign of `factor * (cofactor - bound)` follows from those of the two."""
         difference = plus(cofactor, {(): bound}, -1)
-        a, b, product = self._name(factor), self._sum(difference), self._sum(times({factor: 1}, difference))
-        self._add(_signs(a, b, product, all(symbol[0] == "p" for symbol in factor)))
+        positive = all(w > 0 and all(symbol[0] == "p" for symbol in m) for m, w in factor.items())
+        a, b, product = map(self._sum, (factor, difference, times(factor, difference)))
+        self._add(_signs(a, b, product, positive))
 
     def _order(self, model: _Model) -> bool:
-        """Adds what the model breaks of: equal factors times unequal ones are at least that factor apart."""
-        splits = defaultdict(list)
-        for monomial in (monomial for monomial in model if len(monomial) > 1):
-            for factor in dict.fromkeys(monomial):
-                splits[model[factor,]].append((monomial, (factor,), without(monomial, (factor,))))
-
-        def broken(same: bool) -> Iterator[str]:
-            for value, group in splits.items():
-                for (m, x, a), (n, y, b) in combinations(group, 2):
-                    if (x == y) != same or not (same or (x[0][0] == y[0][0] != "p" and len(m) == len(n))):
-                        continue
-                    step = _sign(model[a] - model[b])
-                    if _breaks(value, model[a] - model[b] - step, model[m] - model[n] - step * value):
-                        gap = self._sum(plus({a: 1, (): -step}, {b: 1}, -1))
-                        product = self._sum(plus({m: 1, x: -step}, {n: 1}, -1))
-                        lemma = _signs(self._name(x), gap, product, False)
-                        yield lemma if same else f"(=> (= {self._name(x)} {self._name(y)}) {lemma})"
-
-        for same in (True, False):
-            for lemma in list(islice(broken(same), _LEMMAS_A_ROUND)):
-                self._add(lemma)
+        """Adds the lemmas of spacing that a model breaks."""
+        groups = defaultdict(list)
+        for split in self._splits():
+            groups[model[split[0]]].append(split)
+        broken = []
+        for value, group in groups.items():
+            for (x, a), (y, b) in combinations(group, 2):
+                if x == y or (x[0][0] == y[0][0] != "p" and len(a) == len(b)):
+                    step, gap = _sign(model[a] - model[b]), model[_product(x, a)] - model[_product(y, b)]
+                    if _breaks(value, model[a] - model[b] - step, gap - step * value):
+                        broken.append((x, a, y, b, step))
+        for lemma in sorted(broken, key=lambda lemma: lemma[0] != lemma[2])[:_LEMMAS_A_ROUND]:
+            self._spacing(*lemma)
+        if not self._pending:
+            for text in list(islice(self._monotony(model), _LEMMAS_A_ROUND)):
+                self._add(text)
         return bool(self._pending)
+
+    def _monotony(self, model: _Model) -> Iterator[str]:
+        """What a model breaks of: smaller factors than sizes give a smaller product."""
+        for (x, a), (y, b) in permutations(self._splits(), 2):
+            less, more = _product(x, a), _product(y, b)
+            smaller = 0 <= model[x] <= model[y] and 0 <= model[a] <= model[b]
+            if smaller and more[0][0] == more[-1][0] == "p" and model[less] > model[more]:
+                names = map(self._name, (x, y, a, b, less, more))
+                yield "(=> (and (<= 0 {} {}) (<= 0 {} {})) (<= {} {}))".format(*names)
+
+    def _splits(self) -> list[tuple[Monomial, Monomial]]:
+        """Each product as one factor and the rest."""
+        return [((f,), without(m, (f,))) for m in self._names if len(m) > 1 for f in dict.fromkeys(m)]
+
+    def _spacing(self, x: Monomial, a: Monomial, y: Monomial, b: Monomial, step: int) -> None:
+        """Where `x == y`, the products `x * a` and `y * b` are `step` times `x` apart as `a` and `b` are."""
+        gap = self._sum(plus({a: 1, (): -step}, {b: 1}, -1))
+        product = self._sum(plus({_product(x, a): 1, x: -step}, {_product(y, b): 1}, -1))
+        lemma = _signs(self._name(x), gap, product, False)
+        self._add(lemma if x == y else f"(=> (= {self._name(x)} {self._name(y)}) {lemma})")
+
+
+def _solvers(context: z3.Context) -> Iterator[z3.Solver]:
+    for arithmetic, relevancy in cycle(_ARITHMETIC):
+        solver = z3.SimpleSolver(ctx=context)
+        solver.set("arith.solver", arithmetic, "relevancy", relevancy)
+        yield solver
+
+
+def _product(a: Monomial, b: Monomial) -> Monomial:
+    return tuple(sorted(a + b))
 
 
 def _sign(number: int) -> int:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ordain.model.errors import UndecidedError
 
 Monomial = tuple[str, ...]
@@ -36,12 +34,16 @@ def multiples(dividend: Polynomial, divisor: Polynomial) -> Polynomial:
     return {
         without(monomial, leading): weight // divisor[leading]
         for monomial, weight in dividend.items()
-        if weight % divisor[leading] == 0 and Counter(leading) <= Counter(monomial)
+        if weight % divisor[leading] == 0 and len(without(monomial, leading)) + len(leading) == len(monomial)
     }
 
 
 def without(product: Monomial, factors: Monomial) -> Monomial:
-    return tuple(sorted((Counter(product) - Counter(factors)).elements()))
+    rest = list(product)
+    for factor in factors:
+        if factor in rest:
+            rest.remove(factor)
+    return tuple(rest)
 
 
 def numeral(value: int) -> str:

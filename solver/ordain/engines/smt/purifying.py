@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
 from ordain.engines.smt.polynomials import Polynomial, multiples, plus, times
-from ordain.model.terms import Formula, Op, Term, Var
+from ordain.model.terms import Formula, Op, Term, Var, variables
 
 
 class Atom(NamedTuple):
@@ -31,6 +31,11 @@ class Purifier:
     def __init__(self, sizes: Collection[str]) -> None:
         self.symbols: dict[str, str] = {}
         self.definitions: list[Clause] = []
+        self.hints: list[Polynomial] = []
+        """The bounds of each remainder, without its symbol."""
+        self.choices: list[tuple[str, Polynomial, Polynomial]] = []
+        self.strides: list[Polynomial] = []
+        """Sums of sizes that multiply something else."""
         self._sizes = sizes
         self._count = 0
         self._terms: dict[Term, Polynomial] = {}
@@ -86,10 +91,15 @@ class Purifier:
             return self._choice(_compared(a, ">=", b), *((a, b) if op == "max" else (b, a)))
         if op in ("+", "-"):
             return plus(a, b, 1 if op == "+" else -1)
+        if op == "*" and () not in (max(a, default=()), max(b, default=())):
+            fixed = [factor for factor, arg in zip((a, b), args) if variables(arg).issubset(self._sizes)]
+            if len(fixed) == 1 and len(fixed[0]) > 1 and fixed[0] not in self.strides:
+                self.strides += fixed
         return times(a, b) if op == "*" else self._divided(a, b)[op == "%"]
 
     def _choice(self, test: Clause, then: Polynomial, otherwise: Polynomial) -> Polynomial:
-        result: Polynomial = {(self._symbol("c"),): 1}
+        self.choices.append((symbol := self._symbol("c"), then, otherwise))
+        result: Polynomial = {(symbol,): 1}
         cases = (_compared(result, "=", then), _compared(result, "=", otherwise))
         self.definitions.append(Connective("ite", (test, *cases)))
         return result
@@ -114,21 +124,20 @@ class Purifier:
     def _division(self, dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """Where the divisor is not constant, one symbol is solved for: as `q * H + r < B * H`, the bound
         `pid < B * H` shows that `q < B`."""
-        name = self._symbol("r")
         quotient: Polynomial = {(self._symbol("q"),): 1}
-        remainder: Polynomial = {(name,): 1}
+        remainder: Polynomial = {(self._symbol("r"),): 1}
         for sign in (1, -1):
             rest, size = plus({}, remainder, sign), plus({(): -1}, divisor, sign)
             within = Connective("and", (Atom(">=", rest), _compared(size, ">=", rest)))
             self.definitions.append(Connective("=>", (Atom(">=", size), within)))
         zero = self.resolved(plus(plus(dividend, times(quotient, divisor), -1), remainder, -1))
-        if divisor.keys() <= {()}:
-            self.definitions.append(Atom("=", zero))
-            return quotient, remainder
         multiplied = {symbol for monomial in zero if len(monomial) > 1 for symbol in monomial}
-        alone = [m[0] for m in dividend if len(m) == 1 and abs(zero.get(m, 0)) == 1]
-        name = next((symbol for symbol in alone if symbol[0] != "p" and symbol not in multiplied), name)
-        self._solved[name] = plus({(name,): 1}, zero, -zero[name,])
+        alone = [m[0] for m in dividend if len(m) == 1 and abs(zero.get(m, 0)) == 1 and any(divisor)]
+        if free := next((symbol for symbol in alone if symbol[0] != "p" and symbol not in multiplied), None):
+            self._solved[free] = plus({(free,): 1}, zero, -zero[free,])
+        else:
+            self.definitions.append(Atom("=", zero))
+            self.hints.append(plus(zero, divisor, -1))
         return quotient, remainder
 
 
