@@ -86,6 +86,12 @@ def test_a_size_that_only_the_caller_knows_is_assumed_to_fit(function):
     assert ordain.check(file, defines={"n": 5, "a_dim0": 4}).findings[0].rule == "out_of_bounds"
 
 
+def test_only_the_strongest_of_such_assumptions_is_listed(function):
+    stores = "".join(f"affine.store %x, %a[%i + {k}] : memref<?xf32>\n" for k in range(3))
+    file = function(f"affine.for %i = 0 to %n {{ {stores} }}", "%a: memref<?xf32>, %x: f32, %n: index")
+    assert "callers are assumed to pass sizes that fit: n + 2 <= a_dim0" in ordain.check(file).assumptions
+
+
 def test_a_narrow_integer_wraps(function):
     index = "%k = arith.index_cast %i : index to i8\n%j = arith.index_castui %k : i8 to index"
     loop = f"scf.forall (%i) in (%n) {{\n{index}\nmemref.store %x, %a[%j] : memref<256xf32> }}"

@@ -187,7 +187,7 @@ class _Reading:
         if run.builder.gaps:  # what is not modelled may order, or prevent, any of the rest
             run.builder.statements.clear()
         if sizes.needs:
-            needs = ", ".join(terms.show(need, 2) for need in terms.conjuncts(*sizes.needs))
+            needs = ", ".join(terms.show(need, 2) for need in sizes.asked())
             run.builder.assumptions.append(f"callers are assumed to pass sizes that fit: {needs}")
         run.builder.assumptions += [_NO_OVERFLOW] * bool(sizes.params and run.builder.statements)
         return run.builder.build(

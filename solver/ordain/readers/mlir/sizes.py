@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import islpy as isl
@@ -52,10 +53,20 @@ class Sizes:
             need = _readable(formula_of(fails.gist(runs).complement().coalesce(), ()))
         except isl.Error:
             return False
-        need = conj(*(part for part in conjuncts(need) if not self.sure(True, part)))
         self.facts.append(need)
         self.needs.append(need)
         return True
+
+    def asked(self) -> list[Formula]:
+        """All of `needs`, in as few words as isl finds."""
+        lowering = Lowering(isl_limits.context(_EFFORT), self.params, self.params)
+        given = conj(*(fact for fact in self.facts if fact not in self.needs))
+        whole = conj(*self.needs)
+        with suppress(isl.Error):
+            typed, fitting = (lowering.points(f, ())[1].params() for f in (given, conj(given, whole)))
+            shorter = _readable(formula_of(fitting.coalesce().gist(typed), ()))
+            whole = min(shorter, whole, key=lambda formula: len(terms.show(formula)))
+        return [part for part in conjuncts(whole) if not self.prover.implies(True, part)]
 
 
 def is_exact(term: terms.Term) -> bool:
