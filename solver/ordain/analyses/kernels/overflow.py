@@ -94,10 +94,7 @@ class _Range:
 
     def tighten(self, access: Access, use: Use) -> bool:
         """Makes the limits keep a value from wrapping. False if they did already."""
-        # Most values need only the part of the guard that is about them, which many accesses share.
-        known = terms.variables(use.value.term).union(self._sizes.names)
-        nearby = (part for part in terms.conjuncts(use.guard) if known.issuperset(terms.variables(part)))
-        if any(self._keeps(each, [], _MEMORY) for each in (replace(use, guard=conj(*nearby)), use)):
+        if self._keeps(use, [], _MEMORY):
             return False
         if self._keeps(use, self._measures, _HALF):
             group, limits = self._needed(access, use), _NEAR_LIMITS
