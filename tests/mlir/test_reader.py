@@ -92,6 +92,13 @@ def test_only_the_strongest_of_such_assumptions_is_listed(function):
     assert "callers are assumed to pass sizes that fit: n + 2 <= a_dim0" in ordain.check(file).assumptions
 
 
+def test_an_allocation_starts_with_no_value(function):
+    load = "%v = memref.load %t[] : memref<f32>"
+    assert ordain.check(function(SCRATCH + USE + load), deny="uninitialised_read")
+    (finding,) = ordain.check(function(SCRATCH + load), deny="uninitialised_read").findings
+    assert finding.rule == "uninitialised_read"
+
+
 def test_a_narrow_integer_wraps(function):
     index = "%k = arith.index_cast %i : index to i8\n%j = arith.index_castui %k : i8 to index"
     loop = f"scf.forall (%i) in (%n) {{\n{index}\nmemref.store %x, %a[%j] : memref<256xf32> }}"
