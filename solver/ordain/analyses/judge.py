@@ -29,6 +29,7 @@ def judge(
     `smt2` is a folder for the obligations behind a `proved`; it implies `certify`. `decided` is given
     the whole verdict before it is certified.
     """
+    facts.pair_by_pair = smt2 is not None
     evaluator = Evaluator(facts)
     if evaluator.existing(UNIT) is None:
         raise InputError(f"no values of the parameters satisfy {terms.show(facts.context)}")

@@ -80,6 +80,8 @@ class Facts(ABC):
     has_actors: bool = False
     queues: int = 1
     """How many FIFO queues there are, as a guide to how far a closure is worth following."""
+    pair_by_pair: bool = False
+    """Whether the engines are to work out even the blocks that `follows_listing` settles."""
 
     @cached_property
     def param_names(self) -> tuple[str, ...]:
@@ -107,6 +109,10 @@ class Facts(ABC):
     def named(self, space: Space, index: Sequence[int], reading: bool) -> Sequence[tuple[Leaf, Place | None]]:
         """The reads of an instance, or else its changes, each with the value that it names."""
         return ()
+
+    def follows_listing(self, leaf: Leaf, source: Space) -> frozenset[Space]:
+        """Spaces whose block with `source` plainly has every pair of `listed_before`. It may name too few."""
+        return frozenset()
 
     def targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         """The spaces that `source` may have a block with. Naming too many only costs time."""

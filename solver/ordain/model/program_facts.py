@@ -45,6 +45,7 @@ class ProgramFacts(Facts):
         self.spaces = [*self._steps, *self._cells.values()]
         self.has_actors = program.has_actors
         self.queues = (1 + _count(program, "stream")) * (1 + _count(program, "actor"))
+        self._from_start: dict[int | None, Sequence[Space]] = {}
         self._on_stream: dict[Hashable, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):
             self._on_stream.setdefault(_queue(statement), []).append(space)
@@ -81,6 +82,30 @@ class ProgramFacts(Facts):
     @cached_property
     def _lines(self) -> list[str]:
         return self.program.source.split("\n")
+
+    def follows_listing(self, leaf: Leaf, source: Space) -> frozenset[Space]:
+        if self.has_actors or self.pair_by_pair or source.sort != "instance":
+            return frozenset()
+        statement = self.statement(source)
+        if leaf.name == "sequenced_before" and not any(loop.parallel for loop in statement.loops):
+            return self._every_step
+        return (
+            self._on_fixed_stream.get(statement.stream, frozenset())
+            if leaf.name == "same_stream"
+            else frozenset()
+        )
+
+    @cached_property
+    def _every_step(self) -> frozenset[Space]:
+        return frozenset(self._steps)
+
+    @cached_property
+    def _on_fixed_stream(self) -> dict[Place | None, frozenset[Space]]:
+        found: dict[Place | None, list[Space]] = {}
+        for space, statement in zip(self._steps, self.program.statements):
+            if not statement.stream or all(isinstance(index, int) for index in statement.stream.index):
+                found.setdefault(statement.stream, []).append(space)
+        return {stream: frozenset(spaces) for stream, spaces in found.items()}
 
     def own_targets(self, leaf: Leaf, source: Space) -> Sequence[Space]:
         match leaf.name:
@@ -167,10 +192,15 @@ class ProgramFacts(Facts):
         stream = self.statement(space).stream
         return self.program.array(stream.array).role if stream else "host"
 
-    def _later(self, source: Space) -> list[Space]:
+    def _later(self, source: Space) -> Sequence[Space]:
         """The statements that the outermost constants of the times do not already put earlier."""
         start = self._starts[source.number]
-        return [s for s, other in zip(self._steps, self._starts) if None in (start, other) or start <= other]
+        if start not in self._from_start:
+            others = zip(self._steps, self._starts)
+            self._from_start[start] = tuple(
+                s for s, other in others if None in (start, other) or start <= other
+            )
+        return self._from_start[start]
 
     @cached_property
     def _starts(self) -> list[Any]:

@@ -25,7 +25,7 @@ class Hints:
         self.chains = cache(self._chains)
 
     def _chains(self, closure: Expr, source: Space, target: Space) -> list[Chain]:
-        with self._evaluator.limited():
+        with self._evaluator.limited(10 * _EFFORT):
             return self._evaluator.chains(closure, source, target)
 
     def answers(self, question: Question) -> list[tuple[Term, ...]]:

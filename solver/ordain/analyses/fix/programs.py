@@ -9,16 +9,21 @@ from dataclasses import replace
 import islpy as isl
 
 from ordain.algebra.rules import RuleOptions
-from ordain.analyses.check import check_model
+from ordain.analyses.check import check_model, stream_rules
 from ordain.analyses.fix.draft import ProgramDraft
 from ordain.analyses.fix.general import fix_in_general, nonlinear_params
 from ordain.analyses.fix.ordering import UnfixableError, fix_all, without_idle_waits, without_spare_fixes
 from ordain.analyses.fix.races import RaceAnalysis
 from ordain.analyses.vacuity import NO_CELL, vacuity_notes
+from ordain.engines.symbolic.evaluator import Evaluator
+from ordain.engines.symbolic.findings import Claim, decide
 from ordain.model.errors import InputError, OrdainError, Position
 from ordain.model.program import Program, Statement
+from ordain.model.program_facts import ProgramFacts
 from ordain.model.verdict import Verdict
 from ordain.readers.python.slices import MAY_BE_NEGATIVE
+
+_NEAREST = 8
 
 
 class ProgramEditor:
@@ -105,7 +110,9 @@ def _reason_not_to_prune(program: Program) -> str | None:
 
 
 def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
-    """Each removal is proved on what the earlier ones left. The broadest waits are tried first."""
+    """Each removal is proved on what the earlier ones left. The broadest waits are tried first,
+    and twice as many at once after each success.
+    """
     if not check_model(draft.program, options):
         return draft
     for on_host, kind in (
@@ -115,20 +122,41 @@ def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
         (False, "join"),
         (False, "wait"),
     ):
-        for number in reversed(range(len(draft.program.statements))):
-            statement = draft.program.statements[min(number, len(draft.program.statements) - 1)]
-            if (statement.stream is None, statement.kind) != (on_host, kind) or _is_final(
-                draft, statement, options
-            ):
-                continue
-            if draft.copied_from(statement):
-                continue
-            number = draft.program.statements.index(statement)
-            apart = draft.unfolded([statement])
-            fewer = apart.removing(apart.path_to(apart.program.statements[number]))
-            if check_model(fewer.program, options):
-                draft = fewer
+        waits = (s for s in draft.program.statements if (s.stream is None, s.kind) == (on_host, kind))
+        needless = [s for s in waits if not _is_final(draft, s, options) and not draft.copied_from(s)]
+        firsts = {(s.line, s.column): draft.program.statements.index(s) for s in reversed(needless)}
+        numbers, count = list(firsts.values()), 1
+        while numbers:  # the last first, so that the others keep their numbers
+            fewer, line = _removing(draft, numbers[:count])
+            if not _fails_near(fewer.program, line, options) and check_model(fewer.program, options):
+                draft, numbers, count = fewer, numbers[count:], 2 * count
+            else:
+                numbers, count = numbers[count == 1 :], 1
     return draft
+
+
+def _removing(draft: ProgramDraft, numbers: list[int]) -> tuple[ProgramDraft, int]:
+    """The draft without these statements, and the line where the last of them was."""
+    for number in numbers:
+        draft = draft.unfolded([draft.program.statements[number]])
+        statement = draft.program.statements[number]
+        draft = draft.removing(draft.path_to(statement))
+    return draft, statement.line
+
+
+def _fails_near(program: Program, line: int, options: RuleOptions) -> bool:
+    """Most waits order the statements around them, which is quick to see. False settles nothing."""
+    facts = ProgramFacts(program)
+    evaluator = Evaluator(facts)
+    claims = [
+        Claim(rule, *ends)
+        for rule in stream_rules(facts, options).rules
+        if rule.unordered
+        for ends in evaluator.support.pairs(rule.forbidden())
+        if not any(facts.allows(rule.name, end) for end in ends)
+    ]
+    claims.sort(key=lambda claim: abs(claim.source.line - line) + abs(claim.target.line - line))
+    return any(decide(evaluator, (claim,)).finding for claim in claims[:_NEAREST])
 
 
 def _is_final(draft: ProgramDraft, statement: Statement, options: RuleOptions) -> bool:

@@ -43,7 +43,8 @@ class Closure:
         self._evaluator, self._ops, self._support = evaluator, evaluator.ops, evaluator.support
         self._expr = expr
         self._terms = alternatives(expr.args[0])
-        self._paths: dict[tuple[Space, Space], list[Path]] = {}
+        self._paths: dict[tuple[Space, Space], list[tuple[Path, Bounds]]] = {}
+        """Each with the pairs that it was the first to join."""
         self._whole: dict[Space, tuple[_Search, _Search]] = {}
         self._useful: dict[tuple[Expr, Space, Space], bool] = {}
 
@@ -84,7 +85,7 @@ class Closure:
 
     def chains(self, source: Space, target: Space) -> list[Chain]:
         params = self._evaluator.facts.params
-        return [chain_of(path, self._ops, params) for path in self._paths.get((source, target), ())]
+        return [chain_of(*found, self._ops, params) for found in self._paths.get((source, target), ())]
 
     def _run(self, search: _Search) -> _Search:
         frontier: list[Path | None] = [None]
@@ -156,7 +157,7 @@ class Closure:
         if joins:
             search.open = ops.difference(search.open, reach)
         if not search.upper and (joins or not search.target):
-            self._paths.setdefault((search.source, space), []).append(longer)
+            self._paths.setdefault((search.source, space), []).append((longer, joins or reach))
         return longer
 
     def _in_time(self, search: _Search, space: Space, target: Space) -> Bounds | None:

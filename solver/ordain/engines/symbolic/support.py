@@ -43,6 +43,15 @@ class Support:
             middle for middle in self.targets(left, source) if target in self.targets(right, middle)
         )
 
+    def _following(self, expr: Expr, source: Space) -> frozenset[Space]:
+        """The spaces whose block with `source` has every pair of `listed_before`."""
+        if expr.op == "base":
+            return self.facts.follows_listing(expr.leaf, source)
+        if expr.op not in ("union", "intersection", "closure"):
+            return _NONE
+        first, *rest = (self._following(arg, source) for arg in expr.args)
+        return first.intersection(*rest) if expr.op == "intersection" else first.union(*rest)
+
     def _compute(self, expr: Expr, source: Space) -> frozenset[Space]:
         if expr.op == "base":
             return frozenset(self.facts.targets(expr.leaf, source))
@@ -52,6 +61,8 @@ class Support:
                 return self.targets(first, source) | self.targets(last, source)
             case "intersection":
                 return (found := self.targets(first, source)) and found & self.targets(last, source)
+            case "difference" if first.forward:
+                return (found := self.targets(first, source)) and found - self._following(last, source)
             case "difference" | "latest":
                 return self.targets(first, source)
             case "compose":
