@@ -63,7 +63,8 @@ def overruns(program: Program) -> Iterator[tuple[Statement, str, Formula]]:
 def overrun_sizes(program: Program, relations: Relations) -> dict[str, tuple[Any, Any]]:
     """For each array that may be overrun: the sizes at which it surely is, and those at which it may be."""
     found: dict[str, tuple[Any, Any]] = {}
-    for statement, name, formula in overruns(program):
+    plain = (replace(s, domain=relations.convex(s.variables, s.domain)) for s in program.statements)
+    for statement, name, formula in overruns(replace(program, statements=tuple(plain))):
         lower, upper = relations.of(statement, formula, len(program.array(name).shape))
         if not upper.is_empty():
             sure, possible = lower.params(), upper.params()

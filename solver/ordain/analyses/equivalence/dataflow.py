@@ -99,6 +99,10 @@ class Graph:
     def initial(self, name: str) -> Node:
         return self._start(name, len(self.definitions.arrays[name].shape), self.definitions.start_of(name))
 
+    def given(self, name: str) -> Node:
+        """A scalar from outside."""
+        return self._start(name, 0, "input")
+
     def _start(self, name: str, rank: int, start: str) -> Node:
         value: Any = Initial(name, start)
         if start == "unknown":
@@ -136,7 +140,8 @@ class Graph:
 
     def instances(self, scope: Scope) -> Any:
         if scope not in self._instances:
-            points = self._exact(scope.at(scope.domain, terms.xs(scope.rank)), scope, 0).domain()
+            domain = self.relations.convex(scope.variables, scope.domain)
+            points = self._exact(scope.at(domain, terms.xs(scope.rank)), scope, 0).domain()
             self._instances[scope] = points.coalesce()
         return self._instances[scope]
 
@@ -151,7 +156,7 @@ class Graph:
         key = node if node.chooses else (node.scope, node.value)
         if key not in self._flows:
             if isinstance(node.value, Input):
-                edges = [Edge(self._start(node.value.name, 0, "input"), self.mapping(node.scope, ()))]
+                edges = [Edge(self.given(node.value.name), self.mapping(node.scope, ()))]
             else:
                 edges = self._sides(node) if node.chooses else self._sources(node.scope, node.value)
             self._flows[key] = [edge for edge in edges if not edge.relation.is_empty()]

@@ -35,7 +35,7 @@ from ordain.readers.schedule import run_of
 _MAX_NAMED = 3
 """How many unpaired statements a reason names."""
 _EFFORT = 3_000_000
-_MAX_PIECES = 3
+_MAX_PIECES = 8
 
 
 class Comparison:
@@ -59,9 +59,11 @@ class Comparison:
     def is_intricate(self) -> bool:
         """Whether some statement's new times come in so many pieces that following values is quicker."""
         pieces: Counter[Signature] = Counter()
-        for (old, _), relation in self.pairing.pairs.items():
+        tiled = set()
+        for (old, new), relation in self.pairing.pairs.items():
             pieces[old] += relation.n_basic_map()
-        return max(pieces.values(), default=0) > _MAX_PIECES
+            tiled |= {old} if len(new.statement.loops) > len(old.statement.loops) + 1 else set()
+        return any(count > (1 if old in tiled else _MAX_PIECES) for old, count in pieces.items())
 
     def pose(
         self, options: RuleOptions, reductions: bool, certify: bool, smt2: PathLike | None

@@ -11,7 +11,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from itertools import combinations, product
 from typing import Any
@@ -21,6 +21,7 @@ import islpy as isl
 from ordain.analyses.matching.signatures import Signature, signatures
 from ordain.engines.symbolic.lowering import Lowering
 from ordain.model import isl_limits, terms
+from ordain.model.isl_terms import formula_of
 from ordain.model.linear import slope
 from ordain.model.names import isl_names
 from ordain.model.program import Program, Statement
@@ -37,7 +38,8 @@ class Relations:
     """Formulas as isl maps, at the sizes that both versions allow."""
 
     def __init__(self, params: tuple[str, ...], context: Formula) -> None:
-        self._library = isl_limits.context()
+        self._library, self._params = isl_limits.context(), params
+        self._convex: dict[Hashable, Formula] = {}
         self.lowering = Lowering(self._library, params, isl_names(params))
         self.context = context
 
@@ -54,6 +56,7 @@ class Relations:
         return self.lowering.relation(terms.conj(self.context, formula), source, target)
 
     def alike(self, a: Signature, b: Signature) -> tuple[Any, Any]:
+        a, b = (replace(end, domain=self.convex(end.statement.variables, end.domain)) for end in (a, b))
         return self.bounds(a.alike(b), len(a.statement.loops), len(b.statement.loops))
 
     def of(self, statement: Statement, formula: Formula, rank: int) -> tuple[Any, Any]:
@@ -62,11 +65,41 @@ class Relations:
         return self.bounds(terms.substitute(formula, own), len(own), rank)
 
     def instances(self, signature: Signature) -> Any:
-        return self.of(signature.statement, signature.domain, 0)[1].domain()
+        statement = signature.statement
+        return self.of(statement, self.convex(statement.variables, signature.domain), 0)[1].domain()
+
+    def convex(self, variables: tuple[str, ...], domain: Formula) -> Formula:
+        """An equal domain, in one piece if it can be. Bounds with `min` and `max` split it into dozens."""
+        if (key := (variables, domain, self.context)) not in self._convex:
+            own, sizes = tuple(map(Var, variables)), list(map(Var, self._params))
+            whole = points = self.lowering.points(self.context, own)[1]
+            pieces = 1
+            for part in terms.conjuncts(domain):
+                lower, upper = self.lowering.points(part, own)
+                if lower is not upper:
+                    break
+                points = points.intersect(upper)
+                pieces = max(pieces, points.n_basic_set())
+                points = _joined(points)
+            else:
+                if points.n_basic_set() == 1 < pieces:
+                    domain = formula_of(points.gist(whole), own, sizes)
+            self._convex[key] = domain
+        return self._convex[key]
 
     def earlier(self, a: Statement, b: Statement) -> Any:
         times = (s.substitute(dict(zip(s.variables, at(len(s.loops))))).time for s, at in ((a, xs), (b, ys)))
         return self.bounds(terms.lex_less(*times), len(a.loops), len(b.loops))[0]
+
+
+def _joined(points: Any) -> Any:
+    if points.n_basic_set() <= 1:
+        return points
+    lattice = points.affine_hull()
+    for hull in (points.plain_unshifted_simple_hull(), points.remove_divs().simple_hull()):
+        if (joined := isl.Set.from_basic_set(hull.intersect(lattice))).is_subset(points):
+            return joined.remove_redundancies()
+    return points.coalesce()
 
 
 def assumes_more(before: Program, after: Program, relations: Relations) -> Iterator[str]:
