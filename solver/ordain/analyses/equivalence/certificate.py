@@ -89,7 +89,9 @@ class _Checker:
             if isinstance(a.value, Slice) and isinstance(b.value, Slice):
                 (p,), (q,) = a.args, b.args
                 u, v = xs(p.scope.rank), ys(q.scope.rank)
-                inner = conj(given, self._exists(p, u), same_offsets(a, b), negate(self._claimed((p, q), u, v)))
+                inner = conj(
+                    given, self._exists(p, u), same_offsets(a, b), negate(self._claimed((p, q), u, v))
+                )
                 yield f"{where} needs one on slices that is not made", inner
 
     def _of_load(self, graph: Graph, node: Node) -> Iterator[Fault]:

@@ -33,8 +33,8 @@ from ordain.readers.c import Version
 
 _EFFORT = 20_000_000
 """Of isl's steps for a proof: about ten seconds. A look at smaller sizes gets a fifth."""
-_QUICK, _THOROUGH = 30_000, 1_500_000
-"""Steps of running, before a proof is tried and after one has failed. A million take about two seconds."""
+_QUICK, _THOROUGH = 30_000, 600_000
+"""Steps of running, before a proof is tried and after one has failed. Half a million take about a second."""
 _INSIDE = "subscripts are assumed to stay inside "
 _SMALLER = "a smaller witness may exist"
 _KERNELS = (
@@ -139,11 +139,7 @@ class Equivalence:
             return self._refuted(search, found, own, order)
         if own.findings:
             return own
-        tried = (
-            [self._overrun or search.obstacle or "no input was found on which the results differ"]
-            if search
-            else []
-        )
+        tried = [self._overrun or search.failure] if search else []
         return Verdict.of((), [*gaps, *tried])
 
     def _narrower(self) -> list[str]:
@@ -164,7 +160,7 @@ class Equivalence:
         suspects = [(f.element.buffer, f.element.index) for f in order.findings if f.element]
         with suppress(UndecidedError), self._limited():
             for sizes in list(dict.fromkeys([*hints, *search.near((3,))]))[:2]:
-                if found := search.probed(self._graphs[:2], sizes, suspects, _THOROUGH // 2):
+                if found := search.probed(self._graphs[:2], sizes, suspects, _THOROUGH):
                     return found
         return None
 
@@ -225,7 +221,7 @@ class Equivalence:
         progress.publish(Decided(self._framed(Verdict.of([search.finding(found)], [_SMALLER]))))
         sure = False
         with suppress(UndecidedError), self._limited():
-            found, sure = search.least(found, _THOROUGH // 3, self._below)
+            found, sure = search.least(found, _THOROUGH, self._below)
         with progress.watching(on_partial=None):
             explanations = order()
         witnesses = zip(explanations.findings, self._sizes_in(explanations))

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
-
-import islpy as isl
 
 from ordain.analyses.equivalence.arithmetic import folded
 from ordain.analyses.equivalence.definitions import Definition, Definitions, Load, Slice
+from ordain.analyses.equivalence.sources import Touches, last_writes
 from ordain.analyses.matching.mapping import Relations
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.terms import Formula, Op, Term, Var, conj
 from ordain.model.values import TRUTH, Apply, Index, Input, Unknown
-
-_IN, _OUT = isl.dim_type.in_, isl.dim_type.out
 
 
 @dataclass(frozen=True)
@@ -77,6 +74,7 @@ class Graph:
         self._roots: dict[Definition, Node] = {}
         self._initial: dict[tuple[str, int, str], Node] = {}
         self._results: dict[str, Node] = {}
+        self._writes: dict[Node, Touches] = {}
         self._flows: dict[object, list[Edge]] = {}
         self._instances: dict[Scope, Any] = {}
 
@@ -172,23 +170,16 @@ class Graph:
         writers = [self.root(d) for d in self.definitions.writers.get(load.array, ())]
         if not writers:
             return [Edge(self.initial(load.array), reads)]
-        writes = [self.mapping(w.scope, w.definition.cells.index) for w in writers if w.definition]
-        times = [self._times(w.scope, w.definition.position + 1) for w in writers if w.definition]
-        question = isl.UnionAccessInfo.from_sink(_union([reads], "read")).set_must_source(
-            _union(writes, "write")
-        )
-        schedule = _union(times, "write").union(_union([self._times(scope, 0)], "read"))
-        flow = question.set_schedule_map(schedule).compute_flow()
-        edges = []
-        for found in _maps(flow.get_must_dependence()):
-            number = int(found.get_tuple_name(_IN).removeprefix("write"))
-            relation = found.reverse().reset_tuple_id(_IN).reset_tuple_id(_OUT)
-            edges.append((number, Edge(writers[number], relation.coalesce())))
-        unset = [
-            Edge(self.initial(load.array), m.reset_tuple_id(_IN).coalesce())
-            for m in _maps(flow.get_must_no_source())
-        ]
-        return [edge for _, edge in sorted(edges, key=lambda numbered: numbered[0])] + unset
+        sources, unset = last_writes(Touches(reads, self._times(scope, 0)), list(map(self._write, writers)))
+        return [*map(Edge, writers, sources), Edge(self.initial(load.array), unset)]
+
+    def _write(self, writer: Node) -> Touches:
+        if writer not in self._writes:
+            scope, definition = writer.scope, writer.definition
+            assert definition
+            times = self._times(scope, definition.position + 1)
+            self._writes[writer] = Touches(self.mapping(scope, definition.cells.index), times)
+        return self._writes[writer]
 
     def time_of(self, scope: Scope, position: int) -> tuple[Term, ...]:
         """A statement reads at position 0, and then makes its writes."""
@@ -215,14 +206,3 @@ def _is_formula(term: Term) -> bool:
 
 def _cells(rank: int) -> Scope:
     return Scope(tuple(f"cell.{k}" for k in range(rank)), True)
-
-
-def _union(maps: Sequence[Any], stem: str) -> Any:
-    named = (isl.UnionMap.from_map(m.set_tuple_name(_IN, f"{stem}{k}")) for k, m in enumerate(maps))
-    return reduce(isl.UnionMap.union, named)
-
-
-def _maps(union: Any) -> list[Any]:
-    found: list[Any] = []
-    union.foreach_map(found.append)
-    return found

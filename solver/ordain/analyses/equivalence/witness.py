@@ -65,6 +65,15 @@ class Search:
     def _runners(self) -> list[Runner]:
         return [Runner(version, self._params, self._starts) for version in self._versions]
 
+    @property
+    def failure(self) -> str:
+        """Why there is no witness."""
+        return (
+            "no input was found on which the results differ"
+            if self._found or not self.obstacle
+            else self.obstacle
+        )
+
     def at(self, sizes: Sizes) -> Difference | None:
         if sizes not in self._found and self._allows(sizes):
             try:
