@@ -1,17 +1,25 @@
-"""What a kept plan saves, and whether a repository leaks. Run: python benchmarks/plans.py"""
+"""How planning grows, a transformer's plans, what a kept plan saves, and whether a repository leaks.
+
+python benchmarks/plans.py [memory] [growth] [transformer] [hits] [transforms]
+"""
 
 import gc
+import random
 import resource
 import statistics
 import sys
 import tempfile
 import time
+import tracemalloc
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
+from onnx import helper
 
-from ordain import FFT, Inference, PlanRepository
+from ordain import FFT, Inference, PlanRepository, fuse, plan
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 ROUNDS = 100_000
@@ -75,7 +83,68 @@ def transforms():
         print(f"{fft}: {len(ask(PlanRepository(), fft).stages)} stages proved in {took * 1000:.0f} ms")
 
 
+def residual_chain(count, varied):
+    """Blocks of MatMul, Relu or Sigmoid, MatMul and Add. If `varied`, each has a random inner width."""
+    choose, nodes, last = random.Random(0), [], "x"
+    widths = range(16, 256, 16) if varied else [64]
+    for k in range(count // 4):
+        width = choose.choice(widths)
+        nodes += [
+            helper.make_node("MatMul", [last, f"up{width}"], [f"a{k}"]),
+            helper.make_node(choose.choice(["Relu", "Sigmoid"]), [f"a{k}"], [f"b{k}"]),
+            helper.make_node("MatMul", [f"b{k}", f"down{width}"], [f"c{k}"]),
+            helper.make_node("Add", [f"c{k}", last], [last := f"d{k}"]),
+        ]
+    weights = [
+        onnx.numpy_helper.from_array(np.zeros(shape, np.float32), f"{name}{width}")
+        for width in widths
+        for name, shape in (("up", (64, width)), ("down", (width, 64)))
+    ]
+    ends = ([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [8, 64])] for name in ("x", last))
+    return helper.make_model(helper.make_graph(nodes, "chain", *ends, weights))
+
+
+def growth():
+    for varied in (False, True):
+        times, peaks = [], []
+        for count in (2000, 20_000):
+            work = partial(plan, residual_chain(count, varied), 2)
+            times.append(seconds(work, 3 if count == 2000 else 1))
+            tracemalloc.start()
+            assert work().fusion_optimal
+            peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
+            tracemalloc.stop()
+        print(
+            f"residual blocks of {'random widths' if varied else 'one width'}: {times[0]:.2f} s at 2,000 nodes,"
+            f" {times[1]:.2f} s at 20,000 ({times[1] / times[0]:.1f} times);"
+            f" {peaks[0]:.0f} MB and {peaks[1]:.0f} MB ({peaks[1] / peaks[0]:.1f} times)"
+        )
+
+
+def transformer():
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    sizes, tokens = {"batch_size": 1, "sequence_length": 128}, np.arange(1000, 1128)[None]
+    feed = {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
+    (wanted,) = onnxruntime.InferenceSession(path).run(None, feed)
+    for mode, fold in (("kernel", False), ("kernel", True), ("transformer", True)):
+        work = partial(plan, path, 4, defines=sizes, mode=mode, fold=fold)
+        took, result = seconds(work, 3), work()
+        with tempfile.TemporaryDirectory() as folder:
+            fusion = fuse(path, defines=sizes, mode=mode, fold=fold, output=f"{folder}/fused.onnx")
+            (found,) = onnxruntime.InferenceSession(f"{folder}/fused.onnx").run(None, feed)
+        print(
+            f"MiniLM, {mode}, {fold=}: {len(result.kernels)} kernels, {fusion.cost:,} bytes cross"
+            f" (gap {fusion.gap}), ends after {result.makespan / 1000:.0f} us, scratch {result.scratch_bytes:,}"
+            f" (at least {result.scratch_lower_bound:,}), in {took:.2f} s;"
+            f" written back, it differs by {abs(found - wanted).max():.1g}"
+        )
+
+
 if __name__ == "__main__":
-    memory()  # first, so that no earlier peak hides its own
-    hits()
-    transforms()
+    # `memory` is first, so that no earlier peak hides its own.
+    for part in (memory, growth, transformer, hits, transforms):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

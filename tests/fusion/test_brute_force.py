@@ -1,6 +1,7 @@
 """The search, `verify` and `why` against every partition of small graphs. ORDAIN_FUSION_CASES runs more."""
 
 import os
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -9,10 +10,9 @@ from hypothesis import strategies as st
 
 import ordain
 from oracles import fusion as oracle
-from ordain.algebra.rules import RuleOptions
 from ordain.analyses.fuse.rules import fusion_rules
 from ordain.analyses.fuse.verify import broken
-from ordain.engines.partition import links
+from ordain.engines.partition import links, sweep
 from ordain.engines.partition.relations import Nodes
 
 MODES = ["connected", "any", "kernel"]
@@ -127,7 +127,37 @@ class TestEachMode:
 def test_kernels_with_cycles_cut_lazily(random):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(links, "_MAX_TRIANGLES", -1)
+        patch.setattr(sweep, "_MAX_STATES", 0)
         agrees(oracle.random_case(random, 7), "kernel")
+
+
+@settings(max_examples=many.max_examples // 4)
+@given(random=randoms, mode=st.sampled_from(["connected", "kernel"]))
+def test_z3_agrees_with_the_sweep(random, mode):
+    case = oracle.narrow_case(random, 50)
+    swept = ask(case, mode)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sweep, "_MAX_STATES", 0)
+        solved = ask(case, mode)
+    assert swept.cost == swept.lower_bound == solved.cost == solved.lower_bound
+
+
+@many
+@given(random=randoms)
+def test_the_order_as_listed(random):
+    case = oracle.random_case(random, 6)
+    groups = [
+        random.sample(g, len(g)) for g in random.choice(list(oracle.partitions(sorted(case.supported))))
+    ]
+    groups = sorted(map(sorted, groups)) if random.random() < 0.6 else groups
+    edges, listed = [*case.feeds, *case.ordered], [node for group in groups for node in group]
+    runs = any(
+        [node for node in order if node in case.supported] == listed
+        and all(order.index(a) < order.index(b) for a, b in edges)
+        and all(order.index(group[-1]) - order.index(group[0]) < len(group) for group in groups)
+        for order in permutations(case.nodes)
+    )
+    assert bool(ask(case, "any", verify=groups, in_order=True)) == runs
 
 
 @many
@@ -137,7 +167,7 @@ def test_the_linear_checks_equal_plain_evaluation(random):
     graph = graph_of(case)._data
     nodes = Nodes(graph, case.supported)
     labels = nodes.labels(random.choice(list(oracle.partitions(sorted(case.supported)))))
-    for rule in fusion_rules(graph, "connected", RuleOptions()).rules:
+    for rule in (rule for mode in ("connected", "kernel") for rule in fusion_rules(graph, mode).rules):
         assert bool(list(broken(nodes, [rule], labels))) == bool(
             list(nodes.evaluator(labels).witnesses(rule))
         )

@@ -55,6 +55,14 @@ def test_a_chain_is_cut_into_eights_at_its_lightest_tensors():
     )
 
 
+def test_a_long_chain_of_residual_blocks_takes_a_few_turns(graph_from):
+    count = 1200
+    edges = [(n - back, n) for n in range(count) for back in (1, 4)[: 1 + (n % 4 == 3)] if n >= back]
+    graph = read_graph(graph_from(count, edges, ["MatMul", "Relu", "MatMul", "Add"] * (count // 4)))
+    result = best_fusion(graph, graph.active, "kernel", fusion_rules(graph, "kernel"), checks=3)
+    assert result.optimal and result.cost == count // 2 - 1
+
+
 def test_a_users_rules_replace_the_kernel_defaults(light, tmp_path):
     (rules := tmp_path / "two.rules").write_text("at_most 2 two = [heavy] ; same_group ; [heavy]")
     result = ordain.fuse(light / "light_vgg19.onnx", mode="kernel", rules=rules, allow="heavy_operators")

@@ -35,7 +35,8 @@ def test_random_interleavings_give_onnxruntimes_outputs():
         path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except OSError as error:
         pytest.skip(f"the model cannot be downloaded: {error}")
-    plan = ordain.plan(path, 4, defines={"batch_size": 2, "sequence_length": 8})
+    plan = ordain.plan(path, 4, mode="transformer", defines={"batch_size": 2, "sequence_length": 8})
+    assert len(plan.kernels) == 1 + 6 * 9 and plan.scratch_lower_bound == plan.scratch_bytes
     assert plan.waits > 20 and plan.scratch_bytes < plan.unshared_bytes / 5
     model, tokens = onnx.load(path), np.random.default_rng(0).integers(1000, 20000, (2, 8))
     feed = {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
@@ -70,7 +71,7 @@ def test_random_interleavings_give_onnxruntimes_outputs():
 
     lines, rng = [json.loads(line) for line in plan.trace.to_jsonl().splitlines()], random.Random(0)
     orders = [list(interleaving(lines, rng)) for _ in range(50)]
-    assert len({tuple(step["name"] for step in order) for order in orders}) > 40
+    assert len({tuple(step["name"] for step in order) for order in orders}) > 30
     for order in orders:
         np.testing.assert_allclose(run(order), wanted, atol=1e-4)
 

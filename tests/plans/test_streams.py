@@ -130,7 +130,7 @@ def test_the_longest_chain_goes_first():
         (
             1,
             "place",
-            lambda _: lambda sizes, *a: [0] * len(sizes),
+            lambda _: lambda sizes, *a: ([0] * len(sizes), 0),
             r"reads scratch\[0\] as \w+, but .* has left \w+ there",
         ),
     ],
@@ -169,6 +169,7 @@ def test_changing_any_one_field_misses(tmp_path):
         "model": symbolic_model(tmp_path / "b.onnx", "Tanh"), "streams": 3, "defines": {"n": 2},
         "sizes": {"a": 7},
         "rules": other, "allow": "apart", "deny": "apart", "launch_ns": 1, "bytes_per_ns": 1, "effort": 999,
+        "mode": "transformer", "fold": True,
     }  # fmt: skip
     assert list(changes) == [field.name for field in fields(Inference)]
     plans, misses = PlanRepository(), itertools.count(1)

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, overload
 
 from ordain.algebra.expr import parts
 from ordain.algebra.rules import RuleSet
-from ordain.analyses.fuse.results import Explanation, Fusion, Mode
+from ordain.analyses.fuse.results import BY_BYTES, Explanation, Fusion, Mode
 from ordain.analyses.fuse.rules import fusion_rules
-from ordain.analyses.fuse.search import Task, listing
+from ordain.analyses.fuse.search import Task, listing, with_views
 from ordain.analyses.fuse.verify import verify as verify_groups
 from ordain.analyses.fuse.why import explain
 from ordain.api import graphs
@@ -28,6 +28,7 @@ from ordain.model.errors import InputError, Position, UndecidedError
 from ordain.model.files import PathLike, check_outputs, depends_on, job, write_text
 from ordain.model.graph import GraphData
 from ordain.model.graph_builder import Graph
+from ordain.model.graph_folding import Folded, folded
 from ordain.model.verdict import Verdict
 from ordain.reports.fusion import fusion_dot
 
@@ -58,7 +59,9 @@ def fuse(
     rules: Paths = None,
     allow: Names = None,
     deny: Names = None,
+    fold: bool | None = None,
     verify: Any = None,
+    in_order: bool = False,
     why: Sequence[Any] | None = None,
     output: PathLike | None = None,
     dot: PathLike | None = None,
@@ -70,25 +73,33 @@ def fuse(
     `model` is an ONNX file or model, a torch.fx GraphModule, an ExportedProgram or a Graph. `supported` or
     `unsupported` is a list of operator types or a predicate on nodes; with neither, all are supported.
     With `verify` the answer is a Verdict on that partition, and with `why` an Explanation for that pair.
+    `verify` takes each group as a set, unless `in_order` has it check the order as listed too. `fold` takes
+    out shape arithmetic and views, as the mode `transformer` does by default.
     The search stops after `timeout` seconds, or about 30, with the best partition found and its gap.
     Raises ViolationError where no partition satisfies the rules.
     """
     if sum(asked is not None for asked in (verify, why, output or dot)) > 1:
         raise InputError("verifying, asking why and writing a result are done one at a time")
-    source = graphs.open_graph(model, defines, sizes=mode == "kernel" and verify is None)
+    if in_order and verify is None:
+        raise InputError("only a partition that is verified has an order to check")
+    fold = mode == "transformer" if fold is None else fold
+    shaped = fold or mode == "transformer" or (mode in BY_BYTES and verify is None)
+    source = graphs.open_graph(model, defines, sizes=shaped)
     graph = graphs.with_sizes(source.graph, sizes) if sizes else source.graph
     if dot is not None and graph.file and os.path.exists(dot) and os.path.samefile(dot, graph.file):
         raise InputError("the drawing would overwrite the model; give it another name", Position(graph.file))
     ruleset = fusion_rules(graph, mode, rule_options(rules, allow, deny))
     if rules:
-        graphs.warn_of_unknown_types(
-            source, _types_named(ruleset) - _types_named(fusion_rules(graph, "kernel"))
-        )
+        builtin = set[str]().union(*(_types_named(fusion_rules(graph, each)) for each in BY_BYTES))
+        graphs.warn_of_unknown_types(source, _types_named(ruleset) - builtin)
     chosen = graphs.supported_operators(source, supported, unsupported)
+    folding = folded(graph, chosen) if fold else Folded(graph, graph)
+    graph = folding.graph
     if verify is not None:
-        groups = graphs.read_groups(source, verify)
-        return limited_verdict(lambda: verify_groups(graph, chosen, groups, ruleset.rules), timeout)
-    if mode == "kernel" and source.module is not None:
+        given = graphs.read_groups(source, verify, in_order)
+        groups = [[index for index in group if index not in folding.views] for group in given]
+        return limited_verdict(lambda: verify_groups(graph, chosen, groups, ruleset.rules, in_order), timeout)
+    if mode in BY_BYTES and source.module is not None:
         graphs.require_shapes(graph)
     task = Task(Nodes(graph, chosen), mode, ruleset.rules)
     if why is not None:
@@ -97,7 +108,7 @@ def fuse(
         pair = (graphs.find_operator(graph, given) for given in why)
         first, second = (source.owners.get(index, index) for index in pair)
         return _in_time(lambda: explain(task, first, second), timeout, _no_answer)
-    save = _writer(source, ruleset, output) if output is not None else None
+    save = _writer(source, folding, defines, ruleset, output) if output is not None else None
     check_outputs(output, dot)
     solve = partial(task.solve, report=progress.publish if timeout else None)
     with caching(cache) as store:
@@ -105,7 +116,7 @@ def fuse(
             from ordain.api.cached import fused
 
             solve = partial(fused, store, task, ruleset, solve)
-        fusion = _in_time(solve, timeout, task.unfused)
+        fusion = with_views(_in_time(solve, timeout, task.unfused), folding)
     if fusion.unsized:
         graphs.warn(
             f"the size of {listing(fusion.unsized)} is unknown and not counted; it crosses in any case"
@@ -141,7 +152,9 @@ def _types_named(ruleset: RuleSet) -> set[str]:
     return {str(name) for leaf in leaves if leaf.name == "op_type" for name in leaf.args}
 
 
-def _writer(source: Source, ruleset: RuleSet, path: PathLike) -> Callable[[Fusion], None]:
+def _writer(
+    source: Source, folding: Folded, defines: Defines | None, ruleset: RuleSet, path: PathLike
+) -> Callable[[Fusion], None]:
     """What saves a result in the format that a file's name asks for. It is chosen before the search."""
     suffix = os.path.splitext(path)[1].lower()
     if suffix in (".dot", ".gv"):
@@ -163,4 +176,5 @@ def _writer(source: Source, ruleset: RuleSet, path: PathLike) -> Callable[[Fusio
     home, target = (os.path.dirname(os.path.abspath(file)) for file in (source.graph.file, path))
     if source.graph.file and home != target and (files := external_files(source.onnx)):
         graphs.warn(f"the model keeps weights in {listing(files)}; copy them beside {os.fspath(path)}")
-    return lambda fusion: write_onnx(source.onnx, fusion, path)
+    dimensions = {name: int(value) for name, value in (defines or {}).items()}
+    return lambda fusion: write_onnx(source.onnx, fusion, folding, dimensions, path)

@@ -147,7 +147,7 @@ def warn(message: str) -> None:
     warnings.warn(message, FusionWarning, stacklevel=2)
 
 
-def read_groups(source: Source, given: Any) -> list[list[int]]:
+def read_groups(source: Source, given: Any, in_order: bool = False) -> list[list[int]]:
     """Lists of operators' indices or names: bare, under `groups`, in a JSON file, or from a Fusion.
 
     A group may also be one of torch.fx's partitions, which list a `getitem` beside the call that it unpacks.
@@ -166,10 +166,13 @@ def read_groups(source: Source, given: Any) -> list[list[int]]:
             ) from None
     groups = given.get("groups") if isinstance(given, Mapping) else getattr(given, "groups", given)
     lists = (list, tuple, set, frozenset)
+    unordered = isinstance(groups, set | frozenset)
     if isinstance(groups, lists):
         groups = [list(group.nodes) if hasattr(group, "nodes") else group for group in groups]
     if not isinstance(groups, lists) or not all(isinstance(group, lists) for group in groups):
         raise InputError('expected {"groups": [[operator, ...], ...]}, or that list alone', place)
+    if in_order and (unordered or any(isinstance(group, set | frozenset) for group in groups)):
+        raise InputError("a set has no order to check; give the groups as lists")
     found = []
     for number, group in enumerate(groups):
         try:

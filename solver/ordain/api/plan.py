@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from ordain.algebra.rules import RuleSet
 from ordain.api.cache import CacheOption, caching
@@ -19,6 +19,7 @@ from ordain.model import progress
 from ordain.model.errors import InputError
 from ordain.model.files import opened
 from ordain.model.graph import GraphData
+from ordain.model.graph_folding import Folded, folded
 from ordain.plans.description import Description, whole_number
 from ordain.plans.fft.description import FFT
 from ordain.plans.keys import key_of
@@ -54,11 +55,15 @@ class Inference(Description):
     launch_ns: int = CostModel.launch_ns
     bytes_per_ns: int = CostModel.bytes_per_ns
     effort: int = DEFAULT_EFFORT
+    mode: Literal["kernel", "transformer"] = "kernel"
+    fold: bool | None = None
 
     _KIND: ClassVar[str] = "model"
 
     def __post_init__(self) -> None:
         options = rule_options(self.rules, self.allow, self.deny)
+        if self.mode not in ("kernel", "transformer"):
+            raise InputError(f"the mode of a plan is kernel or transformer, not {self.mode!r}")
         values = {
             "streams": whole_number("streams", self.streams, 1, MAX_STREAMS),
             "defines": FrozenDict(self.defines or {}),
@@ -86,7 +91,7 @@ class Inference(Description):
     def _rules(self, graph: GraphData) -> RuleSet:
         from ordain.analyses.fuse.rules import fusion_rules
 
-        return fusion_rules(graph, "kernel", rule_options(self.rules, self.allow, self.deny))
+        return fusion_rules(graph, self.mode, rule_options(self.rules, self.allow, self.deny))
 
     @cached_property
     def _graph_digest(self) -> str:
@@ -106,12 +111,17 @@ class Inference(Description):
         from ordain.plans.streams.planner import plan_streams
 
         graph, seconds = self._graph(), progress.remaining()
+        # Rule files for the mode `kernel` may speak of views and shape arithmetic, so for them those stay.
+        fold = (self.mode == "transformer" or not self.rules) if self.fold is None else self.fold
+        folding = folded(graph) if fold else Folded(graph, graph)
+        graph = folding.graph
         with progress.watching(deadline=time.monotonic() + _FUSION_SHARE * seconds, on_partial=None):
-            fusion = best_fusion(graph, graph.active, "kernel", self._rules(graph), self.effort)
+            fusion = best_fusion(graph, graph.active, self.mode, self._rules(graph), self.effort)
         costs = CostModel(self.launch_ns, self.bytes_per_ns)
-        result = plan_streams(graph, fusion.groups, fusion.optimal, self.streams, costs)
+        result = plan_streams(graph, fusion.groups, fusion.optimal, self.streams, costs, folding)
         summary = f"{os.path.basename(graph.file) or graph.name or 'a graph'}, streams={self.streams}"
-        return Built(result, summary, final=fusion.optimal or seconds == math.inf)
+        least = fusion.optimal and result.scratch_lower_bound == result.scratch_bytes
+        return Built(result, summary, final=least or seconds == math.inf)
 
 
 def plan(
@@ -126,15 +136,17 @@ def plan(
     launch_ns: int = CostModel.launch_ns,
     bytes_per_ns: int = CostModel.bytes_per_ns,
     effort: int = DEFAULT_EFFORT,
+    mode: Literal["kernel", "transformer"] = "kernel",
+    fold: bool | None = None,
     cache: CacheOption = False,
     timeout: float | None = None,
 ) -> Any:
     """A proved schedule of a model's fused kernels on up to `streams` streams, with one scratch buffer.
 
-    `model` is anything that `fuse` takes, and `rules`, `allow` and `deny` govern its fusion, which gets
-    `effort` turns of its search. A kernel costs `launch_ns`, and 1 ns for each `bytes_per_ns` that it
-    moves. In place of a model it takes an `FFT` or an `Inference`. Raises UndecidedError where it has
-    no proved plan.
+    `model` is anything that `fuse` takes, and `mode`, `rules`, `allow` and `deny` govern its fusion, which
+    gets `effort` turns of its search. `fold` takes out shape arithmetic and views, by default unless the mode
+    `kernel` is given `rules`. A kernel costs `launch_ns`, and 1 ns for each `bytes_per_ns` that it moves. In
+    place of a model it takes an `FFT` or an `Inference`. Raises UndecidedError where it has no proved plan.
     """
 
     def work() -> StreamPlan:
@@ -145,7 +157,7 @@ def plan(
 
     options: dict[str, Any] = {
         "streams": streams, "defines": defines, "sizes": sizes, "rules": rules, "allow": allow, "deny": deny,
-        "launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort,
+        "launch_ns": launch_ns, "bytes_per_ns": bytes_per_ns, "effort": effort, "mode": mode, "fold": fold,
     }  # fmt: skip
     description = model if isinstance(model, Description) else Inference(model, **options)
     given = [name for name, value in options.items() if value != getattr(Inference, name)]

@@ -21,6 +21,7 @@ class Tensor:
     """A weight, or a value computed from constants alone."""
     needs: tuple[str, ...] = ()
     """The symbolic dimensions whose values may settle an unknown size."""
+    shape: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Operator:
     """It computes nothing from the graph's inputs, so it is in no group and connects none."""
     aliases: tuple[str, ...] = ()
     """Longer spellings of its type, such as `aten.add.Tensor`."""
+    static: bool = False
+    """Shape arithmetic: it is constant at the sizes for which the graph was read."""
+    view: bool = False
+    """Its outputs only show elements of its first input. Any other inputs say which."""
+    along_rows: bool = False
+    """A reduction or a softmax over the last axes that keeps the rank, or a view that keeps the last axis."""
+    reindexed: tuple[str, ...] = ()
+    """In a folded graph, the inputs that it reads through a view that is not `along_rows`."""
 
     @property
     def types(self) -> tuple[str, ...]:
@@ -166,6 +175,14 @@ class GraphData:
             outputs = tuple(dict.fromkeys(name for name in made if (unit, name) in leaving))
             steps.append(Step(tuple(units[unit]), tuple(entering[unit]), outputs, number.get(units[unit][0])))
         return steps
+
+
+def reduces_rows(before: Sequence[object] | None, after: Sequence[object] | None) -> bool:
+    """Whether a shape is another with its last axes, but not all of several, cut down to length 1."""
+    if before is None or after is None or len(before) != len(after):
+        return False
+    kept = next((axis for axis, (a, b) in enumerate(zip(before, after)) if a != b), None)
+    return kept is not None and (kept > 0 or len(before) == 1) and all(n == 1 for n in after[kept:])
 
 
 def _holders(lists: Iterable[Iterable[str]]) -> dict[str, list[int]]:

@@ -34,16 +34,28 @@ class Graph:
         return name
 
     def op(
-        self, name: str, op_type: str, inputs: Names = (), outputs: Names = (), *, after: Iterable[int] = ()
+        self,
+        name: str,
+        op_type: str,
+        inputs: Names = (),
+        outputs: Names = (),
+        *,
+        after: Iterable[int] = (),
+        view: bool = False,
+        along_rows: bool = False,
     ) -> int:
-        """Adds an operator and returns its index. It also waits for the earlier operators in `after`."""
+        """Adds an operator and returns its index. It also waits for the earlier operators in `after`.
+
+        A `view` only shows elements of its first input. `along_rows` puts it in the rules' set of that name.
+        """
         after = tuple(after)
         for index in after:
             if not isinstance(index, int) or not 0 <= index < len(self._operators):
                 raise InputError(
                     f"{name} is to run after {index!r}, which is no index that `op` has returned"
                 )
-        self._operators.append(Operator(_text(name), _text(op_type), _names(inputs), _names(outputs), after))
+        op = Operator(_text(name), _text(op_type), _names(inputs), _names(outputs), after)
+        self._operators.append(replace(op, view=view, along_rows=along_rows) if view or along_rows else op)
         return len(self._operators) - 1
 
     def output(self, *names: str) -> None:

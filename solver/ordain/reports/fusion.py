@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from ordain.analyses.fuse.results import BY_BYTES
 from ordain.reports import dot
 from ordain.reports.terminal import line
 
@@ -27,12 +28,12 @@ def fusion_lines(fusion: Fusion) -> Iterator[Text]:
     summary = f"{_counted(len(fusion.groups), 'group')} of {_counted(grouped, 'operator')}"
     if rest := len(graph.active) - grouped:
         summary += f", {rest:,} unsupported"
-    if fusion.mode == "kernel":
+    if fusion.mode in BY_BYTES:
         summary += f"; {fusion.cost:,} bytes cross"
     if fusion.optimal:
         yield line(("optimal", "bold green"), f": {summary}")
     else:
-        unit = "bytes" if fusion.mode == "kernel" else "groups"
+        unit = "bytes" if fusion.mode in BY_BYTES else "groups"
         bound = f"no partition has under {fusion.lower_bound:,} {unit}, a gap of {fusion.gap:,}"
         yield line(("best found", "bold yellow"), f": {summary}; {bound}")
 
@@ -46,6 +47,7 @@ def partition_verdict_lines(verdict: Verdict) -> Iterator[Text]:
     yield from _finding_lines(verdict.findings, "")
     if verdict.status == "proved":
         yield line(("proved", "bold green"), ": the partition breaks no rule")
+        yield from (line(("assuming", "bold"), f": {text}") for text in verdict.assumptions)
     elif verdict.status == "unknown":
         yield line(("unknown", "bold yellow"), f": {verdict.reason}")
     else:

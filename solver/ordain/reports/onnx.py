@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from ordain.analyses.fuse.results import Fusion
 from ordain.model.errors import InputError
 from ordain.model.files import PathLike, replacing
+from ordain.model.graph_folding import Folded
 from ordain.readers.onnx import DEFAULTS_SINCE, MAX_MODEL_BYTES
 from ordain.readers.onnx.bodies import initializers, nested, unshadow
-from ordain.readers.onnx.sizes import opsets_of
+from ordain.readers.onnx.roles import MEASURES
+from ordain.readers.onnx.sizes import fix_dimensions, measured, opsets_of
 
 DOMAIN = "ordain.fused"
 
@@ -30,15 +33,19 @@ def check_writable(model: onnx.ModelProto) -> None:
         )
 
 
-def write_onnx(model: onnx.ModelProto, fusion: Fusion, path: PathLike) -> None:
-    fused = with_functions(model, fusion)
+def write_onnx(
+    model: onnx.ModelProto, fusion: Fusion, folding: Folded, dimensions: Mapping[str, int], path: PathLike
+) -> None:
+    fused = with_functions(model, fusion, folding)
+    if any(op.static and op.constant for op in folding.graph.operators):
+        fix_dimensions(fused.graph, dimensions)  # so that a runtime refuses the sizes that were not folded
     if fused.ByteSize() >= MAX_MODEL_BYTES:
         raise InputError("the fused model is over ONNX's limit of 2 GiB; keep its weights in external files")
     with replacing(path) as file:
         file.write(fused.SerializeToString())
 
 
-def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
+def with_functions(model: onnx.ModelProto, fusion: Fusion, folding: Folded) -> onnx.ModelProto:
     fused = onnx.ModelProto()
     fused.CopyFrom(model)
     graph, main = fusion._graph, fused.graph
@@ -49,6 +56,11 @@ def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
             _keep(each.input, [value for value in each.input if value.name not in stored])
     unshadow(main)
     ordered = list(main.node)
+    for index, op in enumerate(graph.operators):
+        if op.static and op.constant and op.op_type in MEASURES and not op.inputs:
+            node = ordered[index]
+            value = numpy_helper.from_array(measured(node, graph.tensor[node.input[0]].shape or ()))
+            ordered[index] = helper.make_node("Constant", [], node.output, node.name, value=value)
     annotated = {
         name
         for note in main.quantization_annotation
@@ -61,13 +73,16 @@ def with_functions(model: onnx.ModelProto, fusion: Fusion) -> onnx.ModelProto:
         fused.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     taken = {function.name for function in model.functions} | {node.name for node in model.graph.node}
     names = (name for number in count() if (name := f"group_{number}") not in taken)
-    calls = []
-    hidden = set()
+    calls: list[Any] = []
+    hidden = {name for index in folding.views for name in folding.source.operators[index].outputs}
+    outside = set[int]()
     for step in graph.steps(fusion.groups):
-        nodes = [ordered[index] for index in step.operators]
+        members = folding.with_views(step.operators)
         if step.group is None:
-            calls += nodes
+            calls += (ordered[index] for index in members if index not in outside)
+            outside.update(members)
             continue
+        nodes = [ordered[index] for index in members]
         name = next(names)
         made = [tensor for index in step.operators for tensor in graph.operators[index].outputs]
         outputs = [*step.outputs, *(t for t in made if t in annotated and t not in step.outputs)]

@@ -21,7 +21,12 @@ def plan_lines(plan: StreamPlan) -> Iterator[Text]:
     kernels, waits = counted(len(plan.kernels), "kernel"), counted(plan.waits, "wait")
     streams = counted(len({kernel.stream for kernel in plan.kernels}), "stream")
     yield line(("proved", "bold green"), f": {kernels} on {streams}, with {waits}")
-    yield line(f"scratch: {plan.scratch_bytes:,} bytes ({plan.unshared_bytes:,} with no reuse)")
+    scratch = f"scratch: {plan.scratch_bytes:,} bytes ({plan.unshared_bytes:,} with no reuse)"
+    if plan.scratch_lower_bound == plan.scratch_bytes:
+        scratch += ", the least for this schedule"
+    elif plan.scratch_lower_bound is not None:
+        scratch += f"; this schedule needs at least {plan.scratch_lower_bound:,}"
+    yield line(scratch)
     yield line(
         f"critical path: {micro(plan.critical_path)} through {counted(len(plan.critical_kernels), 'kernel')}"
     )

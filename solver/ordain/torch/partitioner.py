@@ -59,7 +59,7 @@ class Partitioner(CapabilityBasedPartitioner):
     @without_collection()
     def propose_partitions(self) -> list[Partition]:
         source = self._source()
-        self.result = fuse(source, self.operator_support, mode=self._mode, **self._options)
+        self.result = fuse(source, self.operator_support, mode=self._mode, fold=False, **self._options)
         partitions = []
         for number, group in enumerate(self.result.groups):
             calls = [source.nodes[index] for index in group]

@@ -9,7 +9,10 @@ from ordain.model.display import Displayed
 from ordain.model.graph import GraphData
 from ordain.model.verdict import JSON_VERSION, Finding
 
-Mode = Literal["connected", "any", "kernel"]
+Mode = Literal["connected", "any", "kernel", "transformer"]
+
+BY_BYTES = ("kernel", "transformer")
+"""The modes whose cost is bytes, and which need sizes."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Fusion(Displayed):
     order: tuple[int, ...]
     """Every operator in a runnable order that keeps each group in one piece."""
     cost: int
-    """The number of groups or, in the mode `kernel`, the bytes that cross between them."""
+    """The number of groups or, in the modes for kernels, the bytes that cross between them."""
     lower_bound: int
     """No legal partition costs less."""
     _graph: GraphData = field(repr=False, compare=False)
@@ -34,6 +37,8 @@ class Fusion(Displayed):
     """Where it is the proof of the bound: operators on one path, no two of which can share a group."""
     unsized: tuple[str, ...] = ()
     """Tensors of unknown size that cross in every partition. `cost` and `lower_bound` leave them out."""
+    views: tuple[tuple[int, ...], ...] = ()
+    """Where views were folded: for each group, those through which it reads and writes."""
 
     @property
     def optimal(self) -> bool:
@@ -63,6 +68,7 @@ class Fusion(Displayed):
             "outputs": [list(names) for names in self.outputs],
             "order": list(self.order),
             **{key: list(value) for key, value in extras.items() if value},
+            **({"views": [list(views) for views in self.views]} if self.views else {}),
         }
 
 

@@ -11,12 +11,19 @@ from ordain.model.errors import InputError, nearest
 from ordain.model.graph import GraphData
 from ordain.model.verdict import Element, Finding, Instance, word
 
-_FILES = {"connected": "fusion_connected.rules", "any": "fusion.rules", "kernel": "fusion_kernel.rules"}
+_FILES = {
+    "connected": "fusion_connected.rules",
+    "any": "fusion.rules",
+    "kernel": "fusion_kernel.rules",
+    "transformer": "fusion_transformer.rules",
+}
 
 
 def fusion_rules(graph: GraphData, mode: str, options: RuleOptions | None = None) -> RuleSet:
     if mode not in _FILES:
-        raise InputError(f"the mode is connected, any or kernel, not {mode!r}{nearest(str(mode), _FILES)}")
+        raise InputError(
+            f"the mode is connected, any, kernel or transformer, not {mode!r}{nearest(str(mode), _FILES)}"
+        )
     return load_rules([_FILES[mode]], vocabulary(graph), options)
 
 

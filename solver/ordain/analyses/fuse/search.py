@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 
 from ordain.algebra.rules import Rule, RuleSet
-from ordain.analyses.fuse.results import Fusion, Mode
+from ordain.analyses.fuse.results import BY_BYTES, Fusion, Mode
 from ordain.analyses.fuse.rules import finding
 from ordain.analyses.fuse.verify import broken
 from ordain.engines.partition import cores, posing, reduce
@@ -21,6 +21,7 @@ from ordain.engines.partition.search import improve
 from ordain.model.digraph import classes
 from ordain.model.errors import UndecidedError, ViolationError
 from ordain.model.graph import GraphData
+from ordain.model.graph_folding import Folded
 from ordain.model.progress import publish, remaining
 from ordain.model.verdict import Finding
 
@@ -48,7 +49,7 @@ class Task:
 
     @cached_property
     def problem(self) -> Problem:
-        return posing.pose(self.nodes, self.rules, self.mode == "kernel")
+        return posing.pose(self.nodes, self.rules, self.mode in BY_BYTES)
 
     def solve(self, checks: int | None = None, report: Callable[[Fusion], None] | None = None) -> Fusion:
         self.unsized()
@@ -79,7 +80,7 @@ class Task:
 
     def blank(self) -> Best:
         """A start for `reasons`, in which no rule is taken for granted."""
-        return Best(posing.pose(self.nodes, self.rules, self.mode == "kernel", assume_joined=False))
+        return Best(posing.pose(self.nodes, self.rules, self.mode in BY_BYTES, assume_joined=False))
 
     def reasons(self, best: Best, pinned: tuple[int, int] | None = None) -> tuple[Finding, ...] | None:
         """Why no legal partition has a pair together. None where `best` got one, or the time ran out."""
@@ -124,7 +125,7 @@ class Task:
     def unsized(self) -> tuple[str, ...]:
         """The tensors of unknown size, which is an error unless they cross whatever the partition."""
         graph = self.nodes.graph
-        nets = posing.nets(self.nodes) if self.mode == "kernel" else {}
+        nets = posing.nets(self.nodes) if self.mode in BY_BYTES else {}
         unknown = tuple(name for name in nets if graph.tensor[name].bytes is None)
         kinds = reduce.prune(self.problem).kinds if unknown else {}
         if needed := [name for name in unknown if all(kinds[edge] != CUT for edge in nets[name].edges)]:
@@ -134,6 +135,16 @@ class Task:
                 remedy = "give the symbolic dimensions values: " + " ".join(f"-D {d}=..." for d in dimensions)
             raise graph.error(f"the size of {listing(needed)} cannot be inferred; {remedy}")
         return unknown
+
+
+def with_views(fusion: Fusion, folding: Folded) -> Fusion:
+    """The partition of a folded graph, with each view in its place."""
+    if not folding.views:
+        return fusion
+    views = (tuple(filter(folding.views.__contains__, folding.with_views(group))) for group in fusion.groups)
+    steps = folding.graph.steps(fusion.groups)
+    used = (index for step in steps for index in folding.with_views(step.operators))
+    return replace(fusion, views=tuple(views), order=tuple(dict.fromkeys([*used, *folding.source.order])))
 
 
 def _as_reason(rule: Rule) -> Rule:

@@ -18,8 +18,17 @@ from ordain.model.verdict import MAX_FINDINGS, Finding, Verdict
 
 Groups = Sequence[Sequence[int]]
 
+_AS_SETS = "each group is a set: the order of the groups and of their operators is not checked"
 
-def verify(graph: GraphData, supported: Collection[int], groups: Groups, rules: Sequence[Rule]) -> Verdict:
+
+def verify(
+    graph: GraphData,
+    supported: Collection[int],
+    groups: Groups,
+    rules: Sequence[Rule],
+    in_order: bool = False,
+) -> Verdict:
+    """With `in_order`, the groups and their operators must also be able to run as they are listed."""
     # The rules see the groups as given, unsupported members and all, so that each fault is shown at once.
     seen: set[int] = set()
     disjoint = []
@@ -29,7 +38,8 @@ def verify(graph: GraphData, supported: Collection[int], groups: Groups, rules: 
     nodes = Nodes(graph, supported)
     found = chain(_misplaced(graph, set(supported), groups), broken(nodes, rules, nodes.labels(disjoint)))
     return Verdict.of(
-        islice(found, MAX_FINDINGS + 1),
+        islice(chain(found, _out_of_order(graph, disjoint) if in_order else ()), MAX_FINDINGS + 1),
+        assumptions=() if in_order else (_AS_SETS,),
         file=graph.file,
         name=graph.name,
         uncertified="a partition is checked directly, with no solver",
@@ -51,6 +61,21 @@ def _misplaced(graph: GraphData, supported: set[int], groups: Groups) -> Iterato
         else:
             continue
         yield Finding(rule, (instance(graph, index),), f"{operator.name} {fault}")
+
+
+def _out_of_order(graph: GraphData, groups: Groups) -> Iterator[Finding]:
+    """An operator in no group may run at any time, so it only passes on what it has to follow."""
+    listed = list(dict.fromkeys(index for group in groups for index in group))
+    place = {index: position for position, index in enumerate(listed)}
+    sources = adjacency(len(graph.operators), ((b, a) for a, b in (*graph.feeds, *graph.ordered)))
+    passes = [-1] * len(graph.operators)
+    for index in graph.order:
+        latest = max((passes[source] for source in sources[index]), default=-1)
+        passes[index] = place.get(index, latest)
+        if latest > passes[index]:
+            pair = instance(graph, listed[latest]), instance(graph, index)
+            message = f"{pair[1].stage} is listed before {pair[0].stage}, but has to run after it"
+            yield Finding("listed_order", pair, message)
 
 
 def broken(nodes: Nodes, rules: Iterable[Rule], labels: Labels) -> Iterator[Finding]:

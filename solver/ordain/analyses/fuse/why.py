@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ordain.algebra.expr import apply
 from ordain.algebra.rules import Rule
-from ordain.analyses.fuse.results import Explanation
+from ordain.analyses.fuse.results import BY_BYTES, Explanation
 from ordain.analyses.fuse.rules import instance
 from ordain.analyses.fuse.search import Task
 from ordain.engines.partition.problem import Best
@@ -52,7 +52,7 @@ def explain(task: Task, first: int, second: int) -> Explanation:
     together.offer(example.labels)
     pinned.search(together)
     cost = pinned.result(together).cost
-    unit = "bytes crossing" if task.mode == "kernel" else "groups"
+    unit = "bytes crossing" if task.mode in BY_BYTES else "groups"
     found = replace(possible, cost=free.cost, cost_together=cost)
     if together.lower > free.cost:
         least = f"{cost:,}" if together.settled else f"at least {int(together.lower):,}"
@@ -69,7 +69,9 @@ def explain(task: Task, first: int, second: int) -> Explanation:
 def _ungroupable(task: Task, index: int) -> tuple[Finding, ...]:
     graph = task.nodes.graph
     operator = graph.operators[index]
-    if operator.constant:
+    if operator.constant and operator.view:
+        rule, fault = "constant_operator", "is a view, so it goes with whatever reads it"
+    elif operator.constant:
         rule, fault = "constant_operator", "computes nothing from the inputs, so it is in no group"
     elif not task.nodes.supported[task.nodes.number[index]]:
         rule, fault = "unsupported_operator", f"is unsupported ({operator.op_type})"

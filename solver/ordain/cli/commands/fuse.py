@@ -23,6 +23,7 @@ class Mode(StrEnum):
     connected = "connected"
     any = "any"
     kernel = "kernel"
+    transformer = "transformer"
 
 
 def register(app: typer.Typer) -> None:
@@ -38,7 +39,8 @@ def fuse(
         list[str] | None, typer.Option(metavar="A,B", help="The operator types to leave out.")
     ] = None,
     mode: Annotated[
-        Mode, typer.Option(help="The fewest joined groups, the fewest groups, or the fewest bytes crossing.")
+        Mode,
+        typer.Option(help="The fewest joined groups, the fewest groups, or (both others) the fewest bytes."),
     ] = Mode.connected,
     defines: Annotated[
         list[str] | None, typer.Option("-D", metavar="NAME=VALUE", help="Fix a symbolic dimension.")
@@ -49,7 +51,18 @@ def fuse(
     rules: options.Rules = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
-    verify: Annotated[Path | None, typer.Option(metavar="FILE", help="Check this partition instead.")] = None,
+    fold: Annotated[
+        bool | None,
+        typer.Option(
+            "--fold/--no-fold", help="Take out shape arithmetic and views. On in the mode transformer."
+        ),
+    ] = None,
+    verify: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check this partition instead, each group as a set.")
+    ] = None,
+    in_order: Annotated[
+        bool, typer.Option("--in-order", help="With --verify, check the order as listed too.")
+    ] = False,
     why: Annotated[
         tuple[str, str] | None, typer.Option(metavar="A B", help="Say why two operators are not fused.")
     ] = None,
@@ -87,7 +100,9 @@ def fuse(
                 rules=rules,
                 allow=allow,
                 deny=deny,
+                fold=fold,
                 verify=verify,
+                in_order=in_order,
                 why=why,
                 output=output,
                 dot=dot,

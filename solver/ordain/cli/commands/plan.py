@@ -1,6 +1,7 @@
 """`ordain plan`."""
 
 import os
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -13,6 +14,11 @@ from ordain.model.errors import InputError
 from ordain.model.files import check_outputs, depends_on
 
 
+class Mode(StrEnum):
+    kernel = "kernel"
+    transformer = "transformer"
+
+
 def plan(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")],
     streams: Annotated[int, typer.Option(metavar="K", help="Use up to this many streams.")] = 1,
@@ -20,6 +26,15 @@ def plan(
     define: options.Defines = None,
     size: Annotated[
         list[str] | None, typer.Option(metavar="TENSOR=BYTES", help="Give a size that cannot be inferred.")
+    ] = None,
+    mode: Annotated[
+        Mode, typer.Option(help="The rules for kernels. transformer fuses attention, LayerNorm and softmax.")
+    ] = Mode.kernel,
+    fold: Annotated[
+        bool | None,
+        typer.Option(
+            "--fold/--no-fold", help="Take out shape arithmetic and views. On, unless kernel has --rules."
+        ),
     ] = None,
     rules: options.Rules = None,
     allow: options.Allow = None,
@@ -51,6 +66,8 @@ def plan(
         streams,
         defines=options.definitions(define),
         sizes=options.definitions(size),
+        mode=mode.value,
+        fold=fold,
         rules=rules,
         allow=allow,
         deny=deny,

@@ -14,7 +14,8 @@ from ordain.model.graph import Edge, GraphData
 FEEDS = base("feeds", "instance", "instance")
 ORDERED = base("ordered", "instance", "instance")
 SAME_GROUP = base("same_group", "instance", "instance")
-EDGES = (FEEDS, ORDERED)
+REINDEXES = base("reindexes", "instance", "instance")
+EDGES = (FEEDS, ORDERED, REINDEXES)
 
 Labels = Sequence[int]
 """A partition: for each node, the least node of its group. An unsupported node is alone in its own."""
@@ -27,8 +28,9 @@ def only(node: int) -> Expr:
 
 def vocabulary(graph: GraphData) -> Vocabulary:
     tensors = (base("reads", "instance", "cell"), base("writes", "instance", "cell"))
+    sets = (base(name, None, "instance") for name in ("supported", "along_rows"))
     return Vocabulary(
-        relations=by_name((FEEDS, ORDERED, SAME_GROUP, base("supported", None, "instance"), *tensors)),
+        relations=by_name((*EDGES, SAME_GROUP, *sets, *tensors)),
         functions=frozenset({"stage", "op_type"}),
         stages={operator.name for operator in graph.operators},
     )
@@ -46,7 +48,13 @@ class Nodes:
         self.supported = tuple(index in chosen for index in self.index)
         self.feeds = self._renumbered(graph.feeds)
         self.ordered = self._renumbered(graph.ordered)
-        self.edges = {FEEDS: self.feeds, ORDERED: self.ordered}
+        reindexes = (
+            (producer, index)
+            for index in self.index
+            for name in graph.operators[index].reindexed
+            for producer in graph.producers.get(name, ())
+        )
+        self.edges = {FEEDS: self.feeds, ORDERED: self.ordered, REINDEXES: self._renumbered(reindexes)}
         self._static: dict[Expr, Rows] = {}
 
     def __len__(self) -> int:
@@ -101,6 +109,8 @@ class Nodes:
                 return relation_of((node, cell[tensor]) for node, tensors in touched for tensor in tensors)
             case "supported":
                 return set_of(node for node, free in enumerate(self.supported) if free)
+            case "along_rows":
+                return set_of(node for node, op in operators if op.along_rows)
             case "node":
                 return set_of(node for node in range(len(self)) if node in wanted)
             case "stage":

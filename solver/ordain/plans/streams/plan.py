@@ -13,12 +13,12 @@ from ordain.model.verdict import JSON_VERSION, Verdict
 
 SCRATCH = "scratch"
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
 
 
 def room_for(size: int) -> int:
     """The bytes that a tensor keeps from others in the scratch buffer."""
-    return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT
+    return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,8 @@ class StreamPlan(Displayed):
     """The chain of dependent kernels that takes longest."""
     fusion_optimal: bool
     verdict: Verdict
+    scratch_lower_bound: int | None = None
+    """No placement for this schedule takes fewer bytes. None in a plan that an earlier release stored."""
 
     @property
     def scratch_bytes(self) -> int:
@@ -164,6 +166,7 @@ class StreamPlan(Displayed):
 
     def to_json(self) -> dict[str, Any]:
         figures = ("scratch_bytes", "unshared_bytes", "critical_path", "makespan", "serial_time", "waits")
+        bound = {} if self.scratch_lower_bound is None else {"scratch_lower_bound": self.scratch_lower_bound}
         return {
             "version": JSON_VERSION,
             "kind": "model",
@@ -171,6 +174,7 @@ class StreamPlan(Displayed):
             "name": self.name,
             "streams": self.streams,
             **{name: getattr(self, name) for name in figures},
+            **bound,
             "cost_model": {**asdict(self.cost_model), "text": str(self.cost_model)},
             "critical_kernels": list(self.critical_kernels),
             "fusion_optimal": self.fusion_optimal,

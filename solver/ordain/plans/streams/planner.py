@@ -9,6 +9,7 @@ from ordain.algebra.rules import RuleOptions
 from ordain.analyses.check import check_model
 from ordain.model.errors import UndecidedError
 from ordain.model.graph import GraphData, Step
+from ordain.model.graph_folding import Folded
 from ordain.model.verdict import Verdict
 from ordain.plans.streams.plan import CostModel, Kernel, Placement, StreamPlan
 from ordain.plans.streams.schedule import Slot, critical_chain, soonest_schedules, synchronise
@@ -18,11 +19,21 @@ MAX_SCRATCH_BYTES = 2**60
 
 
 def plan_streams(
-    graph: GraphData, groups: Sequence[Sequence[int]], optimal: bool, streams: int, costs: CostModel
+    graph: GraphData,
+    groups: Sequence[Sequence[int]],
+    optimal: bool,
+    streams: int,
+    costs: CostModel,
+    folding: Folded | None = None,
 ) -> StreamPlan:
-    """Each group is a kernel. Constant operators are taken to have run beforehand, like weights."""
+    """Each group is a kernel. Constant operators are taken to have run beforehand, like weights.
+
+    `folding` is where the graph came from, if views were taken out of it.
+    """
+    folding = folding or Folded(graph, graph)
     steps = [step for step in graph.steps(groups) if not graph.operators[step.operators[0]].constant]
-    times = [costs.time(sum(graph.tensor[t].bytes or 0 for t in s.inputs + s.outputs)) for s in steps]
+    read = (folding.bytes_read(step.operators, step.inputs) for step in steps)
+    times = [costs.time(n + sum(graph.tensor[t].bytes or 0 for t in s.outputs)) for n, s in zip(read, steps)]
     blank = StreamPlan(
         graph.name,
         streams,
@@ -31,17 +42,18 @@ def plan_streams(
         costs,
         (),
         optimal,
-        Verdict("unknown", assumptions=tuple(_assumptions(graph, steps))),
+        Verdict("unknown", assumptions=tuple(_assumptions(folding, steps))),
     )
     schedules = soonest_schedules(_needs(steps, _after(graph, steps)), times, streams)
-    drafts = (_filled(blank, graph, steps, times, slots) for slots in schedules)
+    drafts = (_filled(blank, folding, steps, times, slots) for slots in schedules)
     plan = min(drafts, key=lambda draft: (draft.scratch_bytes, draft.waits))
     return replace(plan, verdict=prove(plan))
 
 
 def _filled(
-    blank: StreamPlan, graph: GraphData, steps: Sequence[Step], times: Sequence[int], slots: Sequence[Slot]
+    blank: StreamPlan, folding: Folded, steps: Sequence[Step], times: Sequence[int], slots: Sequence[Slot]
 ) -> StreamPlan:
+    graph = folding.graph
     steps, times = [steps[slot.task] for slot in slots], [times[slot.task] for slot in slots]
     after, stream_of = _after(graph, steps), [slot.stream for slot in slots]
     needs = _needs(steps, after)
@@ -49,7 +61,7 @@ def _filled(
     kernels = (
         Kernel(
             f"k{k} {'+'.join(graph.operators[index].op_type for index in step.operators)}",
-            step.operators,
+            folding.with_views(step.operators),
             step.inputs,
             step.outputs,
             slot.stream,
@@ -60,9 +72,15 @@ def _filled(
         )
         for k, (step, slot) in enumerate(zip(steps, slots))
     )
-    placements = _placements(graph, steps, stream_of, clocks)
+    placements, bound = _placements(graph, steps, stream_of, clocks)
     chain = tuple(critical_chain(needs, times))
-    return replace(blank, kernels=tuple(kernels), placements=placements, critical_kernels=chain)
+    return replace(
+        blank,
+        kernels=tuple(kernels),
+        placements=placements,
+        critical_kernels=chain,
+        scratch_lower_bound=bound,
+    )
 
 
 def prove(plan: StreamPlan) -> Verdict:
@@ -99,7 +117,7 @@ def _needs(steps: Sequence[Step], after: Sequence[set[int]]) -> list[set[int]]:
 
 def _placements(
     graph: GraphData, steps: Sequence[Step], stream_of: Sequence[int], clocks: Sequence[list[int]]
-) -> tuple[Placement, ...]:
+) -> tuple[tuple[Placement, ...], int]:
     outside = {*graph.inputs, *graph.outputs}
     outside.update(name for op in graph.operators if op.constant for name in op.outputs)
     users: dict[str, list[int]] = {t: [] for step in steps for t in step.outputs if t not in outside}
@@ -116,10 +134,14 @@ def _placements(
         sizes.append(tensor.bytes)
     if sum(sizes) > MAX_SCRATCH_BYTES:
         raise graph.error("the tensors take more than the limit of 2**60 bytes")
-    return tuple(map(Placement, users, place(sizes, list(users.values()), stream_of, clocks), sizes))
+    offsets, bound = place(sizes, list(users.values()), stream_of, clocks)
+    return tuple(map(Placement, users, offsets, sizes)), bound
 
 
-def _assumptions(graph: GraphData, steps: Sequence[Step]) -> Iterable[str]:
+def _assumptions(folding: Folded, steps: Sequence[Step]) -> Iterable[str]:
+    graph = folding.graph
+    if folding.views:
+        yield "a kernel reads and writes through the views among its operators, and copies nothing for them"
     if graph.ordered:
         yield "each tensor has memory of its own: operators keep their order, but none changes its input"
     moved = dict.fromkeys(name for step in steps for name in step.inputs + step.outputs)

@@ -15,6 +15,7 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from ordain.model.errors import InputError, nearest
 from ordain.model.graph import GraphData, Operator, Tensor
+from ordain.readers.fx import roles
 from ordain.readers.fx.effect import SETTINGS, recorded
 from ordain.readers.fx.effects import Effects, effect_of
 from ordain.readers.fx.functions import gives_list, is_tensor, short_name
@@ -60,6 +61,8 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
             constants.update([part.name] if steady else [])
         operators.append(op or Operator(node.name, op_type, constant=True, aliases=tuple(aliases)))
     given = (n.name for n, op in zip(nodes, operators) if n.op in ("placeholder", "get_attr") and op.constant)
+    if any(tensor.bytes for tensor in tensors):
+        operators = list(_with_roles(module, nodes, operators, tensors, effects))
     return GraphData(
         tuple(operators),
         tuple(tensors),
@@ -67,6 +70,27 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
         tuple(source.name for node in nodes if node.op == "output" for source in node.all_input_nodes),
         type(module).__name__,
     )
+
+
+def _with_roles(
+    module: GraphModule, nodes: list[Node], operators: list[Operator], tensors: list[Tensor], effects: Effects
+) -> Iterator[Operator]:
+    position = {node.name: index for index, node in enumerate(nodes)}
+    fixed = {tensor.name for tensor in tensors if tensor.constant}
+    sized = {t.name for t in tensors if t.bytes is not None and is_tensor(nodes[position[t.name]])}
+    for index, (node, op) in enumerate(zip(nodes, operators)):
+        if op.constant or not (op.inputs and op.outputs):
+            yield op
+            continue
+        steady = effects.is_steady(index) and all(effects.is_steady(position[name]) for name in op.inputs)
+        unknown = [name for name in op.inputs if name not in fixed]
+        if steady and (not unknown or (roles.measures(node, op.op_type) and sized.issuperset(unknown))):
+            fixed.update(op.outputs)
+            yield replace(op, static=True)
+            continue
+        view = steady and roles.is_view(node, op.op_type)
+        rows = roles.along_rows(module, node, op.op_type, nodes[position[op.outputs[0]]])
+        yield replace(op, view=view, along_rows=rows) if view or rows else op
 
 
 def parts_of(node: Node) -> Iterator[Node]:

@@ -127,7 +127,7 @@ def _form(node: Node) -> Hashable:
     """All that a function's effect depends on, where its arguments are only values and plain numbers."""
     if node.op != "call_function":
         return None
-    form: list[Hashable] = [id(node.target), *node.kwargs]
+    form: list[Any] = [id(node.target), *node.kwargs]
     for argument in (*node.args, *node.kwargs.values()):
         if isinstance(argument, Node) and argument.op != "get_attr":
             form.append(type(recorded(argument)))

@@ -15,6 +15,7 @@ from ordain.model.files import PathLike, opened
 from ordain.model.graph import GraphData, Operator, Tensor
 from ordain.readers.onnx.bodies import defined, external_files, given, initializers, reads
 from ordain.readers.onnx.effects import Purities, Purity
+from ordain.readers.onnx.roles import with_roles
 from ordain.readers.onnx.sizes import dimension_values, sized
 
 MAX_MODEL_BYTES = 2**31  # protobuf's own limit
@@ -67,12 +68,14 @@ def graph_of(
     graph = GraphData(tuple(operators), (), inputs, outputs, main.name, file)
     constants, purities = set(weights), Purities(model)
     latest: tuple[int, ...] = ()
+    pure = set[int]()
     for index in graph.order:
         node, op = main.node[index], operators[index]
         try:
             purity = purities.of(node)
         except RecursionError:
             raise InputError(f"the functions that {op.name} calls nest too deeply", place) from None
+        pure.update([index] * (purity is Purity.PURE))
         if purity is Purity.UNKNOWN:  # No node can change a tensor, but two of these may share a state.
             operators[index], latest = replace(op, after=latest), (index,)
         elif (
@@ -85,7 +88,10 @@ def graph_of(
     tensors = tuple(Tensor(name, constant=name in constants) for name in origin)
     graph = replace(graph, operators=tuple(operators), tensors=tensors)
     values = dimension_values(main, defines or {}, graph)
-    return sized(graph, model, values) if sizes else graph
+    if not sizes:
+        return graph
+    graph, inferred = sized(graph, model, values)
+    return with_roles(graph, model, pure, inferred)
 
 
 def known_op_types() -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -40,34 +40,55 @@ def dimension_values(main: Any, defines: Mapping[str, int | str], graph: GraphDa
     return values
 
 
-def sized(graph: GraphData, model: Any, dimensions: Mapping[str, int]) -> GraphData:
-    """The graph with every size that can be inferred, and for the rest the open dimensions upstream."""
+def sized(graph: GraphData, model: Any, dimensions: Mapping[str, int]) -> tuple[GraphData, set[str]]:
+    """The graph with every size that can be inferred, and for the rest the open dimensions upstream.
+
+    With it come the tensors whose shapes follow from the inputs' alone.
+    """
     slim = _without_weights(model, graph)
-    for value in _declared(slim.graph):
-        for name, dimension in _open_dimensions(value):
-            if name in dimensions:
-                dimension.dim_value = dimensions[name]
-            elif dimension.dim_value < 0:
-                dimension.Clear()
+    fix_dimensions(slim.graph, dimensions)
     needs = {value.name: {name for name, _ in _open_dimensions(value)} for value in slim.graph.input}
     # A declared shape is often stale, as after a batch size was edited. It counts only where none follows.
     declared = list(slim.graph.value_info)
     del slim.graph.value_info[:]
     types = _inferred(slim)
-    if wanted := [value for value in declared if _shape(types.get(value.name)) is None]:
+    shapes = _shapes(types)
+    inferred = set(shapes)
+    if wanted := [value for value in declared if value.name not in inferred]:
         slim.graph.value_info.extend(wanted)
-        types = _inferred(slim) | {name: kind for name, kind in types.items() if _shape(kind) is not None}
-    sizes = {tensor.name: _bytes(types.get(tensor.name)) for tensor in graph.tensors}
+        types = _inferred(slim) | {name: kind for name, kind in types.items() if name in inferred}
+        shapes = _shapes(types)
+    sizes = {name: _bytes(types[name], shape) for name, shape in shapes.items()}
     for index in graph.order:
         operator = graph.operators[index]
         upstream = set().union(*(needs.get(name, ()) for name in operator.inputs))
         needs.update(dict.fromkeys(operator.outputs, upstream))
-    measured = (
-        replace(t, bytes=size) if (size := sizes[t.name]) is not None
+    known = (
+        replace(t, bytes=size, shape=shapes[t.name]) if (size := sizes.get(t.name)) is not None
         else replace(t, needs=tuple(sorted(needs.get(t.name, ()))))
         for t in graph.tensors
     )  # fmt: skip
-    return replace(graph, tensors=tuple(measured))
+    return replace(graph, tensors=tuple(known)), {name for name in inferred if sizes[name] is not None}
+
+
+def fix_dimensions(main: Any, dimensions: Mapping[str, int]) -> None:
+    for value in _declared(main):
+        for name, dimension in _open_dimensions(value):
+            if name in dimensions:
+                dimension.dim_value = dimensions[name]
+            elif dimension.dim_value < 0:
+                dimension.Clear()
+
+
+def measured(node: Any, shape: Sequence[int]) -> Any:
+    """What a `Shape` or a `Size` gives for an input of this shape."""
+    ends = {attribute.name: attribute.i for attribute in node.attribute}
+    picked = shape[ends.get("start") : ends.get("end")]
+    return np.array(picked if node.op_type == "Shape" else math.prod(shape), np.int64)
+
+
+def _shapes(types: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(shape) for name, kind in types.items() if (shape := _shape(kind)) is not None}
 
 
 def _inferred(model: Any) -> dict[str, Any]:
@@ -151,9 +172,7 @@ def _computed(node: Any, types: Mapping[str, Any], values: Mapping[str, Any], op
     if node.domain or any(t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(node)):
         return []
     if node.op_type in ("Shape", "Size") and (shape := _shape(types[node.input[0]])) is not None:
-        ends = {attribute.name: attribute.i for attribute in node.attribute}
-        picked = shape[ends.get("start") : ends.get("end")]
-        return [np.array(picked if node.op_type == "Shape" else math.prod(shape), np.int64)]
+        return [measured(node, shape)]
     if node.op_type not in _SHAPE_ARITHMETIC or any(name not in values for name in node.input if name):
         return []
     # The sizes are inferred afresh, as a declared one could hide a vast value.
@@ -181,9 +200,7 @@ def _shape(kind: Any) -> list[int] | None:
     return [d.dim_value for d in dimensions] if known else None
 
 
-def _bytes(kind: Any) -> int | None:
-    if (shape := _shape(kind)) is None:
-        return None
+def _bytes(kind: Any, shape: Sequence[int]) -> int | None:
     element = kind.tensor_type.elem_type
     if element == onnx.TensorProto.STRING or element not in helper.get_all_tensor_dtypes():
         return None
