@@ -36,7 +36,9 @@ def main(names):
                 covers = next((text for text in part.assumptions if text.startswith("covers")), "")
                 print(f"  {part.status} {part.name}: {part.reason or covers}")
                 for finding in part.findings:
-                    print(f"    line {finding.instances[0].line}: {finding.message}, at {dict(finding.params)}")
+                    print(
+                        f"    line {finding.instances[0].line}: {finding.message}, at {dict(finding.params)}"
+                    )
                 kernels.setdefault((part.file, part.name), []).append(part.status)
     print(dict(Counter(min(each, key=_WORST_FIRST.index) for each in kernels.values())))
 

@@ -104,7 +104,7 @@ def test_an_operand_whose_size_is_never_read_follows_the_other(judge):
 @pytest.mark.parametrize(
     ("text", "note"),
     [
-        ("added(cuda(256), cuda(300))", "x.shape[0] is fixed at 256, as other values need other sizes of y"),
+        ("added(cuda(256), cuda(300))", "x.shape[0] is fixed at 256, as nothing says how the sizes of y"),
         ("x = cuda(256); add[(triton.cdiv(len(x), 64),)](x, x, x, 256)", "the argument n is a plain 256"),
         ("x = cuda(256); [0] * x.numel(); added(x, x)", f"script.py:{FIRST} uses it as a plain number"),
         ("x = cuda(256); x = x[x >= 0]; added(x, x)", "whose result has no formula"),
@@ -115,6 +115,16 @@ def test_what_has_no_formula_is_fixed_and_said(judge, text, note):
     verdict = judge(text)
     assert verdict.status == "proved", verdict.findings
     says(verdict, note, "covers the sizes of this run only")
+
+
+def test_a_launchers_plain_argument_may_stand_for_a_size(judge):
+    verdict = judge("""
+        def launch(x, count):
+            add[(triton.cdiv(len(x), 64),)](x, x, x, count - 1)
+        launch(cuda(200), 200)
+    """)
+    assert verdict.status == "proved"
+    says(verdict, "the argument count is a plain 200", "with fewer sizes fixed, line 6 has out_of_bounds at")
 
 
 def test_a_fault_at_the_sizes_of_the_run_is_never_explained_away(judge):

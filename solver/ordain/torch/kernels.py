@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ordain.algebra.rules import RuleOptions
+from ordain.analyses.actors.search import spelled
 from ordain.analyses.kernels.grid import check_grid
 from ordain.analyses.rings.judge import check_rings
 from ordain.model import progress
@@ -56,10 +57,13 @@ class Judge:
 
     def _settled(self, sighting: Sighting) -> tuple[Launch, Verdict]:
         """A finding must not rest on a guess at how sizes are related, so each guess is tested."""
+        doubtful: list[Finding] = []
 
         def tried(**choices: Any) -> tuple[Reading, Verdict]:
             reading = sighting.reading(**choices)
-            return reading, self._checked(reading.launch)
+            verdict = self._checked(reading.launch)
+            doubtful.extend(verdict.findings)
+            return reading, verdict
 
         reading, verdict = tried()
         if verdict.findings:
@@ -68,16 +72,17 @@ class Judge:
             other, answer = tried(wary=True, untied=untied)
             if not _tensors(answer.findings) & untied:
                 reading, verdict = other, answer
-        suspects = [
-            f for f in verdict.findings if f.rule == "out_of_bounds" and _tensors([f]) & reading.unrelated
-        ]
+        outside = [finding for finding in verdict.findings if finding.rule == "out_of_bounds"]
+        suspects = [finding for finding in outside if _tensors([finding]) & reading.unrelated]
         if sure := [finding for finding in verdict.findings if finding not in suspects]:
             return reading.launch, replace(verdict, findings=tuple(sure))
         if suspects and reading.launch.sizes:
             names = ", ".join(sorted(_tensors(suspects)))
-            reading, verdict = tried(
-                held=f"other values need other sizes of {names}, which nothing relates to it"
-            )
+            reading, verdict = tried(held=f"nothing says how the sizes of {names} would change with it")
+        if doubtful and not verdict.findings:
+            first = doubtful[0]
+            where = f"line {first.instances[0].line} has {first.rule} at {spelled(first.params)}"
+            verdict = replace(verdict, assumptions=(f"with fewer sizes fixed, {where}", *verdict.assumptions))
         return reading.launch, verdict
 
     def _checked(self, launch: Launch) -> Verdict:

@@ -13,10 +13,11 @@ from ordain.readers.capture.faults import refuse
 from ordain.readers.capture.kernels.arguments import Binder
 from ordain.readers.capture.kernels.compiler import Variant
 from ordain.readers.capture.kernels.layouts import Layout, Layouts, Seen
+from ordain.readers.capture.kernels.mode import given_numbers
 from ordain.readers.capture.kernels.sighting import Sighting
 from ordain.readers.capture.kernels.sizes import formula, plain, read_from
+from ordain.readers.capture.kernels.step import Steps
 from ordain.readers.capture.memory import storage_of
-from ordain.readers.kernels.effects import Effects, effects
 
 _OPTIONS = ("num_warps", "num_stages")
 
@@ -28,7 +29,7 @@ class Launches:
         self.sightings: dict[Any, Sighting] = {}
         self.doubts: dict[str, None] = {}
         self.count = 0
-        self._effects: dict[str, Effects] = {}
+        self._steps = Steps(device)
 
     def doubt(self, what: str) -> None:
         self._device.timeline.doubt(what)
@@ -66,30 +67,17 @@ class Launches:
             sizes, read = self.layouts.sizes, read_from(*grid) | passed.read
             launch = replace(launch, constants=_constants(variant))
             guards = [*passed.guards, *sizes.guards()]
-            sighting = Sighting(
-                sizes, sizes.place(), launch, read, guards, passed.specialisation, passed.numbers
-            )
+            compiled = [value for value in variant.constants.values() if type(value) is int]
+            numbers = {key: n for key, n in given_numbers().items() if n not in compiled} | passed.numbers
+            sighting = Sighting(sizes, sizes.place(), launch, read, guards, passed.specialisation, numbers)
             family = sighting.reading().launch
             key = variant, family.arguments, family.grid, frozenset(family.conditions)
             self.sightings.setdefault(key, sighting)
         if min(map(plain, grid)) > 0:
-            self._step(launch, passed.tensors)
-
-    def _step(self, launch: Launch, tensors: dict[str, torch.Tensor]) -> None:
-        device, memory, name = self._device, self._device.memory, launch.kernel
-        if (text := launch.ttir or launch.ttgir) not in self._effects:
-            self._effects[text] = effects(launch)
-        known, self.count = self._effects[text], self.count + 1
-        for doubt in known.doubts:
-            device.timeline.doubt(f"in the kernel {name}, {doubt}")
-        reads, writes = (
-            [tensor for key, tensor in tensors.items() if key in names or key in known.atomics]
-            for names in (known.reads, known.writes)
-        )
-        if not self.layouts:
-            device.timeline.assumptions[f"the kernel {name} stays within the tensors that it is given"] = None
-            device.timeline.op(name, device.queue, memory.spans(reads), memory.spans(writes))
-        device.values.invent(writes)
+            self.count += 1
+            self._device.values.invent(self._steps.written(launch, passed.tensors))
+            if not self.layouts:
+                self._steps.add(launch, passed.tensors)
 
 
 def _constant(tensor: torch.Tensor) -> Layout | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
@@ -91,10 +92,21 @@ def _issuer() -> FrameType:
     return frame
 
 
+def _parameters(frame: FrameType) -> dict[str, Any]:
+    code = frame.f_code
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return {name: frame.f_locals.get(name) for name in names}
+
+
 def is_launcher(frame: FrameType) -> bool:
     """Whether the function was given tensors. The numbers that it then chooses are constants, not inputs."""
     while frame.f_back and frame.f_code.co_name in ("<listcomp>", "<genexpr>", "<dictcomp>"):
         frame = frame.f_back
-    code = frame.f_code
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return any(tensors(frame.f_locals.get(name)) for name in names)
+    return bool(tensors(_parameters(frame)))
+
+
+def given_numbers() -> dict[str, int]:
+    """The plain integers that the running launchers were given, such as a count of channels."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_machinery(frame))
+    given = (_parameters(frame).items() for frame in frames if is_launcher(frame))
+    return {name: value for each in given for name, value in each if type(value) is int}

@@ -70,7 +70,7 @@ class Sighting:
     guards: list[Guard]
     specialisation: list[Expr]
     numbers: Mapping[str, int]
-    """The integer arguments that have no formula."""
+    """The integer arguments of the kernel and of its launchers that have no formula."""
 
     def __post_init__(self) -> None:
         exprs: list[Expr] = []
