@@ -14,8 +14,8 @@ def statements(count, streams="s", waits=False):
     text = f"{HEAD}    a = buffer(N)\n    for i in range(N):\n"
     for k in range(count):
         own = streams[k % len(streams)]
-        wait = f"wait({'t' if own == 's' else 's'}); " * waits
-        text += f"        with {own}: {wait}op('k{k}', reads=[a[i]], writes=[a[i]])\n"
+        wait = f"            wait({'t' if own == 's' else 's'})\n" * waits
+        text += f"        with {own}:\n{wait}            op('k{k}', reads=[a[i]], writes=[a[i]])\n"
     return text
 
 
@@ -25,7 +25,8 @@ def nest(depth):
     cell, indent = f"a[{', '.join(f'i{k}' for k in range(depth))}]", "    " * (depth + 1)
     return (
         f"{HEAD}    a = buffer({'N, ' * depth})\n{loops}"
-        f"{indent}with s: op('w', writes=[{cell}]); record(e)\n{indent}with t: wait(e); op('r', reads=[{cell}])\n"
+        f"{indent}with s: op('w', writes=[{cell}]); record(e)\n"
+        f"{indent}with t: wait(e); op('r', reads=[{cell}])\n"
     )
 
 

@@ -137,11 +137,14 @@ def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
 
 def _removing(draft: ProgramDraft, numbers: list[int]) -> tuple[ProgramDraft, int]:
     """The draft without these statements, and the line where the last of them was."""
+    statements = (
+        draft.program.statements
+    )  # a removal moves none of those above it, so they are not read again
     for number in numbers:
-        draft = draft.unfolded([draft.program.statements[number]])
-        statement = draft.program.statements[number]
-        draft = draft.removing(draft.path_to(statement))
-    return draft, statement.line
+        if (apart := draft.unfolded([statements[number]])) is not draft:
+            statements = apart.program.statements
+        draft = apart.removing(apart.path_to(statements[number]))
+    return draft, statements[numbers[-1]].line
 
 
 def _fails_near(program: Program, line: int, options: RuleOptions) -> bool:
