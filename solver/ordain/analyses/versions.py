@@ -106,15 +106,20 @@ class Versions:
             wholes = [Equivalence(old, new, self.asked) for old, new in self.functions()]
         except UndecidedError:
             wholes = []
+        if regions.findings and self.old.setting and self.old.setting.has_other_code:
+            alone = replace(regions, assumptions=(*regions.assumptions, _ANY_START))
+        else:
+            alone = regions
         if not wholes or not all(whole.interface.comparable for whole in wholes):
-            hidden = regions.findings and self.old.setting and self.old.setting.has_other_code
-            return replace(regions, assumptions=(*regions.assumptions, _ANY_START)) if hidden else regions
+            return alone
         with progress.watching(on_partial=None):
             verdicts = [whole.verdict(_unpaired) for whole in wholes]
         if all(verdicts):
             return verdicts[0] if len(verdicts) == 1 else replace(Verdict.joining(verdicts), parts=())
         if refuted := [verdict for verdict in verdicts if verdict.findings]:
             return regions if regions.findings else refuted[0]
+        if regions.findings and not all(whole.is_transparent for whole in wholes):
+            return alone
         return next(verdict for verdict in verdicts if not verdict)
 
 

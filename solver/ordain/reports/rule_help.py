@@ -47,6 +47,10 @@ HELP = {
         "Have all ranks make the same calls in the same order, with sizes that agree.",
     ),
     "broken_dependence": ("The new order swaps two uses of a cell, of which one writes it.", _STEPS),
+    "different_result": (
+        "The new version leaves another value in a result than the old one.",
+        "Compare the two expressions at the smallest case, or leave a scratch buffer out with --scratch.",
+    ),
     "lost_instance": (
         "An instance of a statement does not run in the new order.",
         "Check the bounds of the new loops, and above all the last, partial tile.",

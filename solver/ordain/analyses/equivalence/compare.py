@@ -28,6 +28,7 @@ from ordain.model.errors import UndecidedError
 from ordain.model.isl_terms import formula_of
 from ordain.model.program import Program
 from ordain.model.terms import Var
+from ordain.model.values import Unknown, parts
 from ordain.model.verdict import Decided, Finding, Verdict
 from ordain.readers.c import Version
 
@@ -60,7 +61,7 @@ class Equivalence:
         self.params = tuple(dict.fromkeys(self._old.params + self._new.params))
         self._context = terms.conj(self._old.context, self._new.context)
         self._relations = Relations(self.params, self._context)
-        self._overrun = ""
+        self._gaps = list(self.interface.gaps)
         self._notes = [*self._old.assumptions, *self._new.assumptions, *self.interface.notes]
         self._notes += [_INSIDE + name for name in unmeasured(self._new) if new.setting]
 
@@ -71,7 +72,13 @@ class Equivalence:
                 self._restrict()
             return self._framed(self._decided(order))
         except UndecidedError as error:
-            return self._framed(Verdict.of((), [*self.interface.gaps, str(error)]))
+            return self._framed(Verdict.of((), [*self._gaps, str(error)]))
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether the value of every write is known."""
+        values = (definition.value for version in self._definitions for definition in version.all)
+        return not any(isinstance(part, Unknown) for value in values for part in parts(value))
 
     def _limited(self, effort: int = _EFFORT) -> AbstractContextManager[None]:
         return self._relations.limited(effort)
@@ -84,7 +91,7 @@ class Equivalence:
         self._within = terms.conj(self._context, self._formula(self._defined.gist(everywhere)))
         names = [name for name, sizes in overrun.items() if not sizes.is_empty()]
         domains = (self._relations.of(s, s.domain, 0)[1].params() for s in self._old.statements)
-        # If some statement then never ran, a proof would say too little. It is made for all sizes instead.
+        # If some statement then never ran, a proof would say too little.
         if names and all(runs.is_empty() or not runs.is_disjoint(self._defined) for runs in domains):
             condition = in_words(self._defined, everywhere, self.params)
             self._notes.append(
@@ -92,13 +99,15 @@ class Equivalence:
             )
             self._context, self._relations = self._within, self._relations.where(self._within)
         elif names:
-            self._overrun = f"the old version itself overruns {', '.join(names)}"
+            self._gaps.append(f"the old version itself overruns {', '.join(names)}")
+        elif everywhere.is_empty():
+            self._gaps.append("no sizes suit both versions")
 
     def _formula(self, sizes: Any) -> terms.Formula:
         return formula_of(isl.Set.from_params(sizes), (), list(map(Var, self.params)))
 
     def _decided(self, order: Callable[[], Verdict]) -> Verdict:
-        asked, gaps = self._asked, list(self.interface.gaps)
+        asked, gaps = self._asked, self._gaps
         new = replace(self._new, params=self.params, context=self._within, gaps=(), assumptions=())
         with self._limited():
             gaps += self._narrower()
@@ -139,7 +148,7 @@ class Equivalence:
             return self._refuted(search, found, own, order)
         if own.findings:
             return own
-        tried = [self._overrun or search.failure] if search else []
+        tried = [search.failure] if search else []
         return Verdict.of((), [*gaps, *tried])
 
     def _narrower(self) -> list[str]:

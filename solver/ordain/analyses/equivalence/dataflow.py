@@ -69,7 +69,7 @@ class Edge(NamedTuple):
 
 class Graph:
     def __init__(self, definitions: Definitions, relations: Relations, params: Sequence[str]) -> None:
-        self.definitions, self.relations, self._params = definitions, relations, params
+        self.definitions, self.relations, self.params = definitions, relations, params
         self._depth = max((len(d.statement.time) for d in definitions.all), default=0)
         self._roots: dict[Definition, Node] = {}
         self._initial: dict[tuple[str, int, str], Node] = {}
@@ -105,7 +105,7 @@ class Graph:
         value: Any = Initial(name, start)
         if start == "unknown":
             value = Unknown(f"what {name} starts with")
-        elif not rank and start == "input" and name in self._params:
+        elif not rank and start == "input" and name in self.params:
             value = Index(Var(name), "")
         return self._initial.setdefault((name, rank, start), Node(_cells(rank), value))
 
@@ -159,6 +159,16 @@ class Graph:
                 edges = self._sides(node) if node.chooses else self._sources(node.scope, node.value)
             self._flows[key] = [edge for edge in edges if not edge.relation.is_empty()]
         return self._flows[key]
+
+    def origins(self, node: Node) -> set[object]:
+        """The kinds of value that a node may have, seen through copies: operators, inputs and constants."""
+        seen, found = [node], set()
+        for each in seen:
+            if each.moves:
+                seen += (edge.target for edge in self.edges(each) if edge.target not in seen)
+            else:
+                found.add(getattr(each.value, "op", None if isinstance(each.value, Index) else each.value))
+        return found
 
     def _sides(self, node: Node) -> list[Edge]:
         test, same = truth_of(node.args[0].value.term), tuple(map(Var, node.scope.variables))

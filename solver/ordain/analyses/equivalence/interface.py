@@ -55,7 +55,7 @@ class Interface:
             own |= {array.name for array in arrays if array.local}
             shared = {array.name for array in arrays if array.observable or not array.local}
             inputs = {name for v in (old, new) for name in (*inputs_of(v.program), *v.program.params)}
-            around = list(old.setting.differences(new.setting, own - shared - inputs))
+            around = list(old.setting.differences(new.setting, own - shared - inputs - old.setting.around))
         self.comparable = self.followed and not around
         """Whether the two also start alike and go on alike, so that a difference between them is one."""
         added = [

@@ -23,10 +23,33 @@ _SET, _PARAM = isl.dim_type.set, isl.dim_type.param
 _RANDOM = 24
 
 
+class Sources:
+    """Where an instance of a node that moves gets its value."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._params, self._ways = graph, graph.params, cache(self._compiled_edges)
+
+    def of(self, node: Node, point: Point) -> tuple[Node, Point]:
+        target, moved = next((target, moved) for test, target, moved in self._ways(node) if test(point))
+        return target, (*point[: len(self._params)], *moved(point))
+
+    def _compiled_edges(self, node: Node) -> list[tuple[Evaluator, Node, Evaluator]]:
+        names = (*self._params, *node.scope.variables)
+        sizes, own = (list(map(Var, some)) for some in (self._params, node.scope.variables))
+        return [
+            (
+                compiled(formula_of(relation.domain(), own, sizes), names),
+                target,
+                each(terms_of(isl.PwMultiAff.from_map(relation), own, sizes), names),
+            )
+            for target, relation in self._graph.edges(node)
+        ]
+
+
 class Probe:
-    def __init__(self, graph: Graph, params: Sequence[str], starts: Starts) -> None:
-        self._graph, self._params, self._starts = graph, params, starts
-        self._ways, self._terms = cache(self._compiled_edges), cache(self._compiled_term)
+    def __init__(self, graph: Graph, starts: Starts) -> None:
+        self._graph, self._params, self._starts = graph, graph.params, starts
+        self._source, self._terms = Sources(graph).of, cache(self._compiled_term)
 
     def last(
         self, result: Node, sizes: Point, cell: Cell, pool: Pool, budget: Budget
@@ -63,22 +86,6 @@ class Probe:
                 yield from ((name, index) for index in (first, last))
                 for _ in range(_RANDOM):
                     yield name, tuple(draw.randint(*sorted(ends)) for ends in zip(first, last))
-
-    def _source(self, node: Node, point: Point) -> tuple[Node, Point]:
-        target, moved = next((target, moved) for test, target, moved in self._ways(node) if test(point))
-        return target, (*point[: len(self._params)], *moved(point))
-
-    def _compiled_edges(self, node: Node) -> list[tuple[Evaluator, Node, Evaluator]]:
-        names = (*self._params, *node.scope.variables)
-        sizes, own = (list(map(Var, some)) for some in (self._params, node.scope.variables))
-        return [
-            (
-                compiled(formula_of(relation.domain(), own, sizes), names),
-                target,
-                each(terms_of(isl.PwMultiAff.from_map(relation), own, sizes), names),
-            )
-            for target, relation in self._graph.edges(node)
-        ]
 
     def _compiled_term(self, node: Node) -> Evaluator:
         return compiled(node.value.term, (*self._params, *node.scope.variables))

@@ -16,7 +16,7 @@ from ordain.analyses.equivalence.runs import INPUT, NUMBER, SLICE, UNKNOWN, UNSE
 from ordain.model.values import integer_range, rounded
 from ordain.model.verdict import Element
 
-TRIALS = ("positive", "signed", "dominant", "few", "constants", "signed", "few", "wide")
+TRIALS = ("positive", "signed", "dominant", "few", "constants", "large", "few", "wide")
 """Kinds of input. A heavy diagonal suits factorisations, and few values or the program's own suit tests."""
 _SLACK = {"f16": 0.1, "bf16": 0.3, "f32": 1e-3}
 _BINDING = {
@@ -37,7 +37,11 @@ class Sample:
     """
 
     def __init__(self, pool: Pool, needed: Sequence[int], trial: int, exact: bool) -> None:
-        self._kind, self._random, self._exact = TRIALS[trial], random.Random(trial), exact
+        self._kind, self._random, self._exact = (
+            TRIALS[trial],
+            random.Random(trial + len(TRIALS) * len(needed)),
+            exact,
+        )
         values = [pool.values[number] for number in needed]
         self._constants = [float(v.detail) for v in values if v.op == NUMBER and abs(float(v.detail)) < 1e30]
         self._inputs: dict[Any, Any] = {}
@@ -98,9 +102,11 @@ class Sample:
 
     def _input(self, type: str, index: Sequence[int]) -> Any:
         draw, kind = self._random, self._kind
-        number = draw.uniform(0.5, 2) * (draw.choice((1, -1)) if kind in ("signed", "wide") else 1)
+        number = draw.uniform(0.5, 2) * (draw.choice((1, -1)) if kind in ("signed", "large", "wide") else 1)
         if kind == "dominant":
             number = number * 50 if len(index) > 1 and len(set(index)) == 1 else number / 2
+        elif kind == "large":
+            number *= 10
         elif kind == "few":
             number = draw.choice((-1, 0, 0, 1, 2))
         elif kind == "constants":

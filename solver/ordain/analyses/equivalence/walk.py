@@ -9,17 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import islpy as isl
 
 from ordain.analyses.equivalence.dataflow import Edge, Graph, Initial, Node, number_of
 from ordain.analyses.equivalence.definitions import Load, Slice
+from ordain.analyses.equivalence.operands import Guesser, same_operator
 from ordain.analyses.equivalence.sums import Sums
 from ordain.model import terms
 from ordain.model.terms import Formula, Term, Var, conj, xs, ys
-from ordain.model.values import COMMUTATIVE, Apply, Index, Input, Literal, Unknown
+from ordain.model.values import COMMUTATIVE, Apply, Index, Literal, Unknown, integer_range
 
 Pair = tuple[Node, Node]
 
@@ -58,6 +58,7 @@ class Claim:
 class Walk:
     old: Graph
     new: Graph
+    guesser: Guesser
     eager: bool
     """Whether to widen at once, which is quick, or only where a pair keeps coming back."""
     sums: Sums | None = None
@@ -92,13 +93,13 @@ class Walk:
     ) -> Iterator[tuple[Pair, tuple[Pair, ...]]]:
         """The pairs of arguments that are left where two expressions stop having the same operators."""
         a, b = pair
-        if not _same_operator(a, b) or (self.sums and self.sums.operator(a, b)):
+        if not same_operator(a, b) or (self.sums and self.sums.operator(a, b)):
             yield pair, suspects
             return
         others = b.args
         if a.value.op in COMMUTATIVE and len(others) == 2:
             if pair not in self.orders:
-                self.orders[pair] = _order(a, b, relation)
+                self.orders[pair] = self.guesser.order(a, b, relation)
             crossed, margin = self.orders[pair]
             others = others[::-1] if crossed != (pair in self.flipped) else others
             suspects += (pair,) * (margin < math.inf and pair not in suspects)
@@ -157,15 +158,15 @@ class Walk:
 def invariant(
     old: Graph, new: Graph, results: Sequence[Pair], sums: Sums | None = None, sizes: Any = None
 ) -> Walk:
-    """A walk that ends well. Raises the first MismatchError where none is found."""
+    """A walk that ends well. Where none is found, it raises the first MismatchError of a careful one."""
     failures: list[MismatchError] = []
-    for eager in (True, False):
-        flipped: frozenset[Pair] = frozenset()
-        untried, orders = [flipped], dict[Pair, tuple[bool, float]]()
-        for _ in range(_MAX_RETRIES):
+    for careful, eager, tries in ((False, True, 1), (True, True, _MAX_RETRIES), (True, False, _MAX_RETRIES)):
+        guesser = Guesser(old, new, lambda a, b: agreement(a, b) is not False, careful)
+        untried, orders = [frozenset[Pair]()], dict[Pair, tuple[bool, float]]()
+        for _ in range(tries):
             if not untried:
                 break
-            walk = Walk(old, new, eager, sums, flipped := untried.pop(0), sizes, orders=orders)
+            walk = Walk(old, new, guesser, eager, sums, flipped := untried.pop(0), sizes, orders=orders)
             try:
                 walk.run(results)
             except MismatchError as error:
@@ -175,7 +176,7 @@ def invariant(
                 untried += [flipped | {pair} for pair in error.suspects if pair not in flipped]
             else:
                 return walk
-    raise failures[0]
+    raise failures[1]
 
 
 def agreement(a: Node, b: Node) -> Formula:
@@ -189,6 +190,12 @@ def agreement(a: Node, b: Node) -> Formula:
         case (Literal(), Apply()) | (Apply(), Literal()):
             m, n = _whole(a, x), _whole(b, y)
             return m is not None and n is not None and a.value.type == b.value.type and terms.eq(m, n)
+        case (Index(), Apply("cast", _, type)) | (Apply("cast", _, type), Index()) if fits := integer_range(
+            type
+        ):
+            m, n = _whole(a, x), _whole(b, y)
+            if m is not None and n is not None:
+                return conj(terms.eq(m, n), terms.le(fits.start, m), terms.lt(m, fits.stop))
         case Initial(), Initial() if a.value == b.value and len(x) == len(y):
             return terms.all_equal(x, y)
         case Slice(first), Slice(second) if len(first.variables) == len(second.variables):
@@ -201,8 +208,10 @@ def agreement(a: Node, b: Node) -> Formula:
 
 
 def _whole(node: Node, point: Sequence[Term]) -> Term | None:
-    """The integer that a floating-point number is made from."""
+    """The integer that a number is, or is converted from."""
     match node.value:
+        case Index(term):
+            return node.scope.at(number_of(term), point)
         case Literal(text) if float(text).is_integer() and text != "-0.0":
             return int(float(text))
         case Apply("cast") if isinstance(index := node.args[0].value, Index):
@@ -213,49 +222,6 @@ def _whole(node: Node, point: Sequence[Term]) -> Term | None:
 def same_offsets(a: Node, b: Node) -> Formula:
     """Between the bodies of two slices."""
     return terms.all_equal(xs(a.args[0].scope.rank)[a.scope.rank :], ys(b.args[0].scope.rank)[b.scope.rank :])
-
-
-def _same_operator(a: Node, b: Node) -> bool:
-    if not (isinstance(a.value, Apply) and isinstance(b.value, Apply)) or a.moves or b.moves:
-        return False
-    return (a.value.op, a.value.type, len(a.args)) == (b.value.op, b.value.type, len(b.args))
-
-
-def _order(a: Node, b: Node, relation: Any) -> tuple[bool, float]:
-    """A guess at how the arguments of a commutative operator pair, from their look at one instance."""
-
-    @cache
-    def sample() -> tuple[dict[str, int], dict[str, int]]:
-        point = relation.wrap().flatten().sample_point()
-        read = lambda kind, k: point.get_coordinate_val(kind, k).to_python()  # noqa: E731
-        sizes = {
-            name: read(isl.dim_type.param, k)
-            for name, (_, k) in point.get_space().get_var_dict(isl.dim_type.param).items()
-        }
-        values = [read(isl.dim_type.set, k) for k in range(a.scope.rank + b.scope.rank)]
-        return sizes | dict(zip(a.scope.variables, values)), sizes | dict(
-            zip(b.scope.variables, values[a.scope.rank :])
-        )
-
-    @cache
-    def likeness(p: Node, q: Node) -> float:
-        if isinstance(p.value, Input) and isinstance(q.value, Input):
-            return 3 * (p.value == q.value)
-        if isinstance(p.value, Load) and isinstance(q.value, Load):
-            cells = ([terms.substitute(i, at) for i in n.value.index] for n, at in zip((p, q), sample()))
-            return 2 * (p.value.array == q.value.array) + (next(cells) == next(cells))
-        if p.moves or q.moves:
-            return 0
-        if not _same_operator(p, q):
-            return -math.inf if agreement(p, q) is False else 1
-        return 1 + max(ways(p, q))
-
-    def ways(p: Node, q: Node) -> list[float]:
-        orders = (q.args, q.args[::-1]) if p.value.op in COMMUTATIVE and len(q.args) == 2 else (q.args,)
-        return [sum(map(likeness, p.args, others)) for others in orders]
-
-    straight, crossed = ways(a, b)
-    return crossed > straight, math.inf if -math.inf in (straight, crossed) else abs(straight - crossed)
 
 
 def _described(node: Node) -> str:

@@ -92,7 +92,7 @@ class Search:
         """A difference in one of a few cells, at sizes that take too long to run."""
         if sizes in self._found or not self._allows(sizes):
             return None
-        probes, budget = [Probe(graph, self._params, self._starts) for graph in graphs], Budget(steps)
+        probes, budget = [Probe(graph, self._starts) for graph in graphs], Budget(steps)
         lists = [list(probe.cells(name, sizes)) for name in sorted(self._results) for probe in probes]
         cells = chain(
             (cell for cell in suspects if cell[0] in self._results), filter(None, chain(*zip_longest(*lists)))

@@ -17,7 +17,7 @@ from ordain.model.program import Program
 from ordain.model.terms import Var
 from ordain.readers.c import leftovers, library, pragmas, transfers
 from ordain.readers.c.changes import mark_changes
-from ordain.readers.c.directives import directive, is_openmp
+from ordain.readers.c.directives import directive, is_openmp, pragma_text
 from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.outline import Outline, parameters
 from ordain.readers.c.parse import Unit, parse_file, walk
@@ -194,6 +194,10 @@ class _Reading:
 
     def _judge_pragmas(self, parts: Interpreter) -> None:
         for node, gap in pragmas.unread(self.unit):
+            if self.whole and pragma_text(node) in ("ivdep", "GCC ivdep"):  # as Pluto prints it
+                promise = f"`#pragma ivdep` (line {self.unit.line(node)}) is assumed to hide no dependence"
+                parts.run.assumptions.append(promise)
+                continue
             parts.run.gaps.append(gap)
             for draft in parts.run.drafts if pragmas.changes_macros(node) else ():
                 draft.region.doubtful = True
