@@ -145,6 +145,47 @@ def narrow(x, FAULT: tl.constexpr):
     tl.store(x + tl.program_id(0).to(tl.int8), 1.0)
 
 
+@triton.jit
+def pointed(x, M, N, FAULT: tl.constexpr):
+    block = tl.make_block_ptr(x, (M, N), (N, 1), (tl.program_id(0) * 16, 0), (16, 16), (1, 0))
+    for _ in range(0, N, 16):
+        tl.store(block, tl.zeros((16, 16), tl.float32), boundary_check=(1,) if FAULT else (0, 1))
+        block = tl.advance(block, (0, 16))
+
+
+@triton.jit
+def padded(x, N, FAULT: tl.constexpr):
+    row = x + tl.program_id(0) * (N + 1)
+    for col in range(N + 1 + FAULT):
+        tl.store(row + col, 1.0)
+
+
+@triton.jit(noinline=True)
+def put(x, at, n):
+    if at >= n:
+        return 0
+    tl.store(x + at, 1.0)
+    return 1
+
+
+@triton.jit
+def calling(x, y, n, FAULT: tl.constexpr):
+    at = tl.program_id(0)
+    tl.store(y + at, 1.0, mask=put(x, at, n) + FAULT > 0)
+
+
+@triton.jit
+def assumed(x, n, FAULT: tl.constexpr):
+    if not FAULT:
+        tl.assume(n % 16 == 0)
+    tl.store(x + tl.program_id(0) * 16 + tl.arange(0, 16), 1.0)
+
+
+@triton.jit
+def divided(x, n, FAULT: tl.constexpr):
+    tl.store(x + tl.program_id(0), tl.load(x + tl.program_id(0), mask=n // (n - FAULT) > 0))
+
+
 def empty(*shape, dtype=torch.float32):
     return torch.zeros(shape, device="cuda", dtype=dtype)
 
@@ -160,7 +201,8 @@ def main():
         heads[(triton.cdiv(T, 8), Z * H)](batches, H, T, D, fault)
         permuted[(triton.cdiv(cube.numel(), 16),)](cube, empty(C, A, B), A, B, C, cube.numel(), fault)
         shares[(8,)](thin, rows, cols, triton.cdiv(rows, 8), fault)
-        shifted[blocks](vector[fault:], vector, n - fault, fault)
+        line = empty(50)
+        shifted[(triton.cdiv(len(line), 16),)](line[fault:], line, len(line) - fault, fault)
         window = thin[:, 1:]
         windowed[(rows,)](window, window.shape[1], window.stride(0), fault)
         early[(3 * n,)](vector, torch.empty_like(vector), n, fault)
@@ -169,6 +211,12 @@ def main():
         described[tiles](matrix, M, N, fault)
         words[(n,)](empty(n, dtype=torch.int8), n, fault)
         wide[(rows,)](thin, cols, fault)
+        padded[(rows,)](empty(rows, cols + 1), cols, fault)
+        calling[(2 * n,)](vector, torch.empty_like(vector), n, fault)
+        assumed[blocks](vector, n, fault)
+        divided[(n,)](vector, n, fault)
+        if triton.__version__.startswith("3.7."):  # later ones have no block pointers
+            pointed[tiles[:1]](matrix, M, N, fault)
     for fault in range(4):
         summed[blocks](vector, empty(1), n, fault)
         data[(n,)](empty(n, dtype=torch.int32), vector, fault)

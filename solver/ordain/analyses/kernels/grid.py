@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, product
 
@@ -24,16 +24,23 @@ _OTHER = "'"
 """Ends the variables of the second of two programs."""
 
 
-def check_grid(launch: Launch, deny_overflow: bool = False) -> Verdict:
+def check_grid(launch: Launch, deny_overflow: bool = False, allow: Collection[str] = ()) -> Verdict:
     """`race` between programs, `out_of_bounds`, and the sizes up to which integers do not wrap."""
     sizes, findings, doubts, notes = Sizes(launch), list[Finding](), list[str](), list[str]()
     try:
+        if terms.substitute(sizes.facts, launch.sizes) is not True:
+            raise UndecidedError(
+                f"CUDA refuses a grid of {tuple(value(n, launch.sizes) for n in launch.grid)}"
+            )
         found = footprint(launch, sizes.implies)
         doubts += found.gaps
         notes += found.assumptions
         check = _Check(launch, sizes, found, findings, doubts)
-        check.bounds()
-        check.races()
+        notes += check.idle_lines()
+        if "out_of_bounds" not in allow:
+            check.bounds()
+        if "race" not in allow:
+            check.races()
         for use in (use for access in found.accesses for use in access.uses if not use.bits):
             if not sizes.implies(bound(use.guard, True), use.fits):
                 doubts.append(f"the divisor at line {use.value.place.line} may be 0")
@@ -56,6 +63,13 @@ class _Check:
     findings: list[Finding]
     doubts: list[str]
     _reported: set[object] = field(default_factory=set)
+
+    def idle_lines(self) -> list[str]:
+        busy: dict[int, bool] = {}
+        for access in self.found.accesses:
+            if not busy.get(line := access.place.line):
+                busy[line] = not self.sizes.never(bound(access.condition, True))
+        return [f"line {line} touches no element at any of these sizes" for line in busy if not busy[line]]
 
     def bounds(self) -> None:
         for access in self.found.accesses:

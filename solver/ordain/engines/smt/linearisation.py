@@ -52,6 +52,8 @@ class Linearisation:
         self._split: set[object] = set()
         self._bounds: dict[str, set[int]] = defaultdict(set)
         self._rounds = _SEARCH_ROUNDS
+        self.exhausted = False
+        """Whether `least` stopped short."""
         clauses = [pure.clause(part) for part in terms.conjuncts(formula)]
         for hint in [*map(pure.polynomial, hints), *pure.hints]:
             self._cofactors(pure.resolved(hint))
@@ -103,6 +105,7 @@ class Linearisation:
                     else:
                         low, step = bound + 1, step * 4
             except UndecidedError:
+                self.exhausted = True
                 if best is None:
                     raise
                 return best

@@ -35,7 +35,7 @@ class Purifier:
         """The bounds of each remainder, without its symbol."""
         self.choices: list[tuple[str, Polynomial, Polynomial]] = []
         self.strides: list[Polynomial] = []
-        """Sums of sizes that multiply something else."""
+        """Sums and products of sizes that multiply something else."""
         self._sizes = sizes
         self._count = 0
         self._terms: dict[Term, Polynomial] = {}
@@ -93,7 +93,7 @@ class Purifier:
             return plus(a, b, 1 if op == "+" else -1)
         if op == "*" and () not in (max(a, default=()), max(b, default=())):
             fixed = [factor for factor, arg in zip((a, b), args) if variables(arg).issubset(self._sizes)]
-            if len(fixed) == 1 and len(fixed[0]) > 1 and fixed[0] not in self.strides:
+            if len(fixed) == 1 and sum(len(m) or 1 for m in fixed[0]) > 1 and fixed[0] not in self.strides:
                 self.strides += fixed
         return times(a, b) if op == "*" else self._divided(a, b)[op == "%"]
 

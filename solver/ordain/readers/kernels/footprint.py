@@ -52,7 +52,7 @@ class _Walk:
         self._names = (Var(f"turn.{number}") for number in count())
         self._ranges: dict[str, Formula] = {}
         self._locking: set[Operation] = set()
-        self._locks = 0
+        self._locks: list[object] = []
         self._steps = count()
 
     def kernel(self, function: Operation) -> None:
@@ -223,17 +223,20 @@ class _Walk:
         ):
             return None
         pointer, line = frame.scalar(section.pointer), ir.place(loop).line
-        if not isinstance(pointer.base, int) or datum(pointer.term):
+        protocol = section.free, section.held, section.pointer.type
+        if (
+            not isinstance(pointer.base, int)
+            or datum(pointer.term)
+            or self._locks[:1] not in ([], [protocol])
+        ):
             return None
         self._locking |= {section.acquire, section.release}
         self._block(loop.regions[0][0], frame)
-        self._locks += 1
-        if self._locks > 1 or frame.turns:
+        self._locks.append(protocol)
+        if len(self._locks) > 1 or frame.turns:
             self.found.waits.append(f"the lock at line {line}")
-        if section.start is not None:
-            self.found.assumptions.append(
-                f"the lock at line {line} is free, at {section.start}, at the launch"
-            )
+        if section.trusting:
+            self.found.assumptions.append(f"the lock at line {line} starts as {section.free}")
         cell = Cell(pointer.base, pointer.term, lanes.pointee_bytes(section.pointer.type))
         return section, replace(frame, lock=cell)
 
@@ -339,6 +342,8 @@ def _clipped(
     op: Operation, descriptor: Lane, corner: Sequence[Value], index: Index, frame: Frame
 ) -> tuple[Lane, Frame]:
     """The address of one lane of a descriptor's box, and where that lane is within the descriptor's shape."""
+    if not (datum(descriptor.term) or len(corner) == len(index) == len(descriptor.box)):
+        return lanes.opaque(op, "a box of another rank than its descriptor"), frame
     offset, inner = descriptor.term, frame.where(plain(op, True, descriptor))
     for value, lane, (extent, stride) in zip(corner, index, descriptor.box):
         listed = bool(ir.shape_of(value.type))

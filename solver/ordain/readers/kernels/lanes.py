@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from math import prod
 
 from ordain.model import terms
@@ -14,11 +15,12 @@ from ordain.model.terms import Formula, Opaque, Term
 from ordain.readers.kernels import arith
 from ordain.readers.kernels.global_ops import is_address, touch
 from ordain.readers.kernels.ir import element_of, place, shape_of
-from ordain.readers.mlir.integers import bits_of, is_short
+from ordain.readers.mlir.integers import bits_of
 from ordain.readers.mlir.syntax.tree import Operation, Type
 
 Index = tuple[Term, ...]
 
+_MAX_TERM = 2000
 _SAME = ("ttg.convert_layout", "gluon.set_auto_layout")
 
 
@@ -41,9 +43,8 @@ class Lane:
 
     def exact(self, bits: int, guard: Formula) -> Lane:
         """This lane, where its signed value is needed."""
-        if datum(self.term) or (isinstance(self.term, int) and not self.value.parts):
-            return self
-        return replace(self, uses=(*self.uses, Use(self.value, bits, guard)))
+        use = Use(self.value, bits, guard)
+        return self if datum(self.term) or use.fits is True else replace(self, uses=(*self.uses, use))
 
     def under(self, condition: Formula) -> Lane:
         return replace(self, uses=tuple(use.under(condition) for use in self.uses))
@@ -118,7 +119,7 @@ def _lane(
                 return opaque(op)
             term = terms.add(start.term, terms.mul(pointee_bytes(type), step.term))
             uses = uses_of([start, step.exact(bits, domain) if bits < 64 else step])
-            return Lane(Computed(term, place(op)), uses, start.base) if is_short(term) else _long(op)
+            return Lane(Computed(term, place(op)), uses, start.base) if _is_short(term) else _long(op)
         case "tt.make_tensor_descriptor":
             return _descriptor(op, [operand(()) for operand in operands], domain)
     if op.name.startswith("arith.") and all(arith.width(op, k) for k in range(len(operands))):
@@ -144,7 +145,7 @@ def _source(op: Operation, number: int, index: Index) -> Index | None:
             flat = terms.dot([prod(shape[axis + 1 :]) for axis in range(len(shape))], index)
             digits = [terms.div(flat, prod(source[axis + 1 :])) for axis in range(len(source))]
             return (digits[0], *(terms.mod(digit, extent) for digit, extent in zip(digits[1:], source[1:])))
-        case "tt.bitcast" if is_address(op.operands[0]):
+        case "tt.bitcast" if is_address(op.operands[0]) or arith.width(op):
             return index
     return index if op.name in _SAME else None
 
@@ -155,7 +156,7 @@ def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.S
         return plain(op, unknown)
     if (term := arith.evaluate(op, [lane.term for lane in lanes], sure)) is None:
         return opaque(op)
-    if not is_short(term):
+    if not _is_short(term):
         return _long(op)
     exact = arith.reads_exactly(op)
     uses = uses_of(lane.exact(arith.width(op), domain) if exact else lane for lane in lanes)
@@ -163,7 +164,11 @@ def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.S
         divisor = Use(Computed(lanes[1].term, place(op)), 0, domain)
         uses += () if divisor.fits is True or sure(divisor.fits) else (divisor,)
     parts = () if exact or op.name == "arith.trunci" else tuple(lane.value for lane in lanes)
-    return Lane(Computed(term, place(op), parts), uses)
+    result = Lane(Computed(term, place(op), parts), uses)
+    flags = getattr(op.attributes.get("overflowFlags"), "body", "none")
+    return (
+        result if flags == "none" else result.exact(arith.width(op), domain) if flags == "nsw" else opaque(op)
+    )
 
 
 def _descriptor(op: Operation, lanes: list[Lane], domain: Formula) -> Lane:
@@ -173,6 +178,10 @@ def _descriptor(op: Operation, lanes: list[Lane], domain: Formula) -> Lane:
     shape, strides = [lane.exact(32, domain) for lane in lanes[1 : 1 + rank]], lanes[1 + rank :]
     box = tuple((extent.term, terms.mul(item, stride.term)) for extent, stride in zip(shape, strides))
     return replace(lanes[0], uses=uses_of([lanes[0], *shape, *strides]), box=box, item=item)
+
+
+def _is_short(term: Term) -> bool:
+    return next(islice(terms.subterms(term), _MAX_TERM, None), None) is None
 
 
 def _long(op: Operation) -> Lane:

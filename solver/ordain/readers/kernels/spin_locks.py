@@ -23,8 +23,10 @@ class Section(NamedTuple):
     pointer: Value
     acquire: Operation
     release: Operation
-    start: int | None
-    """What the cell must hold at first, where another value would let every program in."""
+    free: int
+    held: int
+    trusting: bool
+    """Whether any third value in the cell would let every program in."""
 
 
 def section(operations: Sequence[Operation]) -> Section | None:
@@ -39,7 +41,9 @@ def section(operations: Sequence[Operation]) -> Section | None:
         return None
     acquire, test, condition = before
     pointer, (free, held) = acquire.operands[0], map(_constant, acquire.operands[1:])
-    if shape_of(pointer.type) or None in (free, held) or free == held or not _is_atomic(acquire, _ACQUIRING):
+    if free is None or held is None or free == held:
+        return None
+    if shape_of(pointer.type) or not _is_atomic(acquire, _ACQUIRING):
         return None
     spins = (test.attributes.get("predicate"), _constant(test.operands[1]))
     if (test.operands[0], condition.operands[0]) != (acquire.results[0], test.results[0]):
@@ -52,7 +56,7 @@ def section(operations: Sequence[Operation]) -> Section | None:
             stores = op.name == "tt.atomic_store" or op.attributes.get("atomic_rmw_op") == _EXCHANGE
             frees = stores and _constant(op.operands[1]) == free and (not use.mask or _constant(use.mask))
             sound = frees and settled and _is_atomic(op, _RELEASING)
-            return Section(pointer, acquire, op, free if spins[0] == _EQUAL else None) if sound else None
+            return Section(pointer, acquire, op, free, held, spins[0] == _EQUAL) if sound else None
         settled = op.name in BARRIERS or (
             settled and not any(touch(o) or o.name == "tt.call" for o in op.walk())
         )
