@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -128,7 +130,7 @@ def test_a_launchers_plain_argument_may_stand_for_a_size(judge):
 
 
 def test_a_fault_at_the_sizes_of_the_run_is_never_explained_away(judge):
-    (finding,) = judge("added(cuda(256), cuda(200))").findings
+    (finding,) = judge("for x in (cuda(100), cuda(256)): added(x, cuda(200))").findings
     assert (finding.rule, finding.element.buffer) == ("out_of_bounds", "y")
 
 
@@ -194,6 +196,34 @@ def test_a_backward_pass_is_followed(judge):
     says(verdict.parts[1], "covers all")
 
 
+def test_custom_operators_and_compiled_functions_are_followed(judge):
+    verdict = judge("""
+        @torch.library.triton_op("ordain_tests::twice", mutates_args=())
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            out = torch.empty_like(x)
+            torch.library.wrap_triton(add)[(triton.cdiv(x.numel(), 64),)](x, x, out, x.numel())
+            return out
+        torch.compile(lambda x: copied(twice(x)))(cuda(5, 12))
+    """)
+    assert [(part.name, part.status) for part in verdict.parts] == [("add", "proved"), ("rows", "proved")]
+    assert all(part.assumptions[1].startswith("covers all") for part in verdict.parts)
+
+
+def test_sizes_are_integers_to_ordinary_code(judge):
+    verdict = judge("""
+        import copy, numpy
+        width = 12
+        layer = torch.nn.Linear(width, 20).cuda()
+        x = layer(torch.rand(5, width, device="cuda")).detach()
+        count, cols = copy.deepcopy(x.shape)
+        assert isinstance(cols, int) and f"{cols:3d} {x.shape}" == " 20 torch.Size([5, 20])"
+        assert numpy.int64(2) * cols == 40 and (x / cols + cols**-0.5 * x).shape == (count, cols)
+        copied(torch.full((count, cols), 1 / cols, device="cuda"))
+    """)
+    assert verdict.status == "proved", verdict.reason
+    says(verdict, "covers all src_size0")
+
+
 TUNED = """
     @triton.autotune([triton.Config({"BLOCK": size}) for size in (32, 64, 128, 256)], key=["n"])
     @triton.heuristics({"EVEN": lambda args: args["n"] %% %s == 0})
@@ -250,10 +280,16 @@ def test_checks_of_results_and_benchmarks_do_not_end_the_script(judge):
         x = cuda(256)
         assert (added(x, x) - 2 * x).abs().max() < 1e-6
         torch.testing.assert_close(added(x, x), 2 * x)
-        assert triton.testing.do_bench(lambda: copied(cuda(3, 5))) > 0
+        sweep = triton.testing.Benchmark(["n"], [5, 2**40], "count", [3], ["ours"], "copy", {})
+        timed = lambda n, count: 1 / triton.testing.do_bench(lambda: copied(cuda(count, n)))
+        triton.testing.perf_report(sweep)(timed).run(show_plots=True)
     """)
     assert [(part.name, part.status) for part in verdict.parts] == [("add", "proved"), ("rows", "proved")]
-    says(verdict, f"script.py:{FIRST + 1}: this assert failed only because no kernel was run")
+    says(
+        verdict,
+        f"script.py:{FIRST + 1}: this assert failed only because no kernel was run",
+        "at its first size only",
+    )
 
 
 @pytest.mark.parametrize(
@@ -305,6 +341,25 @@ def test_overflow_is_a_finding_only_where_it_is_denied(judge):
 def test_bad_options(judge, options, message):
     with pytest.raises(InputError, match=message):
         judge("", **options)
+
+
+def test_the_command(tmp_path):
+    reports = [word for kind in ("html", "sarif") for word in (f"--{kind}", tmp_path / kind)]
+    command = [
+        "capture",
+        EXAMPLES / "scale_mask_faulty.py",
+        "--kernels",
+        "--json",
+        "--timeout",
+        "200",
+        *reports,
+    ]
+    done = subprocess.run(
+        [Path(sys.executable).with_name("ordain"), *command], capture_output=True, text=True
+    )
+    assert done.returncode == 1, done.stderr
+    assert json.loads(done.stdout)["findings"][0]["params"] == {"n": 1}
+    assert "out_of_bounds" in (tmp_path / "html").read_text()
 
 
 def test_another_version_of_triton_is_named(judge, monkeypatch, tmp_path):

@@ -13,6 +13,7 @@ from ordain.analyses.rings.judge import check_rings
 from ordain.model import progress
 from ordain.model.errors import InputError, nearest
 from ordain.model.launch import Integer, Launch
+from ordain.model.terms import show
 from ordain.model.verdict import Finding, Verdict
 from ordain.readers.capture.kernels.wording import specialised
 
@@ -41,14 +42,16 @@ class Judge:
 
     def verdict(self, sighted: Sighted, file: str) -> Verdict:
         """With a part for each kernel and family of sizes, which holds all its configurations."""
-        groups: dict[Any, list[tuple[Launch, Verdict]]] = {}
+        groups: dict[Any, dict[Any, tuple[Launch, Verdict]]] = {}
         parts: dict[Any, Verdict] = {}
         for done, sighting in enumerate(sighted.launches):
             progress.advance("checking kernels", done, len(sighted.launches))
             launch, verdict = self._settled(sighting)
             key = launch.file, launch.line, sighting.place, launch.assumptions, launch.specialisation
-            groups.setdefault(key, []).append((launch, verdict))
-            parts[key] = _joined(sighting.place, groups[key])
+            groups.setdefault(key, {})[
+                launch.ttgir, launch.grid, verdict.status, *launch.constants.items()
+            ] = launch, verdict
+            parts[key] = _joined(sighting.place, list(groups[key].values()))
             progress.publish(Verdict.of(_distinct(f for part in parts.values() for f in part.findings)))
         doubts = sighted.doubts or [_NO_LAUNCH] * (not parts)
         whole = Verdict.joining([*parts.values(), *[Verdict.of((), doubts, file=file)] * bool(doubts)])
@@ -137,7 +140,12 @@ def _joined(place: str, checked: list[tuple[Launch, Verdict]]) -> Verdict:
         return [text + which(some[0]) * (len(some) < len(checked)) for text, some in found.items()]
 
     constants = ", ".join(f"{name}={'|'.join(map(str, each))}" for name, each in values.items())
-    count = f"in {len(checked)} configurations, " * (len(checked) > 1)
+    grids = {
+        ", ".join(map(show, launch.grid)).removesuffix(", 1").removesuffix(", 1") for launch, _ in checked
+    }
+    how = f" in {len(checked)} configurations" * (len(checked) > 1) + f" on the grid ({min(grids)})" * (
+        len(grids) == 1
+    )
     findings = (
         replace(f, message=f.message + which(launch)) for launch, each in checked for f in each.findings
     )
@@ -145,7 +153,7 @@ def _joined(place: str, checked: list[tuple[Launch, Verdict]]) -> Verdict:
         _distinct(findings),
         texts([each.reason] if each.reason else [] for _, each in checked),
         assumptions=(
-            f"launched at {place} for sm_{first.arch}, {count}with {constants}",
+            f"launched at {place} for sm_{first.arch}{how}, with {constants}",
             *first.assumptions,
             *specialised(first),
             *texts(each.assumptions for _, each in checked),

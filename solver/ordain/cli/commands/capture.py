@@ -13,6 +13,7 @@ import typer
 from ordain.cli import options
 from ordain.cli.exports import Exports
 from ordain.cli.output import finish
+from ordain.model.errors import InputError
 from ordain.model.files import check_outputs
 
 
@@ -55,6 +56,8 @@ def capture(
     """Run a PyTorch script without a GPU, and check its CUDA streams. The only command that runs code."""
     import ordain.torch
 
+    if kernels and chrome:
+        raise InputError("--kernels checks launches and makes no trace, so it does not go with --chrome")
     exports = Exports([script, *(rules or ())], timeout, html=html, sarif=sarif, chrome=chrome, trace=output)
     check_outputs(program, html, sarif, chrome)
     with _printing_to_stderr() if as_json else nullcontext():

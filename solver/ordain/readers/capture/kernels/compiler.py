@@ -107,7 +107,7 @@ class Variant:
         position, cause = self.position, error
         if isinstance(error, CompilationError):
             position = position._replace(line=position.line + getattr(error.node, "lineno", 1) - 1)
-        while isinstance(cause, CompilationError) and not cause.error_message and cause.__cause__:
+        while isinstance(cause, CompilationError) and cause.__cause__:
             cause = cause.__cause__
         message = getattr(cause, "error_message", None) or str(cause) or type(cause).__name__
         return KernelError(

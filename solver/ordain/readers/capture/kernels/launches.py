@@ -27,6 +27,7 @@ class Launches:
         """With `layouts`, the launches are kept."""
         self._device, self.layouts = device, layouts
         self.sightings: dict[Any, Sighting] = {}
+        """Launches that differ only in their sizes are all kept, as a finding may fix those."""
         self.doubts: dict[str, None] = {}
         self.count = 0
         self._steps = Steps(device)
@@ -72,7 +73,7 @@ class Launches:
             sighting = Sighting(sizes, sizes.place(), launch, read, guards, passed.specialisation, numbers)
             family = sighting.reading().launch
             key = variant, family.arguments, family.grid, frozenset(family.conditions)
-            self.sightings.setdefault(key, sighting)
+            self.sightings.setdefault((*key, *family.sizes.values(), *numbers.values()), sighting)
         if min(map(plain, grid)) > 0:
             self.count += 1
             self._device.values.invent(self._steps.written(launch, passed.tensors))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ordain.model.launch import Descriptor, Launch, Pointer
+from ordain.model.launch import Descriptor, Integer, Launch, Pointer
 from ordain.model.terms import Op, Term, show
 
 _INT32 = 2**31
@@ -24,6 +24,9 @@ def covered(launch: Launch) -> Iterator[str]:
     if tensors:
         sharing = ", ".join([*shared, f"no {'others' if shared else 'two'} share memory"])
         yield f"takes {', '.join(shapes)}, laid out as in this run" + f"; {sharing}" * (len(tensors) > 1)
+    integers = [each for each in launch.arguments if isinstance(each, Integer) and "." not in each.name]
+    if given := [f"{each.name}={show(each.value)}" for each in integers if show(each.value) != each.name]:
+        yield f"is given {', '.join(given)}"
 
 
 def specialised(launch: Launch) -> Iterator[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +29,7 @@ from ordain.readers.capture.streams import Streams
 # No binary is made, so there are no true figures for a launcher that sizes its grid by them.
 _REGISTERS, _SHARED = 32, 1024
 _INVENTED = "a kernel's use of registers and shared memory was invented, as no binary is made"
+_REPORTING = ("show_plots", "print_data", "save_path", "return_df", "diff_col", "save_precision")
 
 
 class Hooks(Patches):
@@ -41,8 +43,20 @@ class Hooks(Patches):
         self._set(JITFunction, run=lambda *args, **kwargs: self._run(*args, **kwargs))
         self._set(Autotuner, run=lambda *args, **kwargs: self._tune(*args, **kwargs))
         self._set(triton.testing, do_bench=_once, do_bench_cudagraph=_once)
+        self._set(triton.testing.Mark, run=lambda *args, **kwargs: self._sweep(*args, **kwargs))
         self._wrap(torch.testing._comparison, "not_close_error_metas", self._compare)
         self._wrap(triton.next_power_of_2, "fn", _next_power_of_2)
+
+    def _sweep(self, mark: Any, /, *_: Any, **options: Any) -> None:
+        """A `perf_report` is run at its first size only, since there is nothing to time or to plot."""
+        extra = {name: value for name, value in options.items() if name not in _REPORTING}
+        for each in mark.benchmarks if isinstance(mark.benchmarks, list | tuple) else [mark.benchmarks]:
+            for first, line in product(each.x_vals[:1], each.line_vals):
+                sizes = first if isinstance(first, list | tuple) else [first] * len(each.x_names)
+                forward(
+                    mark.fn, **dict(zip(each.x_names, sizes)), **{each.line_arg: line}, **each.args, **extra
+                )
+        self._launches.assume(f"the perf_report of {mark.fn.__name__} was run at its first size only")
 
     def _compare(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`assert_close` passes for what a kernel would have computed."""
