@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,8 @@ def test_examples_run_and_print_what_the_page_shows(page, tmp_path):
     for block in blocks(page, "console"):
         for entry in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
             command, *shown = entry.splitlines()
+            if "--kernels" in command and not find_spec("triton"):  # it is built for Linux only
+                continue
             done = subprocess.run(command, shell=True, **options)
             assert done.returncode in (0, 1, 3) and "Traceback" not in done.stderr, (command, done.stderr)
             for piece in (piece.strip() for row in shown for piece in row.split("...")):
