@@ -94,13 +94,13 @@ class Judge:
         across = launch.ttir or launch.ttgir, launch.arguments, launch.grid, launch.conditions
         within = launch.ttgir, integers, launch.grid, launch.conditions, launch.specialisation
         if across not in known:
-            known[across] = check_grid(launch, "overflow" in self._options.deny)
+            known[across] = check_grid(launch, "overflow" in self._options.deny, allowed)
         if within not in known:
             options = RuleOptions(allow=tuple(name for name in allowed if name != "overflow"))
             known[within] = check_rings(launch, options, self._certify)
         both = known[across], known[within]
         return Verdict.of(
-            (finding for verdict in both for finding in verdict.findings if finding.rule not in allowed),
+            (finding for verdict in both for finding in verdict.findings),
             (verdict.reason for verdict in both if verdict.reason),
             assumptions=tuple(text for verdict in both for text in verdict.assumptions),
         )
