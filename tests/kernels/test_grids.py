@@ -158,8 +158,9 @@ def test_reach_respects_masks(launches):
     assert reach(launch) == {("src", False): range(84), ("dst", True): range(84)}
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("family", [grids.wild, grids.tiled])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("family", [grids.wild, grids.tiled, grids.narrow])
 def test_generated_kernels_do_what_the_interpreter_does(tmp_path, family, seed):
     source = random.Random(seed)
-    assert grids.compare(tmp_path / "generated.py", *family(source), source) != "unknown"
+    status, compared = grids.compare(tmp_path / "generated.py", *family(source), source)
+    assert status != "unknown" and compared

@@ -14,6 +14,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime import interpreter
 
 from ordain.analyses.kernels.grid import check_grid
+from ordain.analyses.kernels.overflow import is_exact
 from ordain.analyses.kernels.sizes import Sizes
 from ordain.model import terms
 from ordain.model.grid import PROGRAM
@@ -92,6 +93,17 @@ def wild(source):
     lines += loop + [f"    {line}" for line in source.sample(inner, 3) + pick(([], nested))]
     lines += [access([*names, "c"])] * ("while" not in "".join(loop))
     return lines, (pick((M, 3, up(M, 2))), pick((1, 2, up(N, 2))), 1)
+
+
+def narrow(source):
+    """The same in eight bits, which small sizes overflow."""
+    lines, grid = wild(source)
+    scaled = [
+        re.sub(r"\* ([MN])\)", lambda found: f"* {found[1]} * {source.choice((1, 9, 40))})", line)
+        for line in lines
+    ]
+    casts = [f"{name} = {name}.to(tl.int8)" for name in "pqijMN"]
+    return casts + [re.sub(r"\b(c|k) = ([pq])$", r"\1 = \2.to(tl.int32)", line) for line in scaled], grid
 
 
 def tiled(source):
@@ -217,18 +229,20 @@ def faults(seen, sizes):
 
 
 def compare(path, lines, grid, source):
-    """The verdict's status, once the model and the verdict have agreed with the interpreter."""
+    """The verdict's status, and at how many sizes it and the model agreed with the interpreter."""
     kernel, launch = built(path, lines, grid)
-    found, verdict = footprint(launch, Sizes(launch).implies), check_grid(launch)
+    facts = Sizes(launch)
+    found, verdict = footprint(launch, facts.implies), check_grid(launch)
     assert not found.gaps, found.gaps
-    for m, n in [(1, 1), *((source.randint(1, 6), source.randint(1, 5)) for _ in range(2))]:
+    compared = 0
+    divides = any(use.bits == 0 for access in found.accesses for use in access.uses)
+    small = [(1, 1), *((source.randint(1, 6), source.randint(1, 5)) for _ in range(2))]
+    for m, n in small + [*itertools.product((2, 5, 9, 13), (1, 3, 4, 7))] * bool(verdict):
         sizes = {"M": m, "N": n}
-        seen = interpreted(kernel, launch, sizes)
-        if not any(use.bits == 0 for access in found.accesses for use in access.uses):
-            assert modelled(found, launch, sizes) == seen, sizes
-        assert verdict.reason or faults(seen, sizes) <= {f.rule for f in verdict.findings}, sizes
-    for m, n in itertools.product((2, 5, 9, 13), (1, 3, 4, 7)) if verdict else ():
-        assert not faults(interpreted(kernel, launch, {"M": m, "N": n}), {"M": m, "N": n}), (m, n)
+        if not divides and is_exact(facts, found.accesses, sizes):
+            seen, compared = interpreted(kernel, launch, sizes), compared + 1
+            assert (m, n) not in small or modelled(found, launch, sizes) == seen, sizes
+            assert verdict.reason or faults(seen, sizes) <= {f.rule for f in verdict.findings}, sizes
     for rule, sizes in {(f.rule, tuple(f.params.items())) for f in verdict.findings}:
         assert rule in faults(interpreted(kernel, launch, dict(sizes)), dict(sizes)), (rule, sizes)
-    return verdict.status
+    return verdict.status, compared

@@ -209,9 +209,10 @@ def _finding(launch: Launch, access: Access, use: Use, point: Mapping[str, int],
 
 
 def _cast(launch: Launch, computed: Computed) -> str:
-    operands = [part.term for part in computed.parts if terms.variables(part.term)]
-    arguments = [a.name for a in launch.arguments if isinstance(a, Integer) and a.value in operands]
-    axes = [axis for axis, at in enumerate(PROGRAM) if at.name in terms.variables(computed.term)]
-    if axes:
-        return f"compute it in 64 bits, from `tl.program_id({axes[0]}).to(tl.int64)`"
-    return f"compute it in 64 bits, from `tl.cast({arguments[0] if arguments else '...'}, tl.int64)`"
+    """Triton widens whatever is computed from a 64-bit value."""
+    parts = set(terms.subterms(computed.term))
+    casts = [f"tl.program_id({axis}).to(tl.int64)" for axis, at in enumerate(PROGRAM) if at in parts]
+    for argument in launch.arguments:
+        if isinstance(argument, Integer) and argument.name.isidentifier() and terms.variables(argument.value):
+            casts += [f"tl.cast({argument.name}, tl.int64)"] * (argument.value in parts)
+    return f"compute it in 64 bits, from `{casts[0]}`" if casts else "cast an operand with `.to(tl.int64)`"
