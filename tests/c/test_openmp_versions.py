@@ -106,8 +106,6 @@ CHANGED = {
     "scratch that is used": (f"double tmp[n]; {GPU} map(alloc: tmp); {I} tmp[i] = 1; return tmp[0];", "never copied back"),
     "a share is read": (f"@parallel for reduction(+: alpha); {I} a[i] = alpha;", "part of its reduction"),
     "a running sum of one thread": (f"@parallel for num_threads(1) reduction(+: alpha); {I} {{ alpha += b[i]; a[i] = alpha; }}", "part of its reduction"),
-    "blank copy of one thread": (f"@parallel for num_threads(1) private(s); {I} {{ s += b[i]; a[i] = s; }}", "values read from s"),
-    "blank copy in single": (f"@parallel private(s, i); @single; {I} {{ s += b[i]; a[i] = s; }}", "values read from s"),
     "thread number": (f"@parallel for; {I} a[i] = omp_get_thread_num();", "omp_get_thread_num"),
 }  # fmt: skip
 
@@ -128,6 +126,13 @@ def test_a_result_that_may_change_is_not_proved(legal, name):
 def test_a_sum_that_is_left_on_the_device_changes_the_result(legal):
     code = f"@target map(to: a[:n]); @teams distribute parallel for reduction(+: s); {I} s += a[i]; return s;"
     assert [finding.rule for finding in legal(code).findings] == ["different_result"]
+
+
+@pytest.mark.parametrize(
+    "directives", ["@parallel for num_threads(1) private(s);", "@parallel private(s, i); @single;"]
+)
+def test_a_blank_copy_of_one_thread_changes_the_result(legal, directives):
+    assert legal(f"{directives} {I} {{ s += b[i]; a[i] = s; }}").status == "violated"
 
 
 def test_data_that_the_caller_maps_may_stay_on_the_device_in_both_versions(legal):

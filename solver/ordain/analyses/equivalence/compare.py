@@ -112,6 +112,7 @@ class Equivalence:
         with self._limited():
             gaps += self._narrower()
             overruns = overrun_sizes(new, self._relations.where(self._within))
+            self._runnable = reduce(isl.Set.subtract, (sure for sure, _ in overruns.values()), self._defined)
         self._bounded = not overruns
         own, relied = Verdict("proved", certified=True), False
         if not self._defined.is_empty():
@@ -121,7 +122,7 @@ class Equivalence:
         if any(finding.rule != "out_of_bounds" for finding in own.findings):
             return _explained_races(own, order())
         gaps += [f"in the new version, {own.reason}"] * (own.status == "unknown")
-        hints = self._sizes_in(own)
+        hints: list[Sizes] = []
         with self._limited():
             search = self._search
             found = search and search.first([*hints, *search.near((2, 3, 5))], _QUICK)
@@ -189,7 +190,7 @@ class Equivalence:
             a.mode == "atomic" for s in self._old.statements for a in s.accesses
         )
         results = interface.results.keys()
-        return Search(self._definitions, self.params, self._defined, results, interface.preset, exact)
+        return Search(self._definitions, self.params, self._runnable, results, interface.preset, exact)
 
     @cached_property
     def _graphs(self) -> tuple[Graph, Graph, list[Pair]]:

@@ -38,8 +38,8 @@ class Sample:
 
     def __init__(self, pool: Pool, needed: Sequence[int], trial: int, exact: bool) -> None:
         self._kind, self._random, self._exact = (
-            TRIALS[trial],
-            random.Random(trial + len(TRIALS) * len(needed)),
+            TRIALS[trial % len(TRIALS)],
+            random.Random(f"{trial} {len(needed)}"),
             exact,
         )
         values = [pool.values[number] for number in needed]

@@ -29,6 +29,8 @@ RULE = "different_result"
 _SET, _PARAM = isl.dim_type.set, isl.dim_type.param
 _MAX_LISTED = 2000
 """Smaller sizes are run one by one if there are no more than these."""
+_FEW = 200
+"""With fewer values than this, each kind of input is tried four times."""
 _REGROUPED = "they differ only by rounding; --reductions lets sums and products be regrouped"
 
 
@@ -57,6 +59,8 @@ class Search:
         self._points = isl.Set.from_params(allowed).move_dims(_SET, 0, _PARAM, 0, len(params))
         self._allows = compiled(formula_of(self._points, list(map(Var, params)), ()), params)
         self._found: dict[Sizes, Difference | None] = {}
+        self._doubtful: set[Sizes] = set()
+        """Sizes at which the expressions differ, though no input showed it."""
         self.budget = Budget(0)
         self.obstacle = ""
         """Why some run could not be made."""
@@ -133,7 +137,8 @@ class Search:
                     if better := self.at(sizes):
                         found = better
                         break
-                if all(sizes in self._found for sizes in smaller if _rank(sizes) < _rank(found.sizes)):
+                settled = self._found.keys() - self._doubtful
+                if all(sizes in settled for sizes in smaller if _rank(sizes) < _rank(found.sizes)):
                     return found, True
             hint = below(_rank(found.sizes)[0])
             if isinstance(hint, bool) or not (better := self.at(hint)):
@@ -181,6 +186,7 @@ class Search:
             if first != second:
                 pairs[cell] = first, second
         at = _unlike(pool, pairs, self._exact, self.budget) if pairs else None
+        self._doubtful |= {sizes} if pairs and not at else set()
         return at and Difference(sizes, pool, at, pairs[at], (writes[at][0], writes[at][1]))
 
     def _nearest(self, goal: Sizes) -> Sizes:
@@ -240,7 +246,7 @@ def _unlike(pool: Pool, pairs: dict[Cell, tuple[int, int]], exact: bool, budget:
     """The first cell whose two values differ on some input."""
     needed = reachable(pool, (number for pair in pairs.values() for number in pair))
     with suppress(UndecidedError):
-        for trial in range(len(TRIALS)):
+        for trial in range(len(TRIALS) * (4 if len(needed) < _FEW else 1)):
             budget.spend(len(needed) * bool(trial))
             sample = Sample(pool, needed, trial, exact)
             for cell, (old, new) in pairs.items():

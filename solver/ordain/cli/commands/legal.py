@@ -10,7 +10,9 @@ from ordain.cli.output import finish, progress_bar, show
 
 
 def legal(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A program, C, JSCoP or OpenScop file.")],
+    before: Annotated[
+        str, typer.Argument(metavar="BEFORE", help="A program, C, MLIR, JSCoP or OpenScop file.")
+    ],
     after: Annotated[str | None, typer.Argument(metavar="[AFTER]", help="A second version of it.")] = None,
     schedule: options.Schedule = None,
     apply: options.Apply = None,
