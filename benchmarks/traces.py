@@ -11,14 +11,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import count, islice
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count, cycle, islice
 from pathlib import Path
 
 from sanitizer import ring_pipeline, sanitizer_seconds
 
 SIZES = (10**5, 10**6)
 SLICES = 100_000
+TILE = 8
+PITCHES = {"dividing": [64 << k for k in range(14)], "unrelated": [64 * k for k in range(17, 31)]}
 
 
 def renamed() -> Iterator[dict]:
@@ -57,6 +60,52 @@ def tiles() -> Iterator[dict]:
 
 def columns() -> Iterator[dict]:
     return handing_over(lambda k: {"buffer": "x", "offset": k, "shape": [10**6], "strides": [SLICES]})
+
+
+def regions(pitches: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """A matrix for each pitch, one after another, cut into tiles."""
+    start, each = 0, -(-SLICES // len(pitches))
+    for pitch in pitches:
+        for k in range(each):
+            row, column = divmod(k, pitch // TILE)
+            yield start + TILE * (row * pitch + column), pitch
+        start += TILE * pitch * (row + 1)
+
+
+def in_turn(pitches: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Each window starts where the last one ends."""
+    start = 0
+    for pitch in cycle(pitches):
+        yield start, pitch
+        start += (TILE - 1) * pitch + TILE
+
+
+def side_by_side(pitches: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Each has its own columns of one wide matrix, and takes every so many rows."""
+    return ((TILE * k, TILE * SLICES * pitch // 64) for k, pitch in enumerate(cycle(pitches)))
+
+
+def scattered(pitches: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """At random wherever there is room, so that the rows of each lie among those of many others."""
+    rng, taken = random.Random(0), set()
+    for pitch in cycle(pitches):
+        while True:
+            start = rng.randrange(100 * SLICES)
+            if taken.isdisjoint(rows := range(start, start + TILE * pitch, pitch)):
+                break
+        taken.update(rows)
+        yield TILE * start, TILE * pitch
+
+
+def windows(layout, pitches: Sequence[int], racing: bool = False) -> Iterator[dict]:
+    """Four streams write disjoint 2-D windows, and the host reads it all. A twin moves one in a thousand."""
+    for k, (offset, pitch) in enumerate(islice(layout(pitches), SLICES)):
+        if not (racing and k % 1000 == 999):
+            start = offset
+        place = {"buffer": "x", "offset": start, "shape": [TILE, TILE], "strides": [pitch, 1]}
+        yield {"kind": "op", "name": "fill", "stream": f"s{k % 4}", "writes": [place]}
+    yield {"kind": "synchronize"}
+    yield {"kind": "op", "name": "sum", "stream": "host", "reads": ["x"]}
 
 
 def overlapping() -> Iterator[dict]:
@@ -135,6 +184,15 @@ SHAPES = {
     "ring-64-racing": (lambda: without_waits(ring_pipeline(sys.maxsize, 64)), "violated"),
     "slices-racing": (lambda: without_waits(slices()), "violated"),
     "readers-racing": (lambda: without_waits(readers()), "violated"),
+}
+WINDOWS = {
+    f"{layout.__name__}-{label}{'-racing' * racing}": (
+        partial(windows, layout, pitches, racing),
+        "violated" if racing else "proved",
+    )
+    for layout in (regions, in_turn, side_by_side, scattered)
+    for label, pitches in PITCHES.items()
+    for racing in (False, True)
 }
 
 

@@ -65,6 +65,12 @@ def lattice(part: Part, shape: Shape) -> Lattice:
     return Lattice(offset, tuple(axes))
 
 
+def remainders(cells: Lattice, modulus: int) -> tuple[int, int]:
+    """An interval that holds each cell, less some multiple of `modulus`. It starts below `modulus`."""
+    low = cells.offset % modulus
+    return low, low + sum(stride % modulus * (count - 1) for stride, count in cells.axes) + 1
+
+
 def in_bounds(part: Part, shape: Shape) -> bool:
     if is_empty(part):
         return True

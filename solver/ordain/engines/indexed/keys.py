@@ -15,6 +15,7 @@ import numpy as np
 from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, spread
 from ordain.engines.indexed.cells import Part, Shape
 from ordain.engines.indexed.layout import lay_out
+from ordain.engines.indexed.separation import separated
 
 # Keys multiply over axes. An axis that would take a box past this many, on average, is left out.
 _MAX_KEYS = 64
@@ -53,6 +54,19 @@ class Keys(NamedTuple):
 
 
 def keys_of(parts: Sequence[Part], shape: Shape) -> Keys:
+    if len(sets := separated(parts, shape)) == 1:
+        return _in_one_layout(parts, shape)
+    posts, asks, total, loose = [], [], 0, np.zeros(len(parts), np.bool_)
+    for members in sets:
+        keys, positions = _in_one_layout([parts[k] for k in members], shape), np.array(members, np.int32)
+        posts.append(Holdings(positions[keys.posts.holders], (total + keys.posts.keys).astype(np.int32)))
+        asks.append(Holdings(positions[keys.asks.holders], (total + keys.asks.keys).astype(np.int32)))
+        loose[positions] |= keys.loose
+        total += keys.total
+    return Keys(Holdings.join(posts), Holdings.join(asks), total, loose.tolist())
+
+
+def _in_one_layout(parts: Sequence[Part], shape: Shape) -> Keys:
     layout = lay_out(parts, shape)
     owners = np.repeat(np.arange(len(parts)), [len(cover) for cover in layout.boxes])
     axes = [_ranked(column) for column in zip(*(box for cover in layout.boxes for box in cover))]

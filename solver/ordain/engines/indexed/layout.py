@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from ordain.engines.indexed.cells import Lattice, Part, Shape, as_window, is_flat, lattice
+from ordain.engines.indexed.cells import Lattice, Part, Shape, as_window, is_flat, lattice, remainders
 from ordain.model.trace import Box
 
 Bounds = tuple[tuple[int, int], ...]
@@ -43,7 +43,7 @@ def lay_out(parts: Sequence[Part], shape: Shape) -> Embedding:
     boxes, loose = [], []
     for part, cells in zip(parts, lattices):
         exact = _boxes(cells, weights) if is_flat(part, shape) else None
-        boxes.append(exact or _run(cells.offset, cells.end, weights))
+        boxes.append(exact or [_around(cells, weights)])
         loose.append(exact is None)
     return Embedding(boxes, loose, weights)
 
@@ -57,7 +57,27 @@ def _weights(lattices: Sequence[Lattice]) -> Shape:
     return tuple(sorted(chosen, reverse=True))
 
 
+def _around(cells: Lattice, weights: Shape) -> Bounds:
+    """The range of each digit."""
+    hulls = [(cells.offset, cells.end)]
+    for modulus in weights[:-1]:
+        low, high = remainders(cells, modulus)
+        hulls.append((low, high) if high <= modulus else (0, modulus))
+    return tuple((low // weight, -(-high // weight)) for (low, high), weight in zip(hulls, weights))
+
+
 def _boxes(cells: Lattice, weights: Shape) -> list[Bounds] | None:
+    """A window whose rows run over the end of a row of the grid is cut in two there."""
+    if len(cells.axes) > 1 and cells.axes[0][0] == 1:
+        (_, width), (pitch, _), *_ = cells.axes
+        if (room := pitch - cells.offset % pitch) < width:
+            left = _digits(Lattice(cells.offset, ((1, room), *cells.axes[1:])), weights)
+            right = _digits(Lattice(cells.offset + room, ((1, width - room), *cells.axes[1:])), weights)
+            return left and right and left + right
+    return _digits(cells, weights)
+
+
+def _digits(cells: Lattice, weights: Shape) -> list[Bounds] | None:
     """Exact where each axis counts in its own digits, and never carries into those of the next."""
     counts = dict(cells.axes)
     if len(counts) < len(cells.axes) or not counts.keys() <= set(weights):

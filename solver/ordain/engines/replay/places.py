@@ -16,6 +16,7 @@ from ordain.model.errors import UndecidedError
 from ordain.model.trace import Box, Place, Window
 
 _EXACT_TEST = 40  # units of work
+_FEW_PARTS = 16
 _MAX_CELLS = 2**60
 _MAX_WORK: Any = 100_000  # of NumPy's exact search, for one pair
 
@@ -39,6 +40,13 @@ class Strided(NamedTuple):
             length += stride * (count - 1)
         for offsets in product(*(range(0, stride * count, stride) for stride, count in axes)):
             yield self.start + sum(offsets), self.start + sum(offsets) + length
+
+    def fills(self, low: int, high: int) -> bool:
+        """Whether its first run holds all of an interval."""
+        length = 1
+        for stride, count in self.axes:
+            length += stride * (count - 1) * (stride <= length)
+        return self.start <= low and high <= self.start + length
 
     def as_array(self) -> np.ndarray:
         """An array at these addresses, which is never read."""
@@ -78,9 +86,42 @@ def strided(place: Place, shape: tuple[int, ...]) -> Strided | None:
 
 
 def overlaps(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator[tuple[int, int]]:
-    """The pairs of one buffer's parts that share a cell. It sweeps the projection that parts them best."""
-    if len(parts) < 2:
-        return
+    """The pairs of one buffer's parts that share a cell. Parts of many strides are first cut into clusters."""
+    pending = [list(range(len(parts)))]
+    while pending:
+        if len(members := pending.pop()) < 2:
+            continue
+        own = [parts[k] for k in members]
+        strides = {stride for part in own for stride, _ in part.axes if stride > 1}
+        if len(strides) > 1 and len(own) > _FEW_PARTS:
+            spend(2 * len(own))
+            low, high = min(part.start for part in own), max(part.hull()[1] for part in own)
+            if (whole := next((k for k in members if parts[k].fills(low, high)), None)) is not None:
+                members.remove(whole)
+                yield from ((whole, k) for k in members)
+                pending.append(members)
+                continue
+            cuts = (_clusters([part.hull(m) for part in own]) for m in (_MAX_CELLS, math.gcd(*strides)))
+            if clusters := next((found for found in cuts if len(found) > 1), None):
+                pending += [[members[k] for k in cluster] for cluster in clusters]
+                continue
+        yield from ((members[a], members[b]) for a, b in _swept(own, spend))
+
+
+def _clusters(hulls: Sequence[tuple[int, int]]) -> list[list[int]]:
+    """Cuts some intervals wherever none runs across."""
+    clusters: list[list[int]] = []
+    end = 0
+    for k in sorted(range(len(hulls)), key=hulls.__getitem__):
+        if hulls[k][0] >= end:
+            clusters.append([])
+        clusters[-1].append(k)
+        end = max(end, hulls[k][1])
+    return clusters
+
+
+def _swept(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator[tuple[int, int]]:
+    """The pairs that share a cell, by a sweep of the projection that parts them best."""
     strides = Counter(stride for part in parts for stride, _ in part.axes if stride > 1)
     moduli = (_MAX_CELLS, *(stride for stride, _ in strides.most_common(4)))
     pairs, order, ends = min(_sweep([part.hull(modulus) for part in parts]) for modulus in moduli)
