@@ -209,7 +209,7 @@ def check_here(path: str) -> None:
 
 
 def measure(shape: str, steps: int, certify: bool = False) -> tuple[float, float]:
-    lines, expected = SHAPES[shape]
+    lines, expected = (SHAPES | WINDOWS)[shape]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.jsonl")
         with path.open("w") as file:
@@ -222,7 +222,16 @@ def measure(shape: str, steps: int, certify: bool = False) -> tuple[float, float
     return seconds, peak
 
 
-def main(shapes: list[str]) -> None:
+def compare_windows(shapes: list[str]) -> None:
+    print(f"{'100,000 windows':32}{'uncertified':>18}{'certified':>18}")
+    for shape in shapes:
+        costs = (measure(shape, SIZES[-1], certify) for certify in (False, True))
+        print(
+            f"{shape:32}" + "".join(f"{seconds:8.1f} s{peak:5.0f} MB" for seconds, peak in costs), flush=True
+        )
+
+
+def compare_steps(shapes: list[str]) -> None:
     print(f"{'trace':18}{'10^5 steps':>12}{'10^6 steps':>12}{'growth':>8}{'peak':>9}{'certified':>12}")
     times = {}
     for shape in shapes:
@@ -243,4 +252,8 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--check"]:
         check_here(sys.argv[2])
     else:
-        main(sys.argv[1:] or list(SHAPES))
+        chosen = sys.argv[1:] or [*SHAPES, *WINDOWS]
+        if shapes := [shape for shape in chosen if shape not in WINDOWS]:
+            compare_steps(shapes)
+        if shapes := [shape for shape in chosen if shape in WINDOWS]:
+            compare_windows(shapes)

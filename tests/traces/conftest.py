@@ -1,7 +1,8 @@
 import pytest
 
 import ordain
-from ordain.engines.indexed import clocks, keys, relations, tally
+from ordain.engines.indexed import clocks, keys, relations, separation, tally
+from ordain.engines.replay import places
 
 
 @pytest.fixture(scope="session")
@@ -25,5 +26,8 @@ def limits(request):
             patch.setattr(relations, "BATCH", 40)
             patch.setattr(tally, "SHORT_RANGE", 0)
             patch.setattr(keys, "_MAX_KEYS", 3)
+            patch.setattr(separation, "_FEW_PARTS", 0)
+            patch.setattr(separation, "_MAX_SETS", 3)
+            patch.setattr(places, "_FEW_PARTS", 0)
             patch.setattr(keys, "_SMALL_TABLE", 0)
         yield

@@ -1,7 +1,11 @@
 """The built-in rules on random traces, against brute force over single cells."""
 
 from collections import defaultdict
+from itertools import cycle, product
+from operator import mul
+from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +13,7 @@ import ordain
 from oracles.programs import happens_before
 from oracles.traces import SHAPES, cells_of, faults, random_place, steps_of, traces
 from ordain.engines.indexed.steps import Steps
+from ordain.engines.replay.places import overlaps, strided
 
 
 def statement(line):
@@ -67,6 +72,58 @@ def test_keys_meet_exactly_where_places_overlap(build, limits, random, buffer):
             shared = bool(cells[p] & cells[q])
             assert met == shared or (met and (index.loose[p] or index.loose[q]))
             assert steps.overlap(p, q) == shared
+
+
+def random_windows(random):
+    """Windows whose pitches may divide one another or not, and a few intervals, sparse or crowded."""
+    unit, room = random.choice([1, 4, 12]), random.choice([40, 400, 4000])
+    pitches = [unit * k for k in random.sample(range(2, 17), random.randint(1, 5))]
+    for _ in range(random.randint(2, 40)):
+        strides = [*random.choices(pitches, k=random.choice([0, 1, 1, 1, 2])), 1]
+        shape = [random.randint(1, 4) for _ in strides]
+        if random.random() < 0.03:
+            strides, shape = [1], [room]
+        yield {"buffer": "x", "offset": random.randrange(room), "shape": shape, "strides": strides}
+
+
+def flat_cells(place):
+    indices = product(*map(range, place["shape"]))
+    return {place["offset"] + sum(map(mul, index, place["strides"])) for index in indices}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_windows_of_many_pitches_meet_where_they_overlap(build, limits, seed):
+    random = Random(seed)
+    for _ in range(30):
+        places = list(random_windows(random))
+        cells = list(map(flat_cells, places))
+        shared = {(a, b) for a, b in product(range(len(cells)), repeat=2) if cells[a] & cells[b]}
+        trace = build({"kind": "op", "name": "k", "stream": "s", "reads": [p]} for p in places)._data
+        steps = Steps(trace)
+        index, locations = steps.index, steps.touches("reads").locations
+        posts, asks = ([set(side.keys[side.holders == k]) for k in locations] for side in index[:2])
+        met = {(a, b) for a, b in product(range(len(cells)), repeat=2) if posts[a] & asks[b]}
+        assert shared <= met
+        assert all(index.loose[locations[[a, b]]].any() for a, b in met - shared)
+        parts = [strided(trace.places[k], (10**6,)) for k in trace.access_places]
+        replayed = sorted(tuple(sorted(pair)) for pair in overlaps(parts, lambda _: None))
+        assert replayed == sorted((a, b) for a, b in shared if a < b)
+
+
+@pytest.mark.parametrize("pitches", [[2 << k for k in range(14)], list(range(17, 31))])
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_disjoint_windows_of_many_pitches_take_few_keys(build, pitches, side_by_side):
+    lines, start, size = [], 3, 700
+    for k, pitch in zip(range(size), cycle(pitches)):
+        pitch *= 8 * size if side_by_side else 8
+        place = {"buffer": "x", "offset": start, "shape": [5, 8], "strides": [pitch, 1]}
+        lines.append({"kind": "op", "name": "k", "stream": f"s{k % 3}", "writes": [place]})
+        start += 8 if side_by_side else 5 * pitch
+    index = Steps(build(lines)._data).index
+    assert not index.loose.any() and len(index.asks.keys) < 40 * size
+    assert ordain.check(build(lines)).certified
+    (race,) = ordain.check(build([*lines, lines[-1] | {"stream": "late"}])).findings
+    assert race.element.index == (place["offset"],)
 
 
 @settings(max_examples=15)

@@ -2,6 +2,7 @@ import json
 import os
 import random
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 import ordain
 from oracles.traces import mutated, random_trace, traces
 from ordain.model import progress
+from ordain.model.trace_builder import TraceBuilder
 from ordain.readers import jsonl
 
 DIAMOND = Path(__file__).parents[2] / "examples" / "traces" / "diamond.jsonl"
@@ -195,6 +197,69 @@ def test_mutated_traces_raise_only_input_errors(tmp_path):
 def test_lines_that_recur_are_read_as_the_first_time(build, lines):
     trace = build(lines * 150)
     assert list(ordain.Trace.from_jsonl(trace.to_jsonl())._data) == list(trace._data)
+
+
+LOOP = [
+    {
+        "kind": "op",
+        "name": "a::b",
+        "stream": "s",
+        "reads": [],
+        "writes": ["x", {"buffer": "y", "value": "v"}],
+    },
+    {"kind": "record", "stream": "s", "event": "e", "source": {"file": "c:/f.py", "line": 3}},
+    {"kind": "wait", "stream": "t", "event": "e"},
+    {"kind": "op", "name": "use", "stream": "t"},
+    {"kind": "free", "stream": "t", "buffer": "z", "name": "drop"},
+]
+
+
+@pytest.mark.parametrize(
+    "varied",
+    [
+        lambda line, k: line,
+        lambda line, k: line | {"meta": k},
+        lambda line, k: {"meta": [None, 0, {"at": f"t:{k}"}][k % 3]} | line if k % 7 else line,
+        lambda line, k: line | {"name": f"k:{k}"} if line["kind"] == "op" else line,
+    ],
+)
+def test_lines_that_differ_in_name_or_meta_are_read_in_batches(build, monkeypatch, varied):
+    monkeypatch.setattr(jsonl, "_BATCH", 50)
+    lines = [varied(line, k) for k, line in enumerate(LOOP * 100)]
+    lines.append({"kind": "op", "name": "last", "stream": "t", "inputs": [lines[-2]["name"]]})
+    text = "\n".join(map(json.dumps, [{"kind": "trace"}, *lines]))
+    with mock.patch.object(
+        TraceBuilder, "repeat_all", autospec=True, side_effect=TraceBuilder.repeat_all
+    ) as batch:
+        read, built = ordain.Trace.from_jsonl(text), build(lines)
+    assert batch.call_count == 9
+    assert list(read._data) == list(built._data) and list(read) == list(built)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('"name": "k", "stream": "t", "stream": "s"', "'stream' appears twice"),
+        ('"name": "j", "name": "k", "stream": "s"', "'name' appears twice"),
+        ('"name": "\\u003A", "stream": "s", "stream": "s"', "'stream' appears twice"),
+        ('"name": "k", "stream": "s", "meta": 1, "meta": null', "'meta' appears twice"),
+        ('"name": "k", "stream": "s", "writes": ["x"], "writes": []', "'writes' appears twice"),
+        ('"name": 3, "stream": "s"', "expected str, got int in name"),
+        ('"stream": "s"', "'name' is missing"),
+        ('"name": "k", "stream": "s", "meta": [1', "not JSON"),
+        ('"name": "k", "stream": "s", "meta": "\udcff"', "not UTF-8"),
+        ('"name": "k", "stream": "s", "inputs": ["k0", "no"]', "names no earlier op"),
+    ],
+    ids=ascii,
+)
+def test_a_bad_line_among_repeats_is_an_error_with_its_number(tmp_path, monkeypatch, keys, message):
+    monkeypatch.setattr(jsonl, "_BATCH", 50)
+    lines = [json.dumps({"kind": "op", "name": f"k{k}", "stream": "s", "meta": k}) for k in range(200)]
+    lines[119] = f'{{"kind": "op", {keys}}}'
+    (path := tmp_path / "t.jsonl").write_bytes("\n".join(lines).encode(errors="surrogateescape"))
+    with pytest.raises(ordain.InputError, match=message) as caught:
+        ordain.check(path)
+    assert caught.value.position.line == 120
 
 
 @pytest.mark.parametrize(

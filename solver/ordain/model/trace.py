@@ -165,8 +165,10 @@ class TraceData:
     """The declared buffers."""
     roles: Mapping[str, str]
     asides: Sequence[Aside] = ()
-    meta: Mapping[int, Any] = field(default_factory=dict)
-    """By step; that of the whole trace is at -1."""
+    meta: Any = None
+    """That of the whole trace."""
+    metas: Sequence[Any] = ()
+    """By step, as far as the last that has one."""
     view_inputs: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """The `inputs` as they were given, of each step that names a view."""
     gaps: tuple[str, ...] = ()
@@ -202,6 +204,9 @@ class TraceData:
 
     def __iter__(self) -> Iterator[Step]:
         return map(self.step, range(len(self)))
+
+    def meta_of(self, step: int) -> Any:
+        return self.metas[step] if step < len(self.metas) else None
 
     def accesses_of(self, step: int) -> range:
         start = bisect_left(self.access_steps, step)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ordain.model import trace as t
 from ordain.model.errors import InputError, Position, nearest
@@ -16,7 +19,15 @@ from ordain.model.trace import HOST, Aside, Box, Named, Place, Site, TraceData, 
 MAX_INDEX = 2**64
 _FLAT_VIEW = 64
 
-Repeat = tuple[int, int, int, int, int, tuple[tuple[int, int], ...]]
+
+class Repeat(NamedTuple):
+    """A step that can be issued again."""
+
+    row: tuple[int, ...]
+    accesses: tuple[tuple[int, int], ...]
+    """The mode and the place of each."""
+    name: str | None
+    """That of an op."""
 
 
 class _View:
@@ -40,7 +51,8 @@ class TraceBuilder:
         self.line = 2
         self.count = 0
         """How many steps there are so far."""
-        self.meta: dict[int, Any] = {}
+        self.meta: Any = None
+        self._metas: list[Any] = []
         self.syncs: dict[int, Sync[str]] = {}
         self.barriers: dict[str, int] = {}
         self.groups: dict[str, bool] = {}
@@ -208,28 +220,21 @@ class TraceBuilder:
         """A sentence that every verdict on this trace repeats."""
         self._aside(kind="assumption", text=text, meta=meta)
 
-    def last_step(self) -> Repeat | None:
+    def last_step(self, name: str | None) -> Repeat | None:
         """What `repeat` needs to issue the last step again, where that takes no looking up."""
         step, start = self.count - 1, len(self._accesses)
-        if (
-            not self._rows
-            or self._lanes
-            or step in self.syncs
-            or step in self.meta
-            or step in self._view_inputs
-        ):
+        if not self._rows or self._lanes or step in self.syncs or step in self._view_inputs:
             return None
         while start and self._accesses[start - 3] == step:
             start -= 3
-        kind, name, stream, event, _, site = self._rows[-6:]
         accesses = tuple(zip(self._accesses[start + 1 :: 3], self._accesses[start + 2 :: 3]))
         if any(place < 0 for _, place in accesses):
             return None
-        return kind, name, stream, event, site, accesses
+        return Repeat(tuple(self._rows[-6:]), accesses, name)
 
-    def repeat(self, earlier: Repeat, name: str | None, line: int) -> None:
-        """Issues a step again, with the name of an op. Traces are mostly loops, and this is the quick way."""
-        kind, name_id, stream, event, site, accesses = earlier
+    def repeat(self, earlier: Repeat, line: int) -> None:
+        """Issues a step again. Traces are mostly loops, and this is the quick way."""
+        (kind, name_id, stream, event, _, site), accesses, name = earlier
         step = self.count
         self._rows += kind, name_id, stream, event, line, site
         for mode, place in accesses:
@@ -239,6 +244,34 @@ class TraceBuilder:
         self.count = step + 1
         if not step & 0xFFF:
             self._pack()
+
+    def repeat_all(
+        self,
+        earlier: Sequence[Repeat],
+        which: NDArray[Any],
+        names: NDArray[Any],
+        metas: Sequence[Any],
+        line: int,
+    ) -> None:
+        """`repeat` for lines in a row: the kth is `earlier[which[k]]`, and if an op is called `names[k]`."""
+        first, size, known = self.count, len(which), self._names
+        rows = np.array([step.row for step in earlier], np.intc).take(which, 0)
+        ops = np.flatnonzero(rows[:, 0] == t.OP)
+        given = names[ops].tolist()
+        rows[ops, 1] = [known.setdefault(name, len(known)) for name in given]
+        rows[:, 4] = np.arange(line, line + size)
+        table = np.array([(0, *each) for step in earlier for each in step.accesses], np.intc).reshape(-1, 3)
+        counts = np.array([len(step.accesses) for step in earlier])
+        steps = np.repeat(np.arange(size), counts[which])
+        shifts = counts.cumsum()[which] - counts[which].cumsum()
+        accesses = table.take(np.arange(len(steps)) + shifts[steps], 0)
+        accesses[:, 0] = first + steps
+        for packed, more in zip(self._pack(), (rows, accesses)):
+            packed.frombytes(more.tobytes())
+        self._results[""].update(zip(given, (first + ops).tolist()))
+        if metas:
+            self._annotate(metas)
+        self.count += size
 
     def build(self) -> TraceData:
         """The trace so far. Building may go on afterwards."""
@@ -263,7 +296,8 @@ class TraceBuilder:
             shapes=dict(self._shapes),
             roles=dict(self._roles),
             asides=tuple(self._asides),
-            meta=dict(self.meta),
+            meta=self.meta,
+            metas=tuple(self._metas),
             view_inputs=dict(self._view_inputs),
             gaps=texts("gap"),
             assumptions=texts("assumption"),
@@ -293,10 +327,15 @@ class TraceBuilder:
             -1 if site is None else self._sites.setdefault(site, len(self._sites)),
         )
         if meta is not None:
-            self.meta[step] = meta
+            self._annotate([meta])
         self.count, self.line = step + 1, line + 1
         if not step & 0xFFF:
             self._pack()
+
+    def _annotate(self, metas: Sequence[Any]) -> None:
+        """Gives the next steps their `meta`."""
+        self._metas += [None] * (self.count - len(self._metas))
+        self._metas += metas
 
     def _pack(self) -> tuple[array[int], array[int]]:
         for packed, recent in zip(self._packed, (self._rows, self._accesses)):

@@ -19,13 +19,14 @@ from ordain.model.errors import InputError, Position
 from ordain.model.files import MAX_TEXT_BYTES, PathLike, encoding_of, opened, replacing
 from ordain.model.sync import EVERY_MEMBER, Sync
 from ordain.model.trace import HOST, Place, Site, Step, TraceData
-from ordain.model.trace_builder import Repeat
 from ordain.readers.capture.advice import Advice
-from ordain.readers.jsonl_lines import VERSION, WITH_ACTORS, Line, Op, explain
+from ordain.readers.jsonl_lines import VERSION, WITH_ACTORS, Line, explain
+from ordain.readers.jsonl_repeats import UNREADABLE, Repeats
 
 _BLOCK = 2**20
 _BUFFERS_A_LINE = 10_000
-# A step among this many first lines is not parsed again where the same text recurs.
+_BATCH = 2048
+# Later lines are compared with the steps among this many first lines.
 _REMEMBERED = 10_000
 _PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str).decode
 
@@ -42,35 +43,37 @@ def read_into(path: PathLike) -> ActorBuilder:
     return trace
 
 
+@progress.without_collection()
 def add_lines(trace: ActorBuilder, lines: Iterable[bytes]) -> None:
     decode, encode = msgspec.json.Decoder(Line).decode, msgspec.json.Encoder().encode
-    seen: dict[bytes, tuple[Repeat, str | None]] = {}
-    number = 0
-    for number, text in enumerate(lines, 1):
-        if known := seen.get(text):
-            trace.repeat(known[0], known[1], number)
-            continue
-        trace.line, before = number, trace.count
-        try:
-            line = decode(text)
-            # Each key has a colon, so a line is cleared by having as many when it is written again.
-            # The first way is quicker, but leaves out keys that are given their defaults.
-            colons = text.count(b":")
-            if b"\\u003" in text or (
-                colons != encode(line).count(b":") and colons != encode(msgspec.json.decode(text)).count(b":")
-            ):
-                _refuse_repeats(text)
-            if line.actor != trace.actor:
-                trace.actor = line.actor
-            line.add_to(trace)
-        except InputError as error:
-            raise InputError(error.message, Position(trace.file, number)) from None
-        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-            if text.strip():
-                raise InputError(_complaint(text, error), Position(trace.file, number)) from None
-        if number < _REMEMBERED and trace.count == before + 1 and (step := trace.last_step()):
-            seen[text] = step, line.name if isinstance(line, Op) else None
-    trace.line = number + 1
+    repeats, first, lines = Repeats(trace), 1, iter(lines)
+    while texts := list(islice(lines, _BATCH)):
+        for number, text in () if repeats.add_all(texts, first) else enumerate(texts, first):
+            if repeats.add(text, number):
+                continue
+            trace.line, before = number, trace.count
+            try:
+                line = decode(text)
+                # Each key has a colon, so a line is cleared by having as many when it is written again.
+                # The first way is quicker, but leaves out keys that are given their defaults.
+                colons = text.count(b":")
+                if b"\\u003" in text or (
+                    colons != encode(line).count(b":")
+                    and colons != encode(msgspec.json.decode(text)).count(b":")
+                ):
+                    _refuse_repeats(text)
+                if line.actor != trace.actor:
+                    trace.actor = line.actor
+                line.add_to(trace)
+            except InputError as error:
+                raise InputError(error.message, Position(trace.file, number)) from None
+            except UNREADABLE as error:
+                if text.strip():
+                    raise InputError(_complaint(text, error), Position(trace.file, number)) from None
+            if trace.count == before + 1 and number < _REMEMBERED:
+                repeats.remember(text, line)
+        first += len(texts)
+    trace.line = first
 
 
 def _refuse_repeats(text: bytes) -> None:
@@ -101,7 +104,11 @@ def lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
         except UnicodeError:
             raise InputError("this is not UTF-16 text; save it as UTF-8", Position(name)) from None
     while block := file.read(_BLOCK):
-        *lines, rest = (rest + block).splitlines(keepends=True)
+        text = rest + block
+        lines = (
+            text.splitlines(keepends=True) if b"\r" in text else io.BytesIO(text).readlines()
+        )  # is quicker
+        rest = lines.pop()
         yield from lines
         done, count = done + len(block), count + len(lines)
         if len(rest) > MAX_TEXT_BYTES:
@@ -159,7 +166,7 @@ def encoded(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The JSON object of each line, after the number of its last step, or -1 where it issues none."""
     version = _version(trace)
-    header = {"kind": "trace", "version": version, "name": trace.name or None, "meta": trace.meta.get(-1)}
+    header = {"kind": "trace", "version": version, "name": trace.name or None, "meta": trace.meta}
     yield -1, _given(header)
     asides = list(reversed(trace.asides))
     marked = HOST
@@ -174,7 +181,7 @@ def records(trace: TraceData) -> Iterator[tuple[int, Mapping[str, Any]]]:
         record = _record(trace, number, step, marked)
         if number in trace.syncs:
             record = _synchronising(record, trace.syncs[number])
-        record.update(actor=actor, source=step.site and _source(step.site), meta=trace.meta.get(number))
+        record.update(actor=actor, source=step.site and _source(step.site), meta=trace.meta_of(number))
         yield number, _given(record)
     for aside in reversed(asides):
         yield -1, aside.record

@@ -97,7 +97,7 @@ class Header(_Line, tag="trace"):
             )
         trace.name = self.name or trace.name
         if self.meta is not None:
-            trace.meta[-1] = self.meta
+            trace.meta = self.meta
 
 
 class _Stream(_Line, tag="stream"):
@@ -187,6 +187,11 @@ class _Wait(_Line, tag="wait"):
     source: _Source | None = None
 
     def add_to(self, trace: ActorBuilder) -> None:
+        others = self.barrier, self.parity, self.phase, self.group, self.pending, self.members
+        if others.count(None) == len(others):
+            site = None if self.source is None else self.source.site()
+            trace.wait(self.stream or _stream(self), self.event, self.on, site, self.meta)
+            return
         kinds = (
             (self.event, self.on),
             (self.barrier, self.parity, self.phase),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ def mask_at(positions: Ints, size: int) -> Mask:
     mask = np.zeros(size, np.bool_)
     mask[positions] = True
     return mask
+
+
+def chosen(columns: Iterable[Ints], keep: Mask | Ints) -> list[Ints]:
+    """The same rows of each column. Positions are quicker to follow than an irregular mask."""
+    positions = np.flatnonzero(keep) if keep.dtype == np.bool_ else keep
+    return [column.take(positions) for column in columns]
 
 
 def spread(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
@@ -51,6 +57,11 @@ def heads(values: Ints) -> Mask:
 def runs(values: Ints) -> Iterator[slice]:
     bounds = [*np.flatnonzero(heads(values)).tolist(), len(values)]
     return map(slice, bounds, bounds[1:])
+
+
+def stable_order(values: Ints) -> Ints:
+    """For values that are not negative. NumPy sorts narrow integers by radix, in linear time."""
+    return np.argsort(values.astype(np.min_scalar_type(values.max(initial=0))), kind="stable")
 
 
 def distinct(values: Ints) -> Ints:

@@ -12,13 +12,13 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from ordain.engines.indexed.arrays import Ints, Mask, distinct, heads, runs
+from ordain.engines.indexed.arrays import Ints, Mask, distinct, heads, runs, stable_order
 from ordain.model import progress
 
 # Past this many entries, the clocks are worked out for a few streams at a time.
 MAX_ENTRIES = 48_000_000
-# Up to this many streams, a plain loop for each is quicker than a NumPy call for each edge.
-FEW_STREAMS = 5
+# Up to this many streams, a few passes over whole arrays are quicker than a NumPy call for each edge.
+FEW_STREAMS = 10
 _CHUNK = 50_000
 
 
@@ -34,14 +34,14 @@ class Clocks:
         self._height = len(arrivals) + 1
 
         # A step shares the row of the last arrival on its stream; row 0 knows nothing.
-        own = np.zeros(size, np.int64)
-        own[arrivals] = np.arange(1, self._height)
-        order = np.argsort(streams, kind="stable")
-        base = streams[order] * self._height
-        running = np.maximum.accumulate(base + own[order]) - base
-        self.rows, self.earlier_rows = np.empty(size, np.int32), np.empty(size, np.int32)
-        self.rows[order] = running
-        self.earlier_rows[order] = np.where(heads(base), 0, np.roll(running, 1))
+        self.rows, self.earlier_rows = np.zeros(size, np.int32), np.zeros(size, np.int32)
+        if len(arrivals):
+            self.rows[arrivals] = np.arange(1, self._height)
+            order = stable_order(streams)
+            base = streams[order] * self._height
+            running = np.maximum.accumulate(base + self.rows[order]) - base
+            self.rows[order] = running
+            self.earlier_rows[order] = np.where(heads(base), 0, np.roll(running, 1))
 
         senders = distinct(streams[self.sources])
         self.columns = np.full(count, -1)
@@ -82,14 +82,18 @@ class Clocks:
 
     def _sweep(self, first_column: int) -> NDArray[np.int32]:
         clocks = np.full((self._height, self._width), -1, np.int32)
-        carry = _by_columns if self._width <= FEW_STREAMS else _by_rows
         rows = self.rows[self.targets]
-        starts = np.where(heads(self.targets), self.earlier_rows[self.targets], rows)
         columns = self.columns[self._streams[self.sources]] - first_column
-        edges = (rows, starts, self.rows[self.sources], columns, self.sources)
-        for done in range(0, len(rows), _CHUNK):
-            progress.advance("ordering", done, len(rows))
-            carry(clocks, [edge[done : done + _CHUNK].tolist() for edge in edges])
+        edges = (rows, self.rows[self.sources], columns, self.sources)
+        if len(self.columns) <= FEW_STREAMS:
+            streams = self._streams[self.targets]
+            order = stable_order(streams)
+            _by_columns(clocks, [[edge[order[run]] for edge in edges] for run in runs(streams[order])])
+        else:
+            starts = np.where(heads(self.targets), self.earlier_rows[self.targets], rows)
+            for done in range(0, len(rows), _CHUNK):
+                progress.advance("ordering", done, len(rows))
+                _by_rows(clocks, [edge[done : done + _CHUNK].tolist() for edge in (starts, *edges)])
         progress.advance("ordering", len(rows), len(rows))
         return clocks
 
@@ -125,15 +129,19 @@ def missing_edges(
 
 def _by_rows(clocks: NDArray[np.int32], edges: list[list[int]]) -> None:
     width, maximum, entries = clocks.shape[1], np.maximum, clocks.reshape(-1).data
-    for row, start, other, column, source in zip(*edges):
+    for start, row, other, column, source in zip(*edges):
         maximum(clocks[start], clocks[other], out=clocks[row])
         if 0 <= column < width and entries[row * width + column] < source:
             entries[row * width + column] = source
 
 
-def _by_columns(clocks: NDArray[np.int32], edges: list[list[int]]) -> None:
+def _by_columns(clocks: NDArray[np.int32], arriving: list[list[Ints]]) -> None:
+    """`arriving` has the edges into each stream. A shortest path enters a stream once, so rounds are few."""
     for own in range(clocks.shape[1]):
-        entries = clocks[:, own].data
-        for row, start, other, column, source in zip(*edges):
-            known, sent = entries[start], source if column == own else entries[other]
-            entries[row] = known if known > sent else sent
+        entries, before = np.full(len(clocks), -1), None
+        while before is None or (entries != before).any():
+            before = entries.copy()
+            for rows, others, columns, sources in arriving:
+                sent = np.where(columns == own, sources, entries.take(others))
+                entries.put(rows, np.maximum.accumulate(sent))  # a row's last edge is put last
+        clocks[:, own] = entries

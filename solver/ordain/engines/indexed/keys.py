@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, spread
+from ordain.engines.indexed.arrays import Ints, Mask, chosen, ints, mask_at, spread
 from ordain.engines.indexed.cells import Part, Shape
 from ordain.engines.indexed.layout import lay_out
 from ordain.engines.indexed.separation import separated
@@ -29,16 +29,16 @@ class Holdings(NamedTuple):
     keys: Ints
 
     def where(self, keep: Mask | Ints) -> Holdings:
-        return Holdings(self.holders[keep], self.keys[keep])
+        return Holdings(*chosen(self, keep))
 
     @staticmethod
     def join(parts: Sequence[Holdings]) -> Holdings:
         joined = Holdings(*(np.concatenate(column, dtype=np.int32) for column in zip(*parts)))
         return joined.where(np.argsort(joined.holders, kind="stable"))
 
-    def spans(self, holders: Ints, count: int) -> tuple[Ints, Ints]:
+    def spans(self, holders: Ints) -> tuple[Ints, Ints]:
         """Where the keys of each of some holders start and stop."""
-        counts = np.bincount(self.holders, minlength=count)
+        counts = np.bincount(self.holders, minlength=holders.max(initial=0) + 1)
         stops = np.cumsum(counts)[holders]
         return stops - counts[holders], stops
 
@@ -79,7 +79,7 @@ def _in_one_layout(parts: Sequence[Part], shape: Shape) -> Keys:
         if total == 1:
             sides, total = more, width
             continue
-        spans = [new.spans(old.holders, count) for old, new in zip(sides, more)]
+        spans = [new.spans(old.holders) for old, new in zip(sides, more)]
         if max((stops - starts).sum() for starts, stops in spans) > _MAX_KEYS * count + _SMALL_TABLE:
             loose = [True] * len(parts)
             continue

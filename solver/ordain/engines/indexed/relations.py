@@ -25,6 +25,7 @@ from ordain.engines.indexed.arrays import (
     matches,
     runs,
     spread,
+    stable_order,
 )
 from ordain.engines.indexed.clocks import Clocks
 from ordain.engines.indexed.keys import Holdings
@@ -246,28 +247,35 @@ class Join:
         if not len(self.early.steps) or not len(self.late.steps):
             return
         index, count = self.steps.index, self.steps.location_count
-        uses = [np.bincount(side.locations, minlength=count) for side in (self.early, self.late)]
-        tables = [held.where((used > 0)[held.holders]) for held, used in zip((index.posts, index.asks), uses)]
-        live = mask_at(tables[0].keys, index.total) & mask_at(tables[1].keys, index.total)
-        tables = [held.where(live[held.keys]) for held in tables]
+        sides = self.early, self.late
+        asks = index.asks.where(mask_at(self.late.locations, count).take(index.asks.holders))
+        posts = index.posts.where(mask_at(asks.keys, index.total).take(index.posts.keys))
+        posts = posts.where(mask_at(self.early.locations, count).take(posts.holders))
+        tables = [posts, asks.where(mask_at(posts.keys, index.total).take(asks.keys))]
+        if not len(posts.keys):
+            return
         load = sum(
-            np.bincount(held.keys, used[held.holders], index.total) for held, used in zip(tables, uses)
+            np.bincount(held.keys, np.bincount(side.locations)[held.holders])
+            for held, side in zip(tables, sides)
         )
-        batches = (np.cumsum(load) // BATCH).astype(np.int32)
-        del uses, load
-        for batch in distinct(batches[live]).tolist():
+        batches = np.cumsum(load).astype(np.int64) // BATCH
+        del load
+        for batch in distinct(batches[posts.keys]).tolist():
             chosen = batches == batch
             posts, asks = (held.where(chosen[held.keys]) for held in tables)
             yield from self._ranges(*self._keyed(self.early, posts), *self._keyed(self.late, asks))
 
     def _keyed(self, side: Touches, held: Holdings) -> tuple[Ints, Ints]:
         """Each access once for each of its keys, by key and then by step."""
-        count = self.steps.location_count
-        keyed = np.flatnonzero(mask_at(held.holders, count)[side.locations])
-        entries, at = spread(*held.spans(side.locations[keyed], count))
-        entries, keys = keyed[entries], ints(held.keys[at])
-        order = np.argsort(keys * self.steps.size + side.steps[entries], kind="stable")
-        return entries[order], keys[order]
+        keyed = np.flatnonzero(mask_at(held.holders, self.steps.location_count)[side.locations])
+        keyed = keyed[np.argsort(side.steps[keyed], kind="stable")]  # they are mostly in order already
+        at, stops = held.spans(side.locations[keyed])
+        if not heads(held.holders).all():  # some have several keys
+            entries, at = spread(at, stops)
+            keyed = keyed[entries]
+        keys = held.keys[at]
+        order = stable_order(keys)
+        return keyed[order], ints(keys[order])
 
     def _ranges(self, entries: Ints, keys: Ints, asked: Ints, late_keys: Ints) -> Iterator[Ranges]:
         late, streams = self.late.where(asked), self.steps.streams
@@ -275,7 +283,7 @@ class Join:
             yield from self._since(entries, keys, late, late_keys, np.full(len(asked), -1))
             return
         queues = streams[self.early.steps[entries]]
-        order = np.argsort(queues, kind="stable")
+        order = stable_order(queues)
         entries, keys, queues, late_queues = entries[order], keys[order], queues[order], streams[late.steps]
         for run in runs(queues):
             stream, own = int(queues[run.start]), keys[run]
@@ -292,7 +300,10 @@ class Join:
         size = self.steps.size + 1
         codes, origins = keys * size + self.early.steps[entries], late_keys * size
         stops = np.searchsorted(codes, origins + late.steps)
-        starts = np.searchsorted(codes, origins + floors, "right")
+        # In a safe trace the last early access is mostly no later than the floor, which saves a search.
+        at = np.flatnonzero((stops > 0) & (codes.take(stops - 1) > origins + floors))
+        late, late_keys, origins, stops = late.where(at), late_keys[at], origins[at], stops[at]
+        starts = np.searchsorted(codes, origins + floors[at], "right")
         if self.until is not None:
             alive = np.maximum.accumulate(keys * size + self.until[entries])
             starts = np.maximum(starts, np.searchsorted(alive, origins + late.steps))

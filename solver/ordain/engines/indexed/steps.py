@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ordain.engines.indexed import cells
-from ordain.engines.indexed.arrays import Ints, Mask, ints, mask_at, runs
+from ordain.engines.indexed.arrays import Ints, Mask, chosen, ints, mask_at, runs
 from ordain.engines.indexed.cells import Part, Shape, Solver
 from ordain.engines.indexed.keys import Holdings, Keys, keys_of
 from ordain.model import trace as t
@@ -34,7 +34,7 @@ class Touches(NamedTuple):
     locations: Ints
 
     def where(self, keep: Mask | Ints) -> Touches:
-        return Touches(self.steps[keep], self.locations[keep])
+        return Touches(*chosen(self, keep))
 
     @staticmethod
     def join(*parts: Touches) -> Touches:
