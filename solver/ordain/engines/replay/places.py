@@ -86,7 +86,7 @@ def strided(place: Place, shape: tuple[int, ...]) -> Strided | None:
 
 
 def overlaps(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator[tuple[int, int]]:
-    """The pairs of one buffer's parts that share a cell. Parts of many strides are first cut into clusters."""
+    """The pairs of one buffer's parts that share a cell. Those of many strides are cut into clusters."""
     pending = [list(range(len(parts)))]
     while pending:
         if len(members := pending.pop()) < 2:
@@ -101,7 +101,8 @@ def overlaps(parts: Sequence[Strided], spend: Callable[[int], None]) -> Iterator
                 yield from ((whole, k) for k in members)
                 pending.append(members)
                 continue
-            cuts = (_clusters([part.hull(m) for part in own]) for m in (_MAX_CELLS, math.gcd(*strides)))
+            moved = [Strided(part.start - low, part.axes) for part in own]
+            cuts = (_clusters([part.hull(m) for part in moved]) for m in (_MAX_CELLS, math.gcd(*strides)))
             if clusters := next((found for found in cuts if len(found) > 1), None):
                 pending += [[members[k] for k in cluster] for cluster in clusters]
                 continue
