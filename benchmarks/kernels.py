@@ -15,7 +15,7 @@ import kernel_inductor
 
 import ordain.torch
 
-_WORST_FIRST = ("violated", "unknown", "proved")
+_WORST_FIRST = ("violated", "unknown", "proved at one size", "proved")
 
 
 def check(name, folder):
@@ -39,7 +39,9 @@ def main(names):
                     print(
                         f"    line {finding.instances[0].line}: {finding.message}, at {dict(finding.params)}"
                     )
-                kernels.setdefault((part.file, part.name), []).append(part.status)
+                kernels.setdefault((part.file, part.name), []).append(
+                    part.status + " at one size" * (bool(part) and "this run only" in covers)
+                )
     print(dict(Counter(min(each, key=_WORST_FIRST.index) for each in kernels.values())))
 
 

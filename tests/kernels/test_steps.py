@@ -62,6 +62,7 @@ def test_a_launch_has_its_own_reads_and_writes(judge, on_side, on_main, kind):
 
 def test_a_tensor_that_is_freed_too_early_is_found(judge):
     verdict = judge("""
+        import gc; gc.set_threshold(0)  # so that no collection happens to free it
         with torch.cuda.stream(side): copy(x, y)
         del x
         torch.zeros(100, device="cuda")

@@ -26,7 +26,14 @@ class CaptureError(RuntimeError):
 
 
 class KernelError(InputError):
-    """Triton cannot compile a kernel."""
+    """Triton cannot compile a kernel. This is reported in place of Triton's error, if that ends the code."""
+
+    def stand_for(self, error: BaseException) -> None:
+        vars(error)[KernelError.__name__] = self
+
+    @staticmethod
+    def of(error: BaseException) -> KernelError | None:
+        return vars(error).get(KernelError.__name__)
 
 
 def forward(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -47,13 +54,11 @@ class Faults:
     def __init__(self, doubt: Callable[[str], None]) -> None:
         self._doubt = doubt
         self.internal: Exception | None = None
-        self.refusals: dict[int, tuple[Exception, KernelError]] = {}
-        """Triton's errors by their `id`, each with what is reported if it ends the code."""
 
     def note(self, error: Exception) -> None:
         codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
         origin = [code for code in codes if code.co_filename.startswith(_PACKAGE)][-1]
-        if origin is refuse.__code__ or id(error) in self.refusals:
+        if origin is refuse.__code__ or KernelError.of(error):
             return
         if isinstance(error, MemoryError | RecursionError):
             self._doubt(f"{summary(error)} cut a call short")

@@ -15,7 +15,7 @@ from ordain.model.progress import without_collection
 from ordain.readers.capture.advice import Advice
 from ordain.readers.capture.device import Device
 from ordain.readers.capture.export import export
-from ordain.readers.capture.faults import CaptureError, summary
+from ordain.readers.capture.faults import CaptureError, KernelError, summary
 from ordain.readers.capture.patches import patch
 from ordain.readers.capture.sites import is_users
 from ordain.readers.capture.steps import HOST, Step
@@ -58,8 +58,8 @@ class Session:
             except BaseException as error:
                 if not isinstance(error, SystemExit) or error.code not in (0, None):
                     device.timeline.doubts["stopped"] = _stopped(error)
-                if refusal := device.faults.refusals.get(id(error)):
-                    raise refusal[1] from None
+                if refusal := KernelError.of(error):
+                    raise refusal from None
                 raise
             self._outlive([new for new in threading.enumerate() if new not in threads])
 

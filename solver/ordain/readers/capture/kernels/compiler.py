@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import os
 import re
 import tempfile
@@ -19,6 +20,7 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime import jit
 
 from ordain.model.errors import Position
+from ordain.model.progress import without_collection
 from ordain.readers.capture.faults import KernelError, forward
 from ordain.readers.capture.kernels.sizes import mapped, plain
 from ordain.readers.capture.memory import without_functions
@@ -99,7 +101,11 @@ class Variant:
         ir.load_dialects(context)
         backend.load_dialects(context)
         helpers = backend.get_codegen_implementation(self.options), backend.get_module_map()
-        module = forward(self._source.make_ir, backend.target, self.options, *helpers, context)
+        with without_collection():
+            module = forward(self._source.make_ir, backend.target, self.options, *helpers, context)
+            gc.collect(
+                0
+            )  # the generator's cycles hold a copy of the globals, and so keep freed tensors alive
         return module if self.is_gluon else forward(self._stages["ttir"], module, {})
 
     def refusal(self, error: Exception) -> KernelError:

@@ -48,7 +48,7 @@ class Launches:
         try:
             _ = variant.ttgir if self.layouts or variant.is_gluon else variant.ttir
         except Exception as error:
-            self._device.faults.refusals[id(error)] = error, variant.refusal(error)
+            variant.refusal(error).stand_for(error)
             raise
 
     def add(self, variant: Variant, grid: list[Any], bound: dict[str, Any], options: dict[str, Any]) -> None:
