@@ -86,8 +86,9 @@ class Versions:
 
     def _by_order(self, solver: Callable[[Problem], Verdict]) -> Verdict:
         """A finding on the order is no verdict yet, so none is published."""
-        with progress.adapting(lambda so_far: replace(so_far, findings=())):
+        with suppress(UndecidedError), progress.adapting(lambda so_far: replace(so_far, findings=())):
             return answer(self._posed(), solver)
+        return _unpaired()
 
     def _check_scratch(self) -> None:
         known = {array.name for version in (self.old, self.new) for array in version.program.arrays}

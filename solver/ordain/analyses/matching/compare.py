@@ -47,10 +47,10 @@ class Comparison:
         self.relations = Relations(self.params, terms.conj(self.before.context, self.after.context))
         with self.relations.limited(_EFFORT):
             self._pair(old, new)
+            self.is_plain = self._is_plain()
+            """Whether the new version is just the old one's work, in an order that is quick to judge."""
 
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether the new version is just the old one's work in an order that is quick to judge."""
+    def _is_plain(self) -> bool:
         if self.doubts or self.is_intricate or self.pairing.undetermined or self.pairing.arbitrary:
             return False
         return not self.loses_work() and is_one_to_one(self.pairing.pairs)
@@ -74,13 +74,17 @@ class Comparison:
                 return about(program, Verdict.of((), self.doubts))
             schedule = self.schedule()
 
+        def review(verdict: Verdict) -> Verdict:
+            with self.relations.limited(_EFFORT):
+                return self.reviewed(verdict)
+
         def finish(verdict: Verdict) -> Verdict:
-            with progress.watching(on_partial=None):
+            with progress.watching(on_partial=None), self.relations.limited(_EFFORT):
                 verdict = self.certified(verdict) if verdict.certified else verdict
                 return self.with_own_faults(verdict, options, certify) if verdict else verdict
 
         problem = Problem(program, rules, certify, None if self.doubts else smt2, schedule, reductions)
-        return Posed(problem, self.reviewed, finish)
+        return Posed(problem, review, finish)
 
     def _pair(self, old: Version, new: Version) -> None:
         before, after, context = self.before, self.after, self.relations.context
