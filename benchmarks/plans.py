@@ -115,7 +115,7 @@ def growth():
             peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
             tracemalloc.stop()
         print(
-            f"residual blocks of {'random widths' if varied else 'one width'}: {times[0]:.2f} s at 2,000 nodes,"
+            f"blocks of {'random widths' if varied else 'one width'}: {times[0]:.2f} s at 2,000 nodes,"
             f" {times[1]:.2f} s at 20,000 ({times[1] / times[0]:.1f} times);"
             f" {peaks[0]:.0f} MB and {peaks[1]:.0f} MB ({peaks[1] / peaks[0]:.1f} times)"
         )
@@ -137,8 +137,8 @@ def transformer():
             (found,) = onnxruntime.InferenceSession(f"{folder}/fused.onnx").run(None, feed)
         print(
             f"MiniLM, {mode}, {fold=}: {len(result.kernels)} kernels, {fusion.cost:,} bytes cross"
-            f" (gap {fusion.gap}), ends after {result.makespan / 1000:.0f} us, scratch {result.scratch_bytes:,}"
-            f" (at least {result.scratch_lower_bound:,}), in {took:.2f} s;"
+            f" (gap {fusion.gap}), ends after {result.makespan / 1000:.0f} us,"
+            f" scratch {result.scratch_bytes:,} (at least {result.scratch_lower_bound:,}), in {took:.2f} s;"
             f" written back, it differs by {abs(found - wanted).max():.1g}"
         )
 

@@ -83,7 +83,7 @@ def by_kernels(model, plan, feeds):
     return [values[output.name] for output in model.graph.output]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(11), 267, 285])
 def test_folded_models_and_their_plans_give_onnxruntimes_results(seed, tmp_path):
     model, random = random_model(Random(seed)), Random(seed)
     feeds = {"x": np.random.default_rng(seed).random((3, 4), np.float32)}

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import islice
 from operator import or_
 
-from ordain.algebra.expr import Expr, expand_latest
+from ordain.algebra.expr import Expr, apply, expand_latest
 from ordain.algebra.rules import Rule
 from ordain.model.digraph import cycles, strong_components
 from ordain.model.errors import UndecidedError
@@ -84,9 +84,33 @@ class FiniteEvaluator:
             return {element: 1 << element for element in everything}
         return set_of(everything) if expr.leaf.name == "all" else self._base(expr)
 
+    def _image(self, expr: Expr, members: int, backward: bool) -> int:
+        """Where a relation leads from a set. A composition or a closure on the way is never spelt out."""
+        if not members or (expr.op == "base" and expr.leaf.name == "id"):
+            return members & (1 << self.counts.get(expr.target, 0)) - 1
+        match expr.op:
+            case "diagonal":
+                return members & self.row(expr.args[0], 0)
+            case "union":
+                return reduce(or_, (self._image(arg, members, backward) for arg in expr.args))
+            case "compose":
+                first, last = reversed(expr.args) if backward else expr.args
+                return self._image(last, self._image(first, members, backward), backward)
+            case "closure":
+                reached = 0
+                while members := self._image(expr.args[0], members, backward) & ~reached:
+                    reached |= members
+                return reached
+        rows = self.value(apply("inverse", expr) if backward else expr)
+        return reduce(or_, (rows.get(member, 0) for member in bits(members)), 0)
+
     def _evaluate(self, expr: Expr) -> Rows:
         if expr.op == "base":
             return self._leaf(expr)
+        if expr.op in ("domain", "range") and expr.args[0].op == "compose" and expr.args[0].source:
+            relation, backward = expr.args[0], expr.op == "domain"
+            everything = (1 << max(self.counts.values())) - 1
+            return _kept([(0, self._image(relation, everything, backward))])
         first, last = self.value(expr.args[0]), expr.args[-1]
         if not first and expr.op != "union":
             return {}

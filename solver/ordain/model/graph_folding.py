@@ -27,8 +27,10 @@ class Folded:
         if not self.views:
             return tuple(operators)
         found = set(operators) - self.views
-        stack = [name for index in found for name in self.source.operators[index].inputs]
-        stack = [name for name in stack if name not in self._results]
+        running = (index for index in found if not self.graph.operators[index].constant)
+        stack = [
+            name for i in running for name in self.source.operators[i].inputs if name not in self._results
+        ]
         stack += (name for index in found for name in self.graph.operators[index].outputs)
         while stack:
             for index in self.views.intersection(self.source.producers.get(stack.pop(), ())) - found:

@@ -19,7 +19,9 @@ from ordain.model.graph import Edge
 
 _MAX_JOINS = 8  # groups that one node can unite
 _MAX_LIMITS = 32
-_MAX_STATES = 400
+_MAX_STATES = 400  # at any cut
+_SPARE_STATES = 0.1  # times that, for each node: what a long block may spend on its few wider cuts
+_WIDEST = 20  # times that, at one of those
 _TURN = 5000  # states extended
 
 Load = tuple[int, ...]
@@ -62,12 +64,16 @@ def minimise(best: Best) -> Iterator[None]:
     # Where the graph repeats so do the tables, and a node then takes one look-up.
     known: dict[tuple[int, _Step], tuple[int, list[Way]]] = {}
     history = []
-    number = work = 0
+    number, work, spare = 0, 0, _SPARE_STATES * _MAX_STATES * len(problem)
     for step in _steps(problem, limits):
         if (number, step) not in known:
             if not (found := search.extended(tables[number], step)):
                 return
             table, ways = found
+            if len(table) > _MAX_STATES:
+                spare -= len(table)
+                if len(table) > min(spare, _WIDEST * _MAX_STATES):
+                    return
             if numbers.setdefault(table, len(tables)) == len(tables):
                 tables.append(table)
             known[number, step] = numbers[table], ways
@@ -148,7 +154,7 @@ class _Search:
         self._united = united
 
     def extended(self, table: Table, step: _Step) -> tuple[Table, list[Way]] | None:
-        """The table after a node, and the way to each of its rows. None where there are too many."""
+        """The table after a node, and the way to each of its rows. None where it has too many choices."""
         bit, ways = step.bit, dict[State, Way]()
         for row, ((groups, paid), so_far) in enumerate(table):
             own = (step.joins, step.makes & ~paid, step.cuts, step.load)
@@ -183,8 +189,7 @@ class _Search:
         states = sorted(ways, key=lambda state: (ways[state][0], state))
         if self._by_bytes:
             states = _below_ceiling(states, ways, step)
-        if len(states := _undominated(states)) > _MAX_STATES:
-            return None
+        states = _undominated(states)
         least = ways[states[0]][0]
         return tuple([(state, ways[state][0] - least) for state in states]), [ways[s] for s in states]
 
