@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -114,6 +115,13 @@ class ActorFacts(ProgramFacts):
     def _phase(self, sync: Sync[Place], offset: int = 0) -> tuple[Term, ...]:
         return *sync.target.index, terms.add(sync.values[-1], offset)
 
+    def _has_reached(self, sync: Sync[Place], phase: int) -> Formula:
+        """That its phase is at least this one, which is -1, 0 or 1."""
+        return le(phase, sync.values[-1])
+
+    def _has_parity(self, sync: Sync[Place]) -> Formula:
+        return eq(terms.mod(sync.values[-1], 2), sync.values[0])
+
     def _between(self, a: Statement, b: Statement) -> _Found:
         first: Any = a.sync
         second: Any = b.sync
@@ -160,24 +168,21 @@ class ActorFacts(ProgramFacts):
             )
         if sync.action not in (*CONTRIBUTIONS, *BARRIER_WAITS):
             return
-        tally, k, count = (
-            self._tallies[sync.target.array],
-            sync.values[-1],
-            self.program.array(sync.target.array).count,
-        )
+        tally, count = self._tallies[sync.target.array], self.program.array(sync.target.array).count
+        reached = partial(self._has_reached, sync)
         yield "surplus", lt(count, 1)
         if sync.action in BARRIER_WAITS:
-            yield "stuck", conj(le(0, k), negate(tally.ends(self._phase(sync))))
+            yield "stuck", conj(reached(0), negate(tally.ends(self._phase(sync))))
             yield (
                 "surplus",
-                sync.action == "parity" and negate(conj(le(-1, k), eq(terms.mod(k, 2), sync.values[0]))),
+                sync.action == "parity" and negate(conj(reached(-1), self._has_parity(sync))),
             )
             return
         arrivals, nbytes = tally.totals(self._phase(sync))
         sound = (
             lt(sync.values[1], 0) if sync.action == "signal" else conj(*(le(0, n) for n in sync.values[:2]))
         )
-        in_turn = disj(eq(k, 0), conj(lt(0, k), tally.ends(self._phase(sync, -1))))
+        in_turn = conj(reached(0), disj(negate(reached(1)), tally.ends(self._phase(sync, -1))))
         yield (
             "surplus",
             negate(conj(sound, in_turn, disj(lt(arrivals, count), conj(eq(arrivals, count), eq(nbytes, 0))))),

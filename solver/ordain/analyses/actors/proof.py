@@ -88,7 +88,7 @@ class Proof:
     """It takes a program with its guesses. Bounds are not its concern. It may raise UndecidedError."""
 
     def __init__(
-        self, program: Program, races: bool, values: Collection[str] = (), as_it_is: bool = False
+        self, program: Program, races: bool, values: Collection[str] = (), as_it_is: bool = False, facts: Callable[..., ActorFacts] = ActorFacts
     ) -> None:
         """`values` names the rules of values.rules that are to hold too. `as_it_is` keeps the loops."""
         plain = with_bounded_quotients(program)
@@ -96,7 +96,8 @@ class Proof:
         self._is_excused: Callable[[Statement, Statement], bool] = lambda a, b: False
         self.has_the_same_sizes = general is plain
         self._races, self._values, self._relays_sought = races, values, False
-        self._pose(ActorFacts(expanded(general)))
+        self._facts_of = facts
+        self._pose(facts(expanded(general)))
         self.facts.ranks = ranks_for(self._evaluator, self._rules.builtin["needs"])
 
     def _pose(self, facts: ActorFacts) -> None:
@@ -161,7 +162,7 @@ class Proof:
     def _relay(self) -> None:
         self._relays_sought, plain = True, self.facts
         if found := dict(relays(plain, self._evaluator, self._rules.builtin["link"])):
-            self._pose(ActorFacts(plain.program, found))
+            self._pose(self._facts_of(plain.program, found))
             self.facts.ranks = {self.facts.spaces[space.number]: rank for space, rank in plain.ranks.items()}
 
     def certified(self, smt2: PathLike | None) -> Verdict:

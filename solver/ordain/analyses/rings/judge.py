@@ -12,7 +12,8 @@ from ordain.analyses.actors.search import spelled
 from ordain.analyses.actors.suggest import with_suggestion
 from ordain.analyses.check import rules_of
 from ordain.analyses.rings.advice import changes
-from ordain.analyses.rings.projections import products_of, proved_in_parts
+from ordain.analyses.rings.nests import products_of
+from ordain.analyses.rings.persistent import proved_as_persistent
 from ordain.analyses.traces.sources import source_line
 from ordain.model import progress, terms
 from ordain.model.errors import UndecidedError
@@ -72,7 +73,7 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
     for _ in range(_REFINEMENTS):
         if Prover().implies(program.context, False):
             return Verdict("proved", uncertified="no inputs reach its operations on shared memory")
-        if not (options.files or smt2) and (whole := proved_in_parts(program, rules, certify)):
+        if not (options.files or smt2) and (whole := proved_as_persistent(program, rules, certify)):
             return replace(whole, subject=program)
         verdict = judge_actors(
             program, rules, certify=certify, smt2=smt2, decided=lambda _: None, most_runs=_MOST_RUNS

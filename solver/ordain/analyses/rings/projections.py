@@ -9,86 +9,32 @@ projections would hang too.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement, islice, pairwise, permutations
+from itertools import combinations_with_replacement, pairwise, permutations
 
-from ordain.algebra.rules import RuleSet
-from ordain.analyses.actors.judge import HOPS, judge_actors
+from ordain.analyses.actors.judge import HOPS
 from ordain.analyses.actors.proof import Proof
-from ordain.analyses.actors.search import Runs
+from ordain.analyses.rings.nests import guessed, products_of
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Program, Statement
 from ordain.model.sync import CONTRIBUTIONS, Sync
-from ordain.model.terms import Formula, Op, Term, Var
+from ordain.model.terms import Var
 from ordain.model.verdict import Verdict
-from ordain.readers.execution.prover import Prover
-from ordain.readers.rings.assembly import FAULTS
 
-_FIRST_RUNS, _MOST_RUNS, _MOST_ACTORS = 4, 60, 6
+_MOST_ACTORS = 6
 _Pair = frozenset[int]
-
-
-def proved_in_parts(program: Program, rules: RuleSet, certify: bool) -> Verdict | None:
-    """None where the program is not of this kind, or is not proved."""
-    if not any(products_of(s) for s in program.statements) or any(a.name == FAULTS for a in program.arrays):
-        return None
-    with suppress(UndecidedError):
-        parts, context = [], program.context
-        for steps in _inner_lengths(program):  # a nest is flattened only where its inner loop has turns
-            if not Prover().implies(context, terms.le(1, steps)):
-                if not Prover().implies(context, terms.le(0, steps)):
-                    return None
-                empty = replace(program, context=context).specialise({steps.name: 0})
-                parts.append(
-                    judge_actors(empty, rules, certify=certify, decided=lambda _: None, most_runs=_MOST_RUNS)
-                )
-                context = terms.conj(context, terms.le(1, steps))
-        if (
-            all(parts)
-            and not Prover().implies(context, False)
-            and (found := _proved(replace(program, context=context), certify))
-        ):
-            whys = [part.uncertified for part in (*parts, *found) if not part.certified]
-            return Verdict("proved", certified=not whys, uncertified=next(iter(whys), None))
-    return None
-
-
-def products_of(statement: Statement, with_cells: bool = True) -> list[Op]:
-    found: list[Term] = []
-    own = statement if with_cells else replace(statement, accesses=())
-    own.mapped(lambda term: found.append(term) or term)  # type: ignore[func-returns-value]
-    return [part for term in found for part in terms.non_affine(term)]
-
-
-def _inner_lengths(program: Program) -> list[Var]:
-    factors = (
-        factor
-        for s in program.statements
-        for part in products_of(s)
-        if part.op == "*" and terms.variables(part) & set(s.variables)
-        for factor in part.args
-    )
-    return list(dict.fromkeys(f for f in factors if isinstance(f, Var) and f.name in program.params))
 
 
 def _barrier(statement: Statement) -> str | None:
     return statement.sync.target.array if statement.sync and statement.sync.target else None
 
 
-def _proved(program: Program, certify: bool) -> list[Verdict]:
-    runs = Runs(program, (), _MOST_RUNS)
-    for sizes in (
-        *islice(runs.rising(True), _FIRST_RUNS),
-        *runs.generic(),
-        *islice(runs.rising(_busy(program)), 12),
-    ):
-        if not runs.verdict(sizes):
-            return []
-    guessed = runs.guesser.guessed()
-    statements = [replace(s, column=k) for k, s in enumerate(guessed.statements)]
+def proved_in_projections(program: Program, certify: bool) -> list[Verdict]:
+    """The verdict of each part; none where this proves nothing. Raises UndecidedError."""
+    program = guessed(program)
+    statements = [replace(s, column=k) for k, s in enumerate(program.statements)]
     special = {name for s in statements if (name := _barrier(s)) and products_of(s, False)}
     nests = {s.loops[0] for s in statements if s.loops and products_of(s)}
     plain = {name for s in statements if (name := _barrier(s)) and nests & set(s.loops)} - special
@@ -106,18 +52,10 @@ def _proved(program: Program, certify: bool) -> list[Verdict]:
     affine = [s for s in statements if not (s.sync and not _barrier(s) and products_of(s, False))]
     sides = [list(_without(affine, special)), list(_without(fits, plain))]
     proofs = [
-        Proof(replace(guessed, statements=tuple(side)), races=True, as_it_is=not k)
+        Proof(replace(program, statements=tuple(side)), races=True, as_it_is=not k)
         for k, side in enumerate(sides)
     ]
     return _settled(statements, sides, proofs, certify)
-
-
-def _busy(program: Program) -> Formula:
-    """That every loop has a few turns."""
-    free = [
-        Var(name) for name in program.params if not Prover().implies(program.context, terms.le(Var(name), 1))
-    ]
-    return terms.conj(*(terms.le(2, param) for param in free))
 
 
 def _without(statements: list[Statement], barriers: Collection[str]) -> Iterator[Statement]:

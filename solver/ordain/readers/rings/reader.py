@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -99,6 +100,8 @@ class Kernel:
                     _marked(marks, k, variable),
                     number is None or terms.eq(variable, number),
                 ]
+                if re.fullmatch(r".*\.shape\.\d", value.name):  # a descriptor has no empty axis
+                    quantities.conditions.append(terms.le(1, variable))
                 number = variable
             arguments.append(terms.eq(number, 1) if bits == 1 and number is not None else number)
         walk = Walk(script, self.survey, apart)
