@@ -114,9 +114,3 @@ def rows(a, c, M, N, TILE: tl.constexpr):
     for i in tl.range(tl.program_id(0), M, tl.num_programs(0), num_stages=4):
         x = tl.load(a + i * N + j, mask=j < N, other=0.0).to(tl.float32)
         tl.store(c + i * N + j, (x / tl.sum(x, 0)).to(tl.float16), mask=j < N)
-
-
-@triton.jit
-def plain(a, c, N, TILE: tl.constexpr):
-    at = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    tl.store(c + at, tl.load(a + at, mask=at < N) * 2, mask=at < N)

@@ -282,7 +282,7 @@ class Machine:
             phase, pending = phase + 1, step.barrier[0].option
         return (*state[:k], (phase, pending, nbytes), *state[k + 1 :])
 
-    def explore(self) -> None:
+    def explore(self, most: int = MAX_STATES) -> None:
         """Visits every state. A step with no barrier and no rival commutes with all, so it goes first."""
         quiet = sum(s.bit for s in self.steps if not s.barrier and not self.rivals[s.number])
         start = 0, tuple((0, array.option, 0) for array, _ in self.barriers)
@@ -309,8 +309,8 @@ class Machine:
                 if (more, after) not in seen:
                     seen.add((more, after))
                     stack.append((more, after, following))
-            if len(seen) > MAX_STATES:
-                raise OverflowError(f"more than {MAX_STATES} states")
+            if len(seen) > most:
+                raise OverflowError(f"more than {most} states")
 
 
 def load(path: Path, builder: Builder):

@@ -99,7 +99,7 @@ def compare(kernel, most=7):
         try:
             found = broken(kernel.function, inputs)
         except OverflowError:
-            break
+            continue
         assert not found, (inputs, found)
         runs += 1
     return verdict, runs

@@ -14,7 +14,7 @@ import numpy as np
 from oracles.actors import Array, Builder, Machine
 
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
-MOST_STEPS = 260
+MOST_STEPS, MOST_STATES = 260, 15_000
 
 
 class Stopped(Exception):
@@ -120,7 +120,11 @@ class Run(Builder):
         cell = int(view.flat[0])
         if not self.live.get(cell):
             raise Stopped(
-                "out_of_bounds" if cell < 0 else "use_after_free" if cell in self.live else "uninitialised"
+                "out_of_bounds"
+                if cell < 0
+                else "use_after_free"
+                if cell in self.live
+                else "uninitialised_read"
             )
         return self.live[cell]
 
@@ -211,5 +215,5 @@ def broken(function, inputs):
         run.region(body, [inputs.get(v.name[1:], 1) if v.type == "i32" else None for v in body[0].arguments])
     except Stopped as stop:
         return {str(stop)}
-    Machine(run, buffered=False).explore()
+    Machine(run, buffered=False).explore(MOST_STATES)
     return set(run.found)

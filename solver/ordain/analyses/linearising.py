@@ -68,12 +68,6 @@ def generalised(program: Program) -> Program:
     return program
 
 
-def _terms_of(statement: Statement) -> list[Term]:
-    found: list[Term] = []
-    statement.mapped(lambda term: found.append(term) or term)  # type: ignore[func-returns-value]
-    return found
-
-
 def _bottom_up(term: Term, change: Callable[[Term], Term]) -> Term:
     return change(
         terms.BUILD[term.op](*(_bottom_up(a, change) for a in term.args)) if isinstance(term, Op) else term
@@ -101,7 +95,7 @@ def _flattened(program: Program) -> Program | None:
             )
         statements.append(statement.mapped(lambda term: terms.replaced(term, names)))
     if any(
-        terms.is_opaque(term) for s in statements if s.sync for term in _terms_of(replace(s, accesses=()))
+        terms.is_opaque(term) for s in statements if s.sync for term in replace(s, accesses=()).all_terms()
     ):
         return None
     params = (*program.params, *(name.name for name in names.values()))
@@ -111,7 +105,7 @@ def _flattened(program: Program) -> Program | None:
 def _counted_nests(statement: Statement) -> Iterator[tuple[Loop, Loop, Term, Term]]:
     """The pairs of loops from 0 whose flat counter the synchronisation uses, with their lengths."""
     used = (
-        {part for term in _terms_of(statement) for part in terms.non_affine(term)}
+        {part for term in statement.all_terms() for part in terms.non_affine(term)}
         if statement.sync
         else set()
     )
@@ -175,7 +169,9 @@ def _in_one_loop(
 
 def _split(program: Program) -> Program | None:
     """Each counter that is divided by the parameter D becomes `D * quotient + remainder`."""
-    divisions = (part for s in program.statements for term in _terms_of(s) for part in terms.non_affine(term))
+    divisions = (
+        part for s in program.statements for term in s.all_terms() for part in terms.non_affine(term)
+    )
     depth = next(
         (p.args[1] for p in divisions if p.op != "*" and p.args[1] in [*map(Var, program.params)]), None
     )
@@ -212,7 +208,7 @@ class _Splitter:
         before = len(self._chosen)
         places = [(self._source.context, self._meanings(None))]
         for s in self._source.statements:
-            places += [(term, self._meanings(s)) for term in _terms_of(replace(s, accesses=(), caveats=()))]
+            places += [(term, self._meanings(s)) for term in replace(s, accesses=(), caveats=()).all_terms()]
             places += [(access.cells, self._meanings(s, access.array)) for access in s.accesses]
             for value in (access.value for access in s.accesses if access.value):
                 for k, at in enumerate(value.index):

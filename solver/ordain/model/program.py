@@ -181,6 +181,12 @@ class Statement:
     def substitute(self, values: Mapping[str, Term]) -> Statement:
         return self.mapped(lambda term: terms.substitute(term, values))
 
+    def all_terms(self) -> list[Term]:
+        """Each of its terms and formulas."""
+        found: list[Term] = []
+        self.mapped(lambda term: found.append(term) or term)  # type: ignore[func-returns-value]
+        return found
+
     def mapped(self, change: Callable[[Term], Term]) -> Statement:
         """With a change to each of its terms and formulas."""
 

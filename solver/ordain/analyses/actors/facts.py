@@ -185,7 +185,7 @@ class ActorFacts(ProgramFacts):
         in_turn = conj(reached(0), disj(negate(reached(1)), tally.ends(self._phase(sync, -1))))
         yield (
             "surplus",
-            negate(conj(sound, in_turn, disj(lt(arrivals, count), conj(eq(arrivals, count), eq(nbytes, 0))))),
+            negate(conj(sound, in_turn, disj(lt(arrivals, count), conj(eq(arrivals, count), le(0, nbytes))))),
         )
 
     def _add_call(self, space: Space, statement: Statement) -> None:

@@ -88,7 +88,12 @@ class Proof:
     """It takes a program with its guesses. Bounds are not its concern. It may raise UndecidedError."""
 
     def __init__(
-        self, program: Program, races: bool, values: Collection[str] = (), as_it_is: bool = False, facts: Callable[..., ActorFacts] = ActorFacts
+        self,
+        program: Program,
+        races: bool,
+        values: Collection[str] = (),
+        as_it_is: bool = False,
+        facts: Callable[..., ActorFacts] = ActorFacts,
     ) -> None:
         """`values` names the rules of values.rules that are to hold too. `as_it_is` keeps the loops."""
         plain = with_bounded_quotients(program)

@@ -13,7 +13,8 @@ from ordain.analyses.actors.suggest import with_suggestion
 from ordain.analyses.check import rules_of
 from ordain.analyses.rings.advice import changes
 from ordain.analyses.rings.nests import products_of
-from ordain.analyses.rings.persistent import proved_as_persistent
+from ordain.analyses.rings.persistent import all_proved, proved_as_persistent
+from ordain.analyses.rings.stages import stages_of
 from ordain.analyses.traces.sources import source_line
 from ordain.model import progress, terms
 from ordain.model.errors import UndecidedError
@@ -70,14 +71,16 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
     program, inputs = rings.program, None
     kept = replace(options, allow=tuple(rule for rule in options.allow if rule != "out_of_bounds"))
     rules = rules_of(_synchronising(program), kept)
+    judged = partial(judge_actors, rules=rules, certify=certify, decided=lambda _: None, most_runs=_MOST_RUNS)
+    in_parts = not (options.files or smt2)
+    if in_parts and len(stages := stages_of(program)) > 1 and (whole := all_proved(map(judged, stages))):
+        return replace(whole, subject=program)
     for _ in range(_REFINEMENTS):
         if Prover().implies(program.context, False):
             return Verdict("proved", uncertified="no inputs reach its operations on shared memory")
-        if not (options.files or smt2) and (whole := proved_as_persistent(program, rules, certify)):
+        if in_parts and (whole := proved_as_persistent(program, rules, certify)):
             return replace(whole, subject=program)
-        verdict = judge_actors(
-            program, rules, certify=certify, smt2=smt2, decided=lambda _: None, most_runs=_MOST_RUNS
-        )
+        verdict = judged(program, smt2=smt2)
         if not verdict.findings:
             reason = verdict.reason and "; ".join([*rings.doubts[:1], verdict.reason, *_to_fix(rings)])
             return replace(verdict, reason=reason, subject=program)

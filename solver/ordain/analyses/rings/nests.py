@@ -10,7 +10,7 @@ from ordain.analyses.actors.search import Runs
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.program import Program, Statement
-from ordain.model.terms import Formula, Op, Term, Var
+from ordain.model.terms import Formula, Op, Var
 from ordain.readers.execution.prover import Prover
 
 _FIRST_RUNS, _MOST_RUNS = 4, 200
@@ -19,9 +19,7 @@ _SAMPLES = ((0, 7), (1, 13), (2, 5), (4, 3), (7, 2), (0, 2), (3, 10))
 
 def products_of(statement: Statement, with_cells: bool = True) -> list[Op]:
     """Its terms that are not affine."""
-    found: list[Term] = []
-    own = statement if with_cells else replace(statement, accesses=())
-    own.mapped(lambda term: found.append(term) or term)  # type: ignore[func-returns-value]
+    found = (statement if with_cells else replace(statement, accesses=())).all_terms()
     return [part for term in found for part in terms.non_affine(term)]
 
 
@@ -54,7 +52,11 @@ def _varied(program: Program) -> Iterator[Formula]:
     for steps, others in _SAMPLES:
         bounds: Formula = True
         for k, param in enumerate(map(Var, program.params)):
-            least = max(1, prover.least(terms.conj(program.context, terms.le(0, param)), param.name) or 0) + steps if param in inner else others + k * k * steps
+            least = (
+                max(1, prover.least(terms.conj(program.context, terms.le(0, param)), param.name) or 0) + steps
+                if param in inner
+                else others + k * k * steps
+            )
             if not prover.implies(terms.conj(program.context, bounds), terms.lt(param, least)):
                 bounds = terms.conj(bounds, terms.le(least, param))
         yield bounds

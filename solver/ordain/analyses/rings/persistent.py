@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ _MOST_RUNS = 60
 
 
 def proved_as_persistent(program: Program, rules: RuleSet, certify: bool) -> Verdict | None:
-    """None where the program is not of this kind, or is not proved. Short inner loops are proved one by one."""
+    """None where it is not of this kind, or is not proved. Short inner loops are proved one by one."""
     lengths, implies = inner_lengths(program), Prover().implies
     if not any(map(products_of, program.statements)) or any(a.name == FAULTS for a in program.arrays):
         return None
@@ -38,13 +39,27 @@ def proved_as_persistent(program: Program, rules: RuleSet, certify: bool) -> Ver
     with suppress(UndecidedError):
         parts = proved_in_projections(from_on(least), certify)
     with suppress(UndecidedError):
-        if not parts and lengths and (proof := proof_by_digits(from_on(least := shortest(program)), lengths[0])):
+        if (
+            not parts
+            and lengths
+            and (proof := proof_by_digits(from_on(least := shortest(program)), lengths[0]))
+        ):
             parts = [proof.certified(None) if certify else Verdict("proved")]
     for steps, length in ((steps, length) for steps in lengths for length in range(least)):
         if parts and all(parts) and not implies(program.context, terms.negate(terms.eq(steps, length))):
             short = program.specialise({steps.name: length})
-            parts.append(judge_actors(short, rules, certify=certify, decided=lambda _: None, most_runs=_MOST_RUNS))
-    if not (parts and all(parts)):
-        return None
-    whys = [part.uncertified for part in parts if not part.certified]
-    return Verdict("proved", certified=not whys, uncertified=next(iter(whys), None))
+            parts.append(
+                judge_actors(short, rules, certify=certify, decided=lambda _: None, most_runs=_MOST_RUNS)
+            )
+    return all_proved(parts)
+
+
+def all_proved(parts: Iterable[Verdict | None]) -> Verdict | None:
+    """The verdict on a whole, if it has parts and each is proved."""
+    proved = []
+    for part in parts:
+        if not part:
+            return None
+        proved.append(part)
+    why = next((part.uncertified for part in proved if not part.certified), None)
+    return Verdict("proved", certified=not why, uncertified=why) if proved else None

@@ -1,8 +1,8 @@
 """A proof for a ring whose counter `tile * S + step` is also used between the two loops.
 
-The uses of a ring of D barriers are numbered `D * phase + slot`. That number is not affine, but its two digits
-to the base S are, and the same barrier's next phase is D further on, with at most one carry if S is at least D.
-So the digits name each phase. A buffer's slot is affine for each remainder of S by D.
+The uses of a ring of D barriers are numbered `D * phase + slot`. That number is not affine, but its two
+digits to the base S are. The same barrier's next phase is D further on, with at most one carry if S is at
+least D. So the digits name each phase. A buffer's slot is affine for each remainder of S by D.
 """
 
 from __future__ import annotations
@@ -40,7 +40,9 @@ class _Facts(ActorFacts):
         (depth, base), (high,) = self._rings[sync.target.array], sync.target.index
         low = terms.add(sync.values[-1], offset * depth)
         carries = le(base, low) if offset > 0 else lt(low, 0)
-        return terms.add(high, choose(carries, offset, 0)), terms.sub(low, choose(carries, terms.mul(offset, base), 0))
+        return terms.add(high, choose(carries, offset, 0)), terms.sub(
+            low, choose(carries, terms.mul(offset, base), 0)
+        )
 
     def _has_reached(self, sync: Sync[Place], phase: int) -> Formula:
         if sync.target.array not in self._rings:
@@ -53,24 +55,53 @@ class _Facts(ActorFacts):
 
 def shortest(program: Program) -> int:
     """The least length of the inner loop for which this proof is tried."""
-    return max(map(partial(_depth, program), {s.sync.target.array for s in program.statements if s.sync and s.sync.target}), default=1)
+    return max(
+        map(
+            partial(_depth, program),
+            {s.sync.target.array for s in program.statements if s.sync and s.sync.target},
+        ),
+        default=1,
+    )
 
 
 def proof_by_digits(program: Program, steps: Var) -> Proof | None:
     """`steps` is the parameter that S is made of. Raises UndecidedError."""
     simplifier = Simplifier()
-    program = guessed(replace(program, statements=tuple(_decided(s, program.context, simplifier) for s in program.statements)))
+    program = guessed(
+        replace(
+            program, statements=tuple(_decided(s, program.context, simplifier) for s in program.statements)
+        )
+    )
     rings = {}
     for s in program.statements:
-        if s.sync and s.sync.target and s.loops and products_of(s, False) and s.sync.target.array not in rings:
+        if (
+            s.sync
+            and s.sync.target
+            and s.loops
+            and products_of(s, False)
+            and s.sync.target.array not in rings
+        ):
             depth = _depth(program, s.sync.target.array)
             number, tile = _number(s.sync, depth), s.variables[0]
-            rings[s.sync.target.array] = depth, simplified(terms.sub(terms.substitute(number, {tile: 1}), terms.substitute(number, {tile: 0})))
-    if not all(terms.variables(base) == {steps.name} and simplifier.implies(program.context, le(depth, base)) for depth, base in rings.values()):
+            rings[s.sync.target.array] = (
+                depth,
+                simplified(
+                    terms.sub(terms.substitute(number, {tile: 1}), terms.substitute(number, {tile: 0}))
+                ),
+            )
+    if not all(
+        terms.variables(base) == {steps.name} and simplifier.implies(program.context, le(depth, base))
+        for depth, base in rings.values()
+    ):
         return None
     statements = tuple(_in_digits(s, rings, steps, program.context, simplifier) for s in program.statements)
     arrays = tuple(replace(a, shape=(None,)) if a.name in rings else a for a in program.arrays)
-    proof = Proof(replace(program, arrays=arrays, statements=statements), True, as_it_is=True, facts=partial(_Facts, rings))
+    proof = Proof(
+        replace(program, arrays=arrays, statements=statements),
+        True,
+        as_it_is=True,
+        facts=partial(_Facts, rings),
+    )
     for hops in HOPS:
         if proof.doubt(hops) is False:
             return proof
@@ -89,7 +120,12 @@ def _decided(statement: Statement, context: Formula, simplifier: Simplifier) -> 
 
 
 def _depth(program: Program, barrier: str) -> int:
-    slots = (slot for s in program.statements if s.sync and s.sync.target and s.sync.target.array == barrier for slot in s.sync.target.index)
+    slots = (
+        slot
+        for s in program.statements
+        if s.sync and s.sync.target and s.sync.target.array == barrier
+        for slot in s.sync.target.index
+    )
     moduli = (slot.args[1] for slot in slots if isinstance(slot, Op) and slot.op == "%")
     return max((modulus for modulus in moduli if isinstance(modulus, int)), default=1)
 
@@ -98,7 +134,9 @@ def _number(sync: Sync[Place], depth: int) -> Term:
     """A guess at `D * phase + slot` with no division in it."""
     if len(sync.target.index) > 1:
         raise UndecidedError(f"{sync.target.array} is made anew in a loop")
-    exact = simplified(terms.dot([depth, *[1] * len(sync.target.index)], [sync.values[-1], *sync.target.index]))
+    exact = simplified(
+        terms.dot([depth, *[1] * len(sync.target.index)], [sync.values[-1], *sync.target.index])
+    )
     slot = sync.target.index[0] if sync.target.index else 0
     if not (isinstance(slot, Op) and slot.op == "%"):
         return exact
@@ -107,7 +145,9 @@ def _number(sync: Sync[Place], depth: int) -> Term:
     return simplified(terms.add(slot.args[0], rest))
 
 
-def _in_digits(statement: Statement, rings: _Rings, steps: Var, context: Formula, simplifier: Simplifier) -> Statement:
+def _in_digits(
+    statement: Statement, rings: _Rings, steps: Var, context: Formula, simplifier: Simplifier
+) -> Statement:
     accesses = tuple(replace(a, cells=_by_remainders(a.cells, steps), index=None) for a in statement.accesses)
     statement, sync = replace(statement, accesses=accesses), statement.sync
     if not (sync and sync.target and sync.target.array in rings):
@@ -122,7 +162,10 @@ def _in_digits(statement: Statement, rings: _Rings, steps: Var, context: Formula
     tile = next((factor for factor in factors if factor != steps), 0)
     step = simplified(terms.sub(number, terms.mul(tile, base)))
     high, low = terms.add(tile, terms.div(step, base)), terms.mod(step, base)
-    return replace(statement, sync=sync._replace(target=Place(sync.target.array, (high,)), values=(*sync.values[:-1], low)))
+    return replace(
+        statement,
+        sync=sync._replace(target=Place(sync.target.array, (high,)), values=(*sync.values[:-1], low)),
+    )
 
 
 def _by_remainders(term: Term, steps: Var) -> Term:
@@ -130,7 +173,10 @@ def _by_remainders(term: Term, steps: Var) -> Term:
         return term
     if term.op != "%" or not isinstance(modulus := term.args[1], int):
         return terms.BUILD[term.op](*(_by_remainders(arg, steps) for arg in term.args))
-    if not all(part == steps or steps.name not in terms.variables(part) or _is_multiple(part, steps) for part in summands(term.args[0])):
+    if not all(
+        part == steps or steps.name not in terms.variables(part) or _is_multiple(part, steps)
+        for part in summands(term.args[0])
+    ):
         return term
     result = simplified(terms.substitute(term, {steps.name: 0}))
     for rest in range(1, modulus):

@@ -132,7 +132,7 @@ class Lifetimes:
 
     def _misuse(self, op: Operation, when: Formula, state: _State, name: str, end: str) -> None:
         faults = {
-            "fresh": Fault("uninitialised", f"uses a barrier in {name} before any init_barrier"),
+            "fresh": Fault("uninitialised_read", f"uses a barrier in {name} before any init_barrier"),
             "ended": Fault("use_after_free", f"uses {name} after its {end}"),
         }
         unsure = Fault("", f"uses {name}, whose lifetime depends on a branch or a loop")

@@ -109,7 +109,8 @@ class Memory:
         op.expect(len(op.results) == 1, "one result")
         old, new = shape_of(op.operands[0], op), shape_of(op.results[0], op)
         if name == "index":
-            op.expect(old and old[1:] == new, "a result with one axis fewer")
+            if not old or old[1:] != new:
+                raise NotModelledError(op, "of this shape is not modelled")
             whole = view.axes[0] is not None and old[0] == view.whole[view.axes[0]]
             if not whole and (index := self._integer(op)) not in range(old[0]):
                 beyond = terms.disj(terms.lt(index, 0), terms.le(old[0], index))
