@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, Literal
 
@@ -85,10 +87,12 @@ class RuleSet:
         return Checker(self.vocabulary, self.names, "<expression>").readings(node)[0]
 
 
-def builtin_files() -> list[str]:
+@cache
+def builtin_files() -> Sequence[str]:
     return sorted(entry.name for entry in files("ordain.rules").iterdir() if entry.name.endswith(".rules"))
 
 
+@cache
 def builtin_text(name: str) -> str:
     return files("ordain.rules").joinpath(name).read_text(encoding="utf-8")
 
@@ -105,9 +109,8 @@ def declared_rules(text: str, file: str) -> list[str]:
 def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOptions | None = None) -> RuleSet:
     """The named built-in files and then the user's, each seeing the names of those before it."""
     options = options or RuleOptions()
-    loader = _Loader(vocabulary)
-    for name in builtin:
-        loader.load(name, builtin=True)
+    texts, relations = tuple(map(builtin_text, builtin_files())), tuple(vocabulary.relations.items())
+    loader = _built_in(tuple(builtin), relations, vocabulary.functions, texts).fork(vocabulary)
     own = {name: readings[0] for name, readings in loader.names.items()}
     for path in options.files:
         loader.load(os.fspath(path), builtin=False)
@@ -118,6 +121,17 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
         r for r in loader.rules if r.name not in options.allow and (r.name in options.deny or not r.optional)
     )
     return RuleSet(tuple(on), loader.names, vocabulary, tuple(loader.texts), own, options)
+
+
+@lru_cache(maxsize=64)
+def _built_in(
+    names: tuple[str, ...], relations: tuple[tuple[str, Expr], ...], functions: frozenset[str], _texts: tuple[str, ...]
+) -> _Loader:
+    """Built-in files name nothing of any one model, so their texts are checked once for each kind of model."""
+    loader = _Loader(Vocabulary(dict(relations), functions))
+    for name in names:
+        loader.load(name, builtin=True)
+    return loader
 
 
 def load_with_values(file: str, vocabulary: Vocabulary, options: RuleOptions, named: bool) -> RuleSet:
@@ -149,6 +163,13 @@ class _Loader:
         self.texts: list[str] = []
         self._loaded: set[str] = set()
         self._open: list[str] = []
+
+    def fork(self, vocabulary: Vocabulary) -> _Loader:
+        """A loader that goes on from here with one model's names, and leaves this one as it is."""
+        twin = copy(self)
+        twin.vocabulary, twin.names, twin._loaded = vocabulary, dict(self.names), set(self._loaded)
+        twin.rules, twin.texts, twin._open = list(self.rules), list(self.texts), []
+        return twin
 
     def load(self, file: str, builtin: bool, wanted_at: Position | None = None) -> None:
         key = file if builtin else os.path.realpath(file)

@@ -29,12 +29,10 @@ class ProgramFacts(Facts):
     def __init__(self, program: Program) -> None:
         self.program = program
         self.params, self.context = program.params, program.context
-        self._first = [_renamed(s, xs(len(s.loops))) for s in program.statements]
-        self._second = [_renamed(s, ys(len(s.loops))) for s in program.statements]
         names, count = program.tuple_names, len(program.statements)
         self._steps = [
-            Space(k, names[k], s.name, "instance", s.variables, s.domain, s.line)
-            for k, s in enumerate(self._second)
+            Space(k, names[k], s.name, "instance", s.variables, _domain(s), s.line)
+            for k, s in enumerate(program.statements)
         ]
         self._cells = {
             a.name: Space(
@@ -46,9 +44,18 @@ class ProgramFacts(Facts):
         self.has_actors = program.has_actors
         self.queues = (1 + _count(program, "stream")) * (1 + _count(program, "actor"))
         self._from_start: dict[int | None, Sequence[Space]] = {}
+        self._accessed: dict[tuple[Leaf, Space], list[Access]] = {}
         self._on_stream: dict[Hashable, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):
             self._on_stream.setdefault(_queue(statement), []).append(space)
+
+    @cached_property
+    def _first(self) -> list[Statement]:
+        return [_renamed(s, xs(len(s.loops))) for s in self.program.statements]
+
+    @cached_property
+    def _second(self) -> list[Statement]:
+        return [_renamed(s, ys(len(s.loops))) for s in self.program.statements]
 
     def statement(self, space: Space) -> Statement:
         return self.program.statements[space.number]
@@ -169,15 +176,16 @@ class ProgramFacts(Facts):
         raise KeyError(leaf.name)
 
     def _accesses(self, leaf: Leaf, source: Space) -> list[Access]:
+        if (leaf, source) not in self._accessed:
+            self._accessed[leaf, source] = self._accesses_of(leaf, source)
+        return self._accessed[leaf, source]
+
+    def _accesses_of(self, leaf: Leaf, source: Space) -> list[Access]:
         relation, statement = leaf.name, self._first[source.number]
         if relation in named_values.RELATIONS:
             return named_values.accesses(leaf, statement)
-        actor, stream, event = (
-            [Access.at("index", place.array, place.index)] if place else []
-            for place in (statement.actor, statement.stream, statement.event)
-        )
         if relation == "indexes":
-            return [*statement.accesses, *actor, *stream, *event]
+            return [*statement.accesses, *_indexing(statement.actor, statement.stream, statement.event)]
         if relation in _MODES:
             return [access for access in statement.accesses if access.mode == _MODES[relation]]
         if relation in _POOLING:
@@ -186,7 +194,7 @@ class ProgramFacts(Facts):
             return [access for access in named if self.program.array(access.array).kind == sort]
         if statement.kind != _KINDS[relation]:
             return []
-        return event or [access for access in statement.accesses if access.mode == "write"]
+        return _indexing(statement.event) or [access for access in statement.accesses if access.mode == "write"]
 
     def _role(self, space: Space) -> str:
         stream = self.statement(space).stream
@@ -211,6 +219,14 @@ def _count(program: Program, kind: str) -> int:
     """How many streams or actors there are, with a symbolic extent counted as 1."""
     shapes = (array.shape for array in program.arrays if array.kind == kind)
     return sum(math.prod(n if isinstance(n, int) else 1 for n in shape) for shape in shapes)
+
+
+def _indexing(*places: Place | None) -> list[Access]:
+    return [Access.at("index", place.array, place.index) for place in places if place]
+
+
+def _domain(statement: Statement) -> Formula:
+    return terms.substitute(statement.domain, dict(zip(statement.variables, ys(len(statement.loops)))))
 
 
 def _renamed(statement: Statement, coordinates: tuple[Var, ...]) -> Statement:

@@ -7,6 +7,7 @@ constants, so a formula that is plainly true or false is the Python value itself
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 
@@ -34,11 +35,13 @@ Term: TypeAlias = int | Var | Opaque | Op
 Formula: TypeAlias = Term
 
 
+@cache
 def xs(rank: int) -> tuple[Var, ...]:
     """The coordinates of a relation's first element."""
     return tuple(Var(f"x.{k}") for k in range(rank))
 
 
+@cache
 def ys(rank: int) -> tuple[Var, ...]:
     """The coordinates of a relation's second element, of a set's element, or of an accessed cell."""
     return tuple(Var(f"y.{k}") for k in range(rank))

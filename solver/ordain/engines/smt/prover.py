@@ -127,6 +127,8 @@ class Prover:
     def _counterexample(self, formulas: list[Formula]) -> tuple[Script, Point | None]:
         """A script for the formulas and its solution, of a size to learn from if that can be had."""
         attempt = script(formulas)
+        if not self._learn:
+            self.solver.glance(attempt)
         try:
             point = self.solver.solve(attempt)
         except UndecidedError:

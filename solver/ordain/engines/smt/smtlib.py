@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 from ordain.engines.smt.polynomials import Monomial, Polynomial, multiples, numeral, plus, times, without
@@ -34,7 +35,7 @@ class Script:
     def logic(self) -> str:
         return "ALL" if self.quantified else "QF_LIA" if self.linear else "QF_NIA"
 
-    @property
+    @cached_property
     def body(self) -> str:
         return "".join(f"(assert {part})" for part in (*self.definitions, *self.lemmas, *self.assertions))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 
@@ -25,6 +27,10 @@ _PATIENCE = 4
 """After this many undecided scripts, each further one gets only a quick try."""
 _LONG_SHOT = 1.0
 """Seconds for products under a quantifier, which Z3 decides at once or not at all."""
+_GLANCE = 10_000
+"""The effort for a script that is expected to be plainly unsatisfiable."""
+_GLANCES = 2_000
+"""How many of those one context serves."""
 
 
 def new_context() -> z3.Context:
@@ -38,11 +44,34 @@ def in_time() -> None:
         raise UndecidedError("Z3 ran out of time")
 
 
-def limit(solver: z3.Solver, effort: int = _EFFORT, seconds: float = _SECONDS) -> None:
+def limit(solver: z3.Solver, effort: int = _EFFORT, seconds: float | None = _SECONDS) -> None:
     """Bounds a solver's next check, leaving the caller half of its time to report. Effort 0 is any."""
     in_time()
-    seconds = min(seconds, progress.remaining() / 2)
-    solver.set("ctrl_c", False, "rlimit", effort, "timeout", max(1, int(seconds * 1000)))
+    solver.set("ctrl_c", False, "rlimit", effort)
+    if seconds is not None:
+        solver.set("timeout", max(1, int(min(seconds, progress.remaining() / 2) * 1000)))
+
+
+class _Standing(threading.local):
+    """A solver that each thread keeps, as setting one up costs more than a small certificate's queries.
+
+    It holds no assertion between scripts. Its past may steer its search, so only `unsat` is taken from it.
+    """
+
+    left = 0
+
+    def refutes(self, script: Script) -> bool:
+        if not self.left:
+            self._solver, self._declared = z3.SimpleSolver(ctx=new_context()), set[str]()
+        left, self.left = (self.left or _GLANCES) - 1, 0  # one that is interrupted is not used again
+        with _asserting(self._solver, self._declared, script):
+            limit(self._solver, _GLANCE, None)  # waking the timer's thread would take longer than the check
+            answer = self._solver.check()
+        self.left = left
+        return bool(answer == z3.unsat)
+
+
+_STANDING = _Standing()
 
 
 class Solver:
@@ -62,11 +91,17 @@ class Solver:
         if "false" in script.assertions:
             return None
         if (body := script.body) not in self._answers:
-            self._answers[body] = self._run(script, body, quick)
+            self._answers[body] = self._run(script, quick)
         answer = self._answers[body]
         if isinstance(answer, str):
             raise UndecidedError(answer)
         return answer and {name: answer[symbol] for name, symbol in script.symbols.items()}
+
+    def glance(self, script: Script) -> None:
+        """Lets `solve` answer at once, if the script is linear and plainly unsatisfiable."""
+        wanted = script.linear and not script.quantified and "false" not in script.assertions
+        if wanted and script.body not in self._answers and _STANDING.refutes(script):
+            self._answers[script.body] = None
 
     def example(self, formula: Formula, quick: bool = False) -> Point | None:
         """Values that make a formula true, or None where there are none. Raises UndecidedError."""
@@ -77,14 +112,10 @@ class Solver:
         """Setting a solver up costs more than a typical linear query, so those share one, a scope each."""
         return z3.SimpleSolver(ctx=self.context)
 
-    def _run(self, script: Script, body: str, quick: bool) -> dict[str, int] | str | None:
+    def _run(self, script: Script, quick: bool) -> dict[str, int] | str | None:
         quick |= self._failures >= _PATIENCE
         for solver, declared, effort in islice(self._attempts(script), 1 if quick else None):
-            solver.push()
-            try:
-                fresh = [symbol for symbol in script.constants if symbol not in declared]
-                solver.from_string(_declarations(fresh) + body)
-                declared.update(fresh)
+            with _asserting(solver, declared, script):
                 limit(solver, effort, _LONG_SHOT if script.quantified and not script.linear else _SECONDS)
                 if (answer := solver.check()) == z3.unsat:
                     return None
@@ -92,8 +123,6 @@ class Solver:
                     model = solver.model()
                     values = (model.eval(z3.Int(s, self.context), True) for s in script.symbols.values())
                     return {symbol: value.as_long() for symbol, value in zip(script.symbols.values(), values)}
-            finally:
-                solver.pop()
         self._failures += not quick
         return "Z3 could not decide it within its limit"
 
@@ -114,5 +143,13 @@ class Solver:
             yield z3.SimpleSolver(ctx=context), set(), 10 * _EFFORT
 
 
-def _declarations(symbols: Iterable[str]) -> str:
-    return "".join(f"(declare-const {symbol} Int)" for symbol in symbols)
+@contextmanager
+def _asserting(solver: z3.Solver, declared: set[str], script: Script) -> Iterator[None]:
+    solver.push()
+    try:
+        fresh = [symbol for symbol in script.constants if symbol not in declared]
+        solver.from_string("".join(f"(declare-const {symbol} Int)" for symbol in fresh) + script.body)
+        declared.update(fresh)
+        yield
+    finally:
+        solver.pop()

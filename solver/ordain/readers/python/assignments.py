@@ -13,6 +13,7 @@ from ordain.readers.python.declarations import declare_all, is_declaration
 from ordain.readers.python.expressions import LIST_IS_FIXED, Expressions
 from ordain.readers.python.forms import outline
 from ordain.readers.python.handing import handed_targets
+from ordain.readers.python.names import nodes_of
 from ordain.readers.python.values import (
     Choice,
     Data,
@@ -80,11 +81,11 @@ class Assignments:
 
     def rebound(self, loop: ast.For) -> set[str]:
         """The names that a loop sets. `row += 1` writes the cells and leaves the name."""
-        updated = {n.target for n in ast.walk(loop) if isinstance(n, ast.AugAssign)}
-        own = {n.target for n in ast.walk(loop) if isinstance(n, ast.comprehension)}
-        return {n.name for n in ast.walk(loop) if isinstance(n, ast.FunctionDef)} | {
+        updated = {n.target for n in nodes_of(loop) if isinstance(n, ast.AugAssign)}
+        own = {n.target for n in nodes_of(loop) if isinstance(n, ast.comprehension)}
+        return {n.name for n in nodes_of(loop) if isinstance(n, ast.FunctionDef)} | {
             n.id
-            for n in ast.walk(loop)
+            for n in nodes_of(loop)
             if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id not in self.declared
             if n not in own and not (n in updated and names_cells(self.scope.names.get(n.id)))
         }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from ordain.model.terms import Term
 from ordain.readers.python.values import Choice, Data, Items, Part, Temporary, Truth, is_term
 
 Values = Mapping[ast.AST, object]
+_NESTED = (ast.AST, list)
 _OPERATORS = {ast.Add: "+", ast.Sub: "+", ast.Mult: "*"}
 
 
@@ -93,7 +93,9 @@ def _rewritten(node: Any, change: Any) -> Any:
         return node
     if (changed := change(node)) is not None:
         return changed
-    twin = copy.copy(node)
-    for field, value in ast.iter_fields(node):
-        setattr(twin, field, _rewritten(value, change))
+    if not node._fields:
+        return node
+    fields = {k: _rewritten(v, change) if isinstance(v, _NESTED) else v for k, v in vars(node).items()}
+    twin = type(node).__new__(type(node))
+    vars(twin).update(fields)
     return twin

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ordain.readers.python.expressions import Expressions
-from ordain.readers.python.names import bindings
+from ordain.readers.python.names import bindings, children_of, nodes_of
 
 _GIVEN_CELLS = ("op", "alloc", "free", "send", "recv", "collective")
 _LISTS = (ast.List, ast.Tuple, ast.ListComp)
@@ -22,7 +22,7 @@ def handed_targets(scope: Expressions, program: ast.FunctionDef) -> set[ast.Name
 class _Flow:
     def __init__(self, scope: Expressions, program: ast.FunctionDef) -> None:
         self._program = program
-        self._inner = [node for node in ast.walk(program) if isinstance(node, ast.FunctionDef)]
+        self._inner = [node for node in nodes_of(program) if isinstance(node, ast.FunctionDef)]
         self._functions = [*self._inner, *(helper.function for helper in scope.helpers.values())]
         self._own = {f: {binding.name for binding in bindings(f)} for f in self._functions}
         self._given: dict[_Variable, list[tuple[ast.FunctionDef, ast.AST]]] = defaultdict(list)
@@ -114,4 +114,4 @@ def _within(function: ast.FunctionDef) -> Iterator[ast.AST]:
     while todo:
         if not isinstance(node := todo.pop(), ast.FunctionDef):
             yield node
-            todo += ast.iter_child_nodes(node)
+            todo += children_of(node)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ordain.readers.python.expressions import Expressions
-from ordain.readers.python.names import Scope, bindings
+from ordain.readers.python.names import Scope, bindings, nodes_of
 from ordain.readers.python.values import Helper, Items, Unusable, as_list
 
 MAX_DEPTH = 16
@@ -100,7 +100,7 @@ def words_in(scope: Expressions, root: ast.AST) -> Iterator[str]:
     """The words of the language that some code calls, itself or through helpers."""
     todo, seen = [root], {root}
     while todo:
-        for call in (node for node in ast.walk(todo.pop()) if isinstance(node, ast.Call)):
+        for call in (node for node in nodes_of(todo.pop()) if isinstance(node, ast.Call)):
             if word := scope.word(call.func):
                 yield word
             elif (helper := scope.helper(call.func)) and helper.function not in seen:

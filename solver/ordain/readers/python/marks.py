@@ -7,7 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from ordain.model.errors import InputError, Position
-from ordain.readers.python.names import FUNCTIONS, Scope, Words, bindings, scopes_around, statements_of
+from ordain.readers.python.names import (
+    FUNCTIONS,
+    Scope,
+    Words,
+    bindings,
+    nodes_of,
+    scopes_around,
+    statements_of,
+)
 
 _TELLING = ("program", "buffer", "op")
 _CELLS = ("reads", "writes", "atomics")
@@ -50,7 +58,7 @@ def marked_functions(tree: ast.Module, file: str, whole: bool) -> list[ast.Funct
             others.append(node)
     reached, size = set[ast.AST](marked), 0
     while size < (size := len(reached)):  # a function that a program calls is read there
-        inside = [node for function in reached for node in ast.walk(function)]
+        inside = [node for function in reached for node in nodes_of(function)]
         called = {getattr(node.func, "id", "") for node in inside if isinstance(node, ast.Call)}
         reached |= {other for other in others if getattr(other, "name", "") in called}
     for scope in [tree, *(other for other in others if other not in reached)] if whole else ():
@@ -72,7 +80,7 @@ def marked_functions(tree: ast.Module, file: str, whole: bool) -> list[ast.Funct
 def _takes_cells(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     """Whether its ops touch a parameter, as a helper's may and no program's can."""
     names = {arg.arg for arg in ast.walk(function.args) if isinstance(arg, ast.arg)}
-    lists = (k.value for k in ast.walk(function) if isinstance(k, ast.keyword) and k.arg in _CELLS)
+    lists = (k.value for k in nodes_of(function) if isinstance(k, ast.keyword) and k.arg in _CELLS)
     items = (getattr(item, "value", item) for each in lists for item in getattr(each, "elts", [each]))
     return any(getattr(item, "id", "") in names for item in items)
 

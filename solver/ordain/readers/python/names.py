@@ -17,6 +17,7 @@ ACTOR_WORDS = frozenset({"actor", "arrive", "barrier", "collective", "commit", "
 """These are words only where they are imported by name, or the code has actors. Elsewhere they are free."""
 DECLARING = ("buffer", "view", "stream", "default_stream", "event", "actor", "barrier", "group")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SCOPED = (*FUNCTIONS, ast.ClassDef, ast.Lambda, ast.comprehension, ast.arguments)
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
 # What a name stands for where nothing binds it, as after `from ordain.lang import *`.
@@ -106,12 +107,32 @@ def _names(root: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(root) if isinstance(node, ast.Name)}
 
 
+@lru_cache(maxsize=64)
+def nodes_of(root: ast.AST) -> tuple[ast.AST, ...]:
+    """`ast.walk`, done once for all that search the same function or loop."""
+    nodes = [root]
+    for node in nodes:
+        nodes += children_of(node)
+    return tuple(nodes)
+
+
+def children_of(node: ast.AST) -> list[ast.AST]:
+    """`ast.iter_child_nodes`, less the marks of loads and stores, in a third of the time."""
+    children = []
+    for field in node._fields:
+        if type(value := getattr(node, field, None)) is list:
+            children += [item for item in value if isinstance(item, ast.AST)]
+        elif field != "ctx" and isinstance(value, ast.AST):
+            children.append(value)
+    return children
+
+
 def statements_of(root: ast.AST) -> Iterator[ast.AST]:
     """Every statement, in source order."""
     stack = [root]
     while stack:
         yield (node := stack.pop())
-        stack.extend(reversed([c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr)]))
+        stack.extend(reversed([c for c in children_of(node) if not isinstance(c, ast.expr)]))
 
 
 def scopes_around(tree: ast.Module, inner: ast.stmt) -> list[Scope]:
@@ -137,10 +158,17 @@ def _bindings(root: Scope) -> Iterator[Binding]:
     stack: list[tuple[Any, bool]] = [(child, True) for child in ast.iter_child_nodes(root)]
     while stack:
         node, top = stack.pop()
+        if not top and isinstance(node, ast.expr):
+            continue  # only a statement reaches out of its scope
+        if isinstance(node, ast.Constant) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)):
+            continue
         if isinstance(node, ast.Global if isinstance(root, ast.Module) else ast.Nonlocal):
             yield from (Binding(name, node.lineno) for name in node.names)
         elif top:
             yield from _bound_by(node)
+        if not isinstance(node, _SCOPED):
+            stack += [(child, top) for child in children_of(node)]
+            continue
         for field, value in ast.iter_fields(node):
             own_scope = isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda)) and field == "body"
             own_name = (isinstance(node, ast.comprehension) and field == "target") or (

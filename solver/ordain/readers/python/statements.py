@@ -24,7 +24,7 @@ from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.forms import form_of, reduction_of, text_of
 from ordain.readers.python.helpers import MAX_DEPTH, frame_of, words_in
 from ordain.readers.python.iterations import iteration
-from ordain.readers.python.names import DECLARING, WORDS
+from ordain.readers.python.names import DECLARING, WORDS, nodes_of
 from ordain.readers.python.stores import outcome_of, stores_of
 from ordain.readers.python.values import (
     Helper,
@@ -401,8 +401,8 @@ class Statements:
             ):
                 self.read(node.body)
 
-        used = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-        used |= {ast.unparse(n.target) for n in ast.walk(node) if isinstance(n, ast.AugAssign)}
+        used = {n.id for n in nodes_of(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+        used |= {ast.unparse(n.target) for n in nodes_of(node) if isinstance(n, ast.AugAssign)}
         sizes = (terms.le(1, Var(name)) for name in sorted(scope.sizes))
         turns = Turns(over.span, variable, len(at.loops), terms.conj(*sizes, *self.assumed, at.domain), body)
         carried = self._carrier.carried(
