@@ -125,9 +125,12 @@ def load_rules(builtin: Sequence[str], vocabulary: Vocabulary, options: RuleOpti
 
 @lru_cache(maxsize=64)
 def _built_in(
-    names: tuple[str, ...], relations: tuple[tuple[str, Expr], ...], functions: frozenset[str], _texts: tuple[str, ...]
+    names: tuple[str, ...],
+    relations: tuple[tuple[str, Expr], ...],
+    functions: frozenset[str],
+    _texts: tuple[str, ...],
 ) -> _Loader:
-    """Built-in files name nothing of any one model, so their texts are checked once for each kind of model."""
+    """Built-in files name nothing of any one model, so they are checked once for each kind of model."""
     loader = _Loader(Vocabulary(dict(relations), functions))
     for name in names:
         loader.load(name, builtin=True)

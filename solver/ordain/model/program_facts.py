@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, cast
 
 from ordain.model import named_values, terms
@@ -45,6 +45,7 @@ class ProgramFacts(Facts):
         self.queues = (1 + _count(program, "stream")) * (1 + _count(program, "actor"))
         self._from_start: dict[int | None, Sequence[Space]] = {}
         self._accessed: dict[tuple[Leaf, Space], list[Access]] = {}
+        self._lex_less = cache(terms.lex_less)
         self._on_stream: dict[Hashable, list[Space]] = {}
         for space, statement in zip(self._steps, program.statements):
             self._on_stream.setdefault(_queue(statement), []).append(space)
@@ -158,7 +159,9 @@ class ProgramFacts(Facts):
         a, b = self._first[source.number], self._second[target.number]
         match leaf.name:
             case "listed_before":
-                return terms.lex_less(a.time, b.time)
+                return self._lex_less(a.time, b.time)
+            case "sequenced_before" if not any(loop.parallel for loop in a.loops):
+                return conj(_same(a.actor, b.actor), self._lex_less(a.time, b.time))
             case "sequenced_before":
                 return conj(_same(a.actor, b.actor), _runs_before(a, b))
             case "same_actor":
@@ -194,7 +197,9 @@ class ProgramFacts(Facts):
             return [access for access in named if self.program.array(access.array).kind == sort]
         if statement.kind != _KINDS[relation]:
             return []
-        return _indexing(statement.event) or [access for access in statement.accesses if access.mode == "write"]
+        return _indexing(statement.event) or [
+            access for access in statement.accesses if access.mode == "write"
+        ]
 
     def _role(self, space: Space) -> str:
         stream = self.statement(space).stream

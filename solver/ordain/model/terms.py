@@ -143,7 +143,7 @@ def conjuncts(*formulas: Formula) -> tuple[Formula, ...]:
 
 
 def all_equal(left: Sequence[Term], right: Sequence[Term]) -> Formula:
-    return conj(*(eq(a, b) for a, b in zip(left, right, strict=True)))
+    return _connect("and", True, [eq(a, b) for a, b in zip(left, right, strict=True)])
 
 
 def first_differences(left: Sequence[Term], right: Sequence[Term]) -> Iterator[tuple[int, Formula]]:
@@ -186,11 +186,9 @@ BUILD: Mapping[str, Callable[..., Term]] = {
 
 def substitute(term: Term, values: Mapping[str, Any]) -> Term:
     """The term with variables replaced, all at once. With every variable fixed it folds to its value."""
-    if isinstance(term, Var):
-        return values.get(term.name, term)
     if isinstance(term, Op):
         return BUILD[term.op](*[substitute(arg, values) for arg in term.args])
-    return term
+    return values.get(term.name, term) if isinstance(term, Var) else term
 
 
 def replaced(term: Term, parts: Mapping[Any, Term]) -> Term:

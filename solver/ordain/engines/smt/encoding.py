@@ -51,7 +51,7 @@ class Encoder:
         self._holds = cache(self.facts.holds)
         self._budget = _MAX_BLOCKS
         self._placed: dict[tuple[Formula, tuple[Term, ...], tuple[Term, ...]], Formula] = {}
-        self._closed = cache(some)
+        self._closed, self._is_plain = cache(some), cache(_is_plain)
         self.restart()
 
     def restart(self) -> None:
@@ -197,10 +197,12 @@ class Encoder:
 
     def _leaf(self, expr: Expr | None, a: Element, b: Element, sure: bool) -> Formula:
         formula = self._holds(expr.leaf, a[0], b[0]) if expr else b[0].domain
+        if isinstance(formula, int):
+            return formula
         if (placed := self._placed.get((formula, a[1], b[1]))) is not None:
             return placed
         values = binding(xs(a[0].rank) + ys(b[0].rank), a[1] + b[1])
-        if any(isinstance(part, Opaque) or _binds(part) for part in terms.subterms(formula)):
+        if not self._is_plain(formula):
             return self._bound(formula, values, sure)
         return self._placed.setdefault((formula, a[1], b[1]), terms.substitute(formula, values))
 
@@ -234,5 +236,9 @@ class Encoder:
         return negate(some(unknowns, negate(known))) if sure else some(unknowns, known)
 
 
-def _binds(term: Term) -> bool:
-    return isinstance(term, Op) and term.op == "exists"
+def _is_plain(formula: Formula) -> bool:
+    """Whether it has no Opaque, and binds no variable."""
+    parts = terms.subterms(formula)
+    return not any(
+        isinstance(part, Opaque) or (isinstance(part, Op) and part.op == "exists") for part in parts
+    )

@@ -101,6 +101,8 @@ class _Writer:
                     )
 
     def _term(self, term: Term) -> str:
+        if isinstance(term, int):
+            return numeral(int(term))
         return self._variable(term.name) if isinstance(term, Var) else self._sum(self._expand(term))
 
     def _sum(self, polynomial: Polynomial) -> str:

@@ -23,6 +23,7 @@ class Lowering:
         self._params = {Var(param): k for k, param in enumerate(params)}
         self._names = names
         self._spaces: dict[int, Any] = {}
+        self._values: dict[tuple[Term, Dims], Any] = {}
         self._sets: dict[tuple[Formula, Dims], _Pair] = {}
 
     def relation(self, formula: Formula, source: int, target: int) -> _Pair:
@@ -71,6 +72,11 @@ class Lowering:
         return _project(holds.complement(), len(unknowns)).complement(), _project(holds, len(unknowns))
 
     def _value(self, term: Term, dims: Dims) -> Any:
+        if (term, dims) not in self._values:
+            self._values[term, dims] = self._function(term, dims)
+        return self._values[term, dims]
+
+    def _function(self, term: Term, dims: Dims) -> Any:
         local = isl.LocalSpace.from_space(self._space(len(dims)))
         if isinstance(term, int):
             return isl.PwAff.from_aff(isl.Aff.val_on_domain(local, self.number(term)))

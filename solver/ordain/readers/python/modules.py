@@ -19,7 +19,16 @@ from ordain.readers.python.allowances import with_allowances
 from ordain.readers.python.expressions import Expressions
 from ordain.readers.python.helpers import helpers_around, words_in
 from ordain.readers.python.marks import marked_functions, taken_on_trust
-from ordain.readers.python.names import Live, Scope, Words, bindings, has_actors, scopes_around, statements_of
+from ordain.readers.python.names import (
+    Live,
+    Scope,
+    Words,
+    bindings,
+    children_of,
+    has_actors,
+    scopes_around,
+    statements_of,
+)
 from ordain.readers.python.statements import Statements
 from ordain.readers.python.values import Data, Items, Truth, Unusable
 
@@ -200,7 +209,7 @@ def _check_depth(root: ast.stmt, file: str) -> None:
         node, depth = stack.pop()
         if depth > _MAX_DEPTH and isinstance(node, ast.expr | ast.stmt):
             raise InputError(_TOO_DEEP, Position(file, node.lineno, node.col_offset + 1))
-        stack.extend((child, depth + 1) for child in ast.iter_child_nodes(node))
+        stack += [(child, depth + 1) for child in children_of(node)]
 
 
 def _parameters(function: ast.FunctionDef, scope: Expressions, early: Expressions) -> tuple[str, ...]:

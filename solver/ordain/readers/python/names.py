@@ -17,6 +17,7 @@ ACTOR_WORDS = frozenset({"actor", "arrive", "barrier", "collective", "commit", "
 """These are words only where they are imported by name, or the code has actors. Elsewhere they are free."""
 DECLARING = ("buffer", "view", "stream", "default_stream", "event", "actor", "barrier", "group")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LEAVES = (ast.Name, ast.Constant, ast.operator)
 _SCOPED = (*FUNCTIONS, ast.ClassDef, ast.Lambda, ast.comprehension, ast.arguments)
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -118,7 +119,9 @@ def nodes_of(root: ast.AST) -> tuple[ast.AST, ...]:
 
 def children_of(node: ast.AST) -> list[ast.AST]:
     """`ast.iter_child_nodes`, less the marks of loads and stores, in a third of the time."""
-    children = []
+    children: list[ast.AST] = []
+    if isinstance(node, _LEAVES):
+        return children
     for field in node._fields:
         if type(value := getattr(node, field, None)) is list:
             children += [item for item in value if isinstance(item, ast.AST)]
@@ -140,7 +143,7 @@ def scopes_around(tree: ast.Module, inner: ast.stmt) -> list[Scope]:
     scopes: list[Scope] = [tree]
     stack: list[ast.AST] = [tree]
     while stack:
-        for child in ast.iter_child_nodes(stack.pop()):
+        for child in children_of(stack.pop()):
             first, last = getattr(child, "lineno", 0), getattr(child, "end_lineno", inner.lineno)
             if not isinstance(child, ast.expr) and child is not inner and first <= inner.lineno <= last:
                 stack.append(child)
