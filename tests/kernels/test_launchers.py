@@ -134,6 +134,14 @@ def test_a_fault_at_the_sizes_of_the_run_is_never_explained_away(judge):
     assert (finding.rule, finding.element.buffer) == ("out_of_bounds", "y")
 
 
+def test_an_axis_that_is_not_passed_does_not_excuse_a_fault_along_another(judge):
+    verdict = judge("""
+        x = cuda(16, 32)
+        add[(triton.cdiv(len(x), 2),)](x, x, x, triton.cdiv(len(x), 2) * 64)
+    """)
+    assert [dict(finding.params) for finding in verdict.findings][:1] == [{"x_size0": 1}]
+
+
 def test_a_launchers_own_constant_is_no_size(judge):
     verdict = judge("""
         def launch(x):

@@ -79,9 +79,12 @@ class Judge:
         suspects = [finding for finding in outside if _tensors([finding]) & reading.unrelated]
         if sure := [finding for finding in verdict.findings if finding not in suspects]:
             return reading.launch, replace(verdict, findings=tuple(sure))
-        if suspects and reading.launch.sizes:
-            names = ", ".join(sorted(_tensors(suspects)))
-            reading, verdict = tried(held=f"nothing says how the sizes of {names} would change with it")
+        for short in (
+            (*({name} for name in sorted(_tensors(suspects))), _tensors(suspects)) if suspects else ()
+        ):
+            reading, verdict = tried(wary=True, short=short)
+            if own := [finding for finding in verdict.findings if _tensors([finding]) & short]:
+                return reading.launch, replace(verdict, findings=tuple(own))
         if doubtful and not verdict.findings:
             first = doubtful[0]
             where = f"line {first.instances[0].line} has {first.rule} at {spelled(first.params)}"

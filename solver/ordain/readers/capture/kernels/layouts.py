@@ -297,7 +297,7 @@ class Layouts:
             layouts = {
                 k: self._read(results[k], each.seen, fakes, inputs) for k, each in call.results.items()
             }
-        counts = {product(each.layout.sizes) for each in inputs if each.layout}
+        counts = {product(each.sizes) for each in (*(i.layout for i in inputs), *layouts.values()) if each}
         guards = [
             guard for guard in fakes.guards() if "squeeze" in call.name or not _is_shortcut(guard, counts)
         ]

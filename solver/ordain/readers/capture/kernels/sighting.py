@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -60,6 +61,11 @@ def converted(launch: Launch, convert: Callable[[Expr], Any]) -> Launch:
     return replace(launch, arguments=tuple(map(argument, launch.arguments)), grid=(x, y, z))
 
 
+@lru_cache(4096)
+def _substituted(condition: Expr, values: frozenset[tuple[Symbol, Expr]]) -> Expr:
+    return condition.xreplace(dict(values))
+
+
 @dataclass
 class Sighting:
     sizes: Sizes
@@ -76,12 +82,32 @@ class Sighting:
         exprs: list[Expr] = []
         converted(self.launch, exprs.append)
         self.related = {*symbols(exprs), *self.read}
-        """Those of the launch, and those that guards relate to them."""
-        rest, self.guards = [(guard, guard.condition.free_symbols) for guard in self.guards], []
-        while near := [pair for pair in rest if pair[1] & self.related]:
-            rest = [pair for pair in rest if not pair[1] & self.related]
-            self.guards += (guard for guard, _ in near)
-            self.related.update(*(own for _, own in near))
+        """Those of the launch, and those that they are functions of."""
+        aliases = self._aliases()
+        kept: dict[Expr, Guard] = {}
+        for guard in self.guards:
+            own = guard.condition.free_symbols
+            if any(symbol in self.related or symbol in aliases for symbol in own):
+                # The sizes of other tensors keep their values, or each earlier batch would add symbols.
+                values = {s: aliases.get(s, sympy.Integer(self.sizes.value(s))) for s in own - self.related}
+                condition = _substituted(guard.condition, frozenset(values.items()))
+                kept.setdefault(condition, guard._replace(condition=condition))
+        self.guards = list(kept.values())
+
+    def _aliases(self) -> dict[Symbol, Symbol]:
+        """Other symbols that equal one of the launch's. Those in another equation with one become related."""
+        aliases: dict[Symbol, Symbol] = {}
+        rest = [guard.condition for guard in self.guards if isinstance(guard.condition, sympy.Eq)]
+        while near := [each for each in rest if each.free_symbols & (self.related | aliases.keys())]:
+            rest = [each for each in rest if not each.free_symbols & (self.related | aliases.keys())]
+            for equation in near:
+                new = equation.free_symbols - self.related - aliases.keys()
+                if new and equation.lhs.is_Symbol and equation.rhs.is_Symbol:
+                    (known,) = equation.free_symbols - new
+                    aliases[new.pop()] = aliases.get(known, known)
+                else:
+                    self.related |= new
+        return aliases
 
     @property
     def tensors(self) -> dict[str, Any]:
@@ -93,10 +119,13 @@ class Sighting:
     def integers(self) -> dict[str, Expr]:
         return {each.name: each.value for each in self.launch.arguments if isinstance(each, Integer)}
 
-    def reading(self, untied: Collection[str] = (), wary: bool = False, held: str = "") -> Reading:
+    def reading(
+        self, untied: Collection[str] = (), wary: bool = False, short: Collection[str] = ()
+    ) -> Reading:
         """The sizes of the tensors in `untied` are fixed, where they would be tied.
 
-        If `wary`, a size is fixed where a plain number has its value. With a reason in `held`, all are.
+        If `wary`, a size is fixed where a plain number has its value. So is each size that a tensor in
+        `short` lacks, since that tensor might have to grow with it.
         """
         choice = _Choice(self)
         choice.solve_equalities()
@@ -105,8 +134,10 @@ class Sighting:
         if wary:
             choice.fix_coincidences()
         choice.fix_constants()
-        for symbol in choice.left() if held else ():
-            choice.fix(symbol, held)
+        for name in sorted(short):
+            own = symbols(map(choice.now, _parts(self.tensors[name])))
+            for symbol in (symbol for symbol in choice.left() if symbol not in own):
+                choice.fix(symbol, f"nothing says how the sizes of {name} would change with it")
         return choice.reading()
 
 
