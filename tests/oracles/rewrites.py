@@ -139,7 +139,8 @@ def _mutant(rng, text):
     ]
     places = [(found, change) for pattern, change in changes for found in re.finditer(pattern, text)]
     found, change = rng.choice(places)
-    return text[: found.start()] + change(found[0]) + text[found.end() :]
+    mutant = text[: found.start()] + change(found[0]) + text[found.end() :]
+    return _mutant(rng, text) if re.search(r"\w r\[0\];", mutant) else mutant  # gcc holds that to no bounds
 
 
 def outcomes(gcc, case, sizes, folder):
