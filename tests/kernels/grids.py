@@ -36,7 +36,7 @@ def permuted(x, y, A, B, C, n, FAULT: tl.constexpr):
 
 @triton.jit
 def shares(x, rows, cols, each, FAULT: tl.constexpr):
-    start = tl.program_id(0) * each
+    start = tl.multiple_of(tl.program_id(0) * each, 1)
     col = tl.arange(0, 16)
     x += start * cols
     for _ in range(start, tl.minimum(start + each + FAULT, rows)):

@@ -115,6 +115,7 @@ def test_block_pointers(launches):
 def test_a_proof_lists_what_it_takes_on_trust(launches):
     assert "starts as 0" in check_grid(launches["locked", 0]).assumptions[0]
     assert "`tl.assume`" in check_grid(launches["assumed", 0]).assumptions[0]
+    assert "`tl.multiple_of`" in check_grid(launches["shares", 0]).assumptions[0]
     launch = launches["shifted", 0]
     empty = replace(launch, arguments=(*launch.arguments[:2], Integer("n", 0)))
     assert "touches no element" in check_grid(empty).assumptions[0]

@@ -75,6 +75,8 @@ class Footprint:
     accesses: list[Access] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
+    hints: list[int] = field(default_factory=list)
+    """The lines of values that the compiler may trust to be aligned or contiguous, and so widen an access."""
     waits: list[str] = field(default_factory=list)
     """Whatever may make one program wait for another, apart from a single lock."""
 

@@ -44,6 +44,8 @@ def check_grid(launch: Launch, deny_overflow: bool = False, allow: Collection[st
         for use in (use for access in found.accesses for use in access.uses if not use.bits):
             if not sizes.implies(bound(use.guard, True), use.fits):
                 doubts.append(f"the divisor at line {use.value.place.line} may be 0")
+        if found.hints and not findings:
+            notes.append(f"hints such as `tl.multiple_of` hold (line {', '.join(map(str, found.hints))})")
         if deny_overflow or not (findings or doubts):
             wrapping = overflow.check(launch, sizes, found.accesses, deny_overflow)
             findings += wrapping.findings

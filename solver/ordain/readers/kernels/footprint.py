@@ -28,6 +28,7 @@ Implies = Callable[[Formula, Formula], bool]
 
 _Edge = tuple[Frame, list[Lanes]]
 _MAX_OPERATIONS = 200_000
+_HINTS = frozenset(("tt.divisibility", "tt.contiguity", "tt.constancy"))
 
 
 def footprint(launch: Launch, implies: Implies) -> Footprint:
@@ -38,6 +39,8 @@ def footprint(launch: Launch, implies: Implies) -> Footprint:
         walk.kernel(ir.entry(module))
     except RecursionError:
         raise UndecidedError("the kernel's expressions or calls nest too deeply") from None
+    hinted = (op for op in module.walk() if op.name != "tt.func" and not _HINTS.isdisjoint(op.attributes))
+    walk.found.hints = sorted({ir.place(op).line for op in hinted})
     return walk.found
 
 
@@ -201,7 +204,7 @@ class _Walk:
             if unknown := datum(goes):
                 carried, inner = induction.after(unknown), frame.where(plain(op, unknown))
                 if any(_may_wait(each) for each in op.walk()):
-                    self.found.waits.append(f"the loop at line {ir.place(op).line}")
+                    self.found.waits.append(f"the loop at line {ir.place(op).line}, which is no known lock,")
             else:
                 # If the test holds at a turn only where it held at the last, it held at all before.
                 first, last = (terms.substitute(goes, {number.name: at}) for at in (0, terms.sub(number, 1)))
