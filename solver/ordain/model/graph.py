@@ -162,17 +162,20 @@ class GraphData:
         order += sorted(set(range(len(units))).difference(order))
         entering: list[dict[str, None]] = [{} for _ in units]
         leaving = {(unit_of[index], name) for name in self.outputs for index in self.producers.get(name, ())}
+        made: list[list[str]] = [[] for _ in units]
         for index in self.order:
-            unit = unit_of[index]
-            for name in self.operators[index].inputs:
-                sources = [unit_of[producer] for producer in self.producers.get(name, ())]
-                if not sources or sources.count(unit) < len(sources):
+            unit, operator = unit_of[index], self.operators[index]
+            made[unit] += operator.outputs
+            for name in operator.inputs:
+                if name not in self.producers:
                     entering[unit][name] = None
-                    leaving.update((source, name) for source in sources if source != unit)
+                for producer in self.producers.get(name, ()):
+                    if unit_of[producer] != unit:
+                        entering[unit][name] = None
+                        leaving.add((unit_of[producer], name))
         steps = []
         for unit in order:
-            made = (name for index in units[unit] for name in self.operators[index].outputs)
-            outputs = tuple(dict.fromkeys(name for name in made if (unit, name) in leaving))
+            outputs = tuple(dict.fromkeys([name for name in made[unit] if (unit, name) in leaving]))
             steps.append(Step(tuple(units[unit]), tuple(entering[unit]), outputs, number.get(units[unit][0])))
         return steps
 

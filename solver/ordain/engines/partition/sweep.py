@@ -223,13 +223,14 @@ def _undominated(states: list[State]) -> list[State]:
     for state in states:
         groups, paid = state
         rivals = seen.setdefault((paid, *[group[:2] for group in groups]), [])
-        for rival in rivals:
-            if all(not a[2] & ~b[2] and all(map(le, a[3], b[3])) for a, b in zip(rival, groups)):
-                break
-        else:
+        if not (rivals and any(_no_worse(rival, groups) for rival in rivals)):
             rivals.append(groups)
             kept.append(state)
     return kept
+
+
+def _no_worse(first: tuple[Group, ...], second: tuple[Group, ...]) -> bool:
+    return all(not a[2] & ~b[2] and all(map(le, a[3], b[3])) for a, b in zip(first, second))
 
 
 def _links(history: list[list[Way]]) -> Iterator[Edge]:

@@ -44,10 +44,10 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
         op = None
         made: list[Node] = []
         if node.op in _CALLS and not _is_part(node):
-            made = [part for part in (node, *parts_of(node)) if not _is_tuple(part)]
-            inputs = tuple(source.name for source in node.all_input_nodes)
+            made = [part for part in parts_of(node) if not _is_tuple(part)] if _is_tuple(node) else [node]
+            inputs = tuple([source.name for source in node.all_input_nodes])
             steady = fold and constants.issuperset(inputs) and effects.is_steady(index)
-            outputs = tuple(part.name for part in made)
+            outputs = tuple([part.name for part in made])
             op = Operator(node.name, op_type, inputs, outputs, effects.after[index], steady, tuple(aliases))
         elif index in effects.volatile:
             made, steady = [node], False
@@ -57,8 +57,10 @@ def graph_of(model: Any, defines: Mapping[str, int | str] | None = None, fold: b
             steady = (node.op == "get_attr" or node.name in weights) and effects.is_steady(index)
         for part in made:
             tensor = _sized(part, symbols)
-            tensors.append(replace(tensor, constant=True) if steady else tensor)
-            constants.update([part.name] if steady else [])
+            if steady:
+                tensor = replace(tensor, constant=True)
+                constants.add(part.name)
+            tensors.append(tensor)
         operators.append(op or Operator(node.name, op_type, constant=True, aliases=tuple(aliases)))
     given = (n.name for n, op in zip(nodes, operators) if n.op in ("placeholder", "get_attr") and op.constant)
     if any(tensor.bytes for tensor in tensors):
