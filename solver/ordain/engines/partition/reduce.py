@@ -143,16 +143,16 @@ def contract(problem: Problem) -> tuple[list[int], Problem]:
     kept, size = list(range(count)), 2 * count
     while len(kept) < _WORTH_REPEATING * size:
         size = len(kept)
-        if transitive:
-            _drop_implied(kept, before, after)
         _absorb(kept.copy(), before, after, absorbed)
         kept = [node for node in kept if node not in absorbed]
+        if transitive:
+            _drop_implied(kept, before, after)
     image = {node: number for number, node in enumerate(kept)}
     for node, host in reversed(absorbed.items()):
         image[node] = image[host]
     edges = sorted((image[u], image[v], kind) for u in kept for v, kind in after[u].items())
     smaller = replace(problem, supported=tuple(problem.supported[node] for node in kept), edges=tuple(edges))
-    return [image[node] for node in range(count)], prune(smaller)
+    return [image[node] for node in range(count)], smaller if transitive else prune(smaller)
 
 
 def _drop_implied(nodes: list[int], before: Neighbours, after: Neighbours) -> None:

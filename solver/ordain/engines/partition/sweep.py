@@ -37,6 +37,9 @@ Table = tuple[tuple[State, int], ...]
 Way = tuple[int, int, list[Group], int]
 """How a state came about: its cost, the row before it, what became of each group there with the node's
 own last, and which of them the node joined."""
+Row = tuple[int, State, Way]
+
+_UNITED: Group = (0, 0, 0, ())  # what is left of a group that the node joined
 
 
 class _Step(NamedTuple):
@@ -74,9 +77,9 @@ def minimise(best: Best) -> Iterator[None]:
                 spare -= len(table)
                 if len(table) > min(spare, _WIDEST * _MAX_STATES):
                     return
-            if numbers.setdefault(table, len(tables)) == len(tables):
+            if (following := numbers.setdefault(table, len(tables))) == len(tables):
                 tables.append(table)
-            known[number, step] = numbers[table], ways
+            known[number, step] = following, ways
             if (work := work + len(table)) > _TURN:
                 work = 0
                 yield
@@ -159,7 +162,8 @@ class _Search:
         for row, ((groups, paid), so_far) in enumerate(table):
             own = (step.joins, step.makes & ~paid, step.cuts, step.load)
             choices = [(own, 0, so_far + step.supported)]
-            for position, (joins, nets, follow, load) in enumerate(groups):
+            touched = [(position, g) for position, g in enumerate(groups) if (g[0] | g[2]) & bit]
+            for position, (joins, nets, follow, load) in touched:
                 if joins & bit:
                     choices += [
                         ((a | joins, b | nets, c | follow, total), chosen | 1 << position, cost - 1)
@@ -170,28 +174,23 @@ class _Search:
                         return None
             for (joins, nets, follow, load), chosen, cost in choices:
                 later = (joins | follow) & ~bit
-                new = (later & ~follow, nets, follow, load)
-                after = [
-                    new if chosen >> position & 1
-                    else (g[0] & ~later & ~bit, g[1], (g[2] | later) & ~bit, g[3]) if (g[0] | g[2]) & bit
-                    else g
-                    for position, g in enumerate(groups)
-                ]  # fmt: skip
-                after.append(new)
+                after = list(groups)
+                for position, (a, b, c, d) in touched:
+                    earlier = (a & ~later & ~bit, b, (c | later) & ~bit, d)
+                    after[position] = _UNITED if chosen >> position & 1 else earlier
+                after.append((later & ~follow, nets, follow, load))
                 crossed = 0
                 if step.nets:
                     after, crossed, price = _charged(after, step, paid)
                     cost += price
-                growing = [g for position, g in enumerate(after) if g[0] and not chosen >> position & 1]
+                growing = [group for group in after if group[0]]
                 growing.sort()
-                if (state := (tuple(growing), crossed)) not in ways or cost < ways[state][0]:
-                    ways[state] = cost, row, after, chosen
-        states = sorted(ways, key=lambda state: (ways[state][0], state))
-        if self._by_bytes:
-            states = _below_ceiling(states, ways, step)
-        states = _undominated(states)
-        least = ways[states[0]][0]
-        return tuple([(state, ways[state][0] - least) for state in states]), [ways[s] for s in states]
+                state, way = (tuple(growing), crossed), (cost, row, after, chosen)
+                if cost < ways.setdefault(state, way)[0]:
+                    ways[state] = way
+        rows = sorted([(way[0], state, way) for state, way in ways.items()])
+        rows = _undominated(_below_ceiling(rows, step) if self._by_bytes else rows)
+        return tuple([(state, cost - rows[0][0]) for cost, state, _ in rows]), [way for _, _, way in rows]
 
 
 def _charged(groups: list[Group], step: _Step, paid: int) -> tuple[list[Group], int, int]:
@@ -204,33 +203,34 @@ def _charged(groups: list[Group], step: _Step, paid: int) -> tuple[list[Group], 
                 break
         across |= net * (consumers != step.bit)
     kept = across & ~paid
-    new = (own[0], own[1] & kept, *own[2:])
-    return [new if g is own else (g[0], g[1] & kept, g[2], g[3]) for g in groups], paid & across, price
+    return [(a, nets & kept, c, d) for a, nets, c, d in groups], paid & across, price
 
 
-def _below_ceiling(states: list[State], ways: dict[State, Way], step: _Step) -> list[State]:
+def _below_ceiling(rows: list[Row], step: _Step) -> list[Row]:
     """Ending every group at this cut leaves the rest free, so a state that costs as much is no better."""
     across = [(net, weight) for net, consumers, weight in step.nets if consumers != step.bit]
-    ended = {s: ways[s][0] + sum([weight for net, weight in across if not s[1] & net]) for s in states}
-    fallback = min(states, key=ended.__getitem__)
-    return [state for state in states if ways[state][0] < ended[fallback] or state is fallback]
+    ended = [cost + sum([weight for net, weight in across if not paid & net]) for cost, (_, paid), _ in rows]
+    fallback = rows[ended.index(ceiling := min(ended))]
+    return [row for row in rows if row[0] < ceiling or row is fallback]
 
 
-def _undominated(states: list[State]) -> list[State]:
+def _undominated(rows: list[Row]) -> list[Row]:
     """Leaves out a state where a cheaper one has the same groups, with no more after them and no fuller."""
     seen: dict[object, list[tuple[Group, ...]]] = {}
     kept = []
-    for state in states:
-        groups, paid = state
+    for row in rows:
+        groups, paid = row[1]
         rivals = seen.setdefault((paid, *[group[:2] for group in groups]), [])
-        if not (rivals and any(_no_worse(rival, groups) for rival in rivals)):
+        for rival in rivals:
+            for a, b in zip(rival, groups):
+                if a[2] & ~b[2] or (a[3] and not all(map(le, a[3], b[3]))):
+                    break
+            else:
+                break
+        else:
             rivals.append(groups)
-            kept.append(state)
+            kept.append(row)
     return kept
-
-
-def _no_worse(first: tuple[Group, ...], second: tuple[Group, ...]) -> bool:
-    return all(not a[2] & ~b[2] and all(map(le, a[3], b[3])) for a, b in zip(first, second))
 
 
 def _links(history: list[list[Way]]) -> Iterator[Edge]:
@@ -238,7 +238,7 @@ def _links(history: list[list[Way]]) -> Iterator[Edge]:
     row, members = 0, list[int | None]()  # for each group of the row's state, a later member if it has one
     for node, ways in reversed(list(enumerate(history))):
         _, row, after, chosen = ways[row]
-        growing = sorted((g, p) for p, g in enumerate(after) if g[0] and not chosen >> p & 1)
+        growing = sorted((g, p) for p, g in enumerate(after) if g[0])
         member = {position: later for (_, position), later in zip(growing, members)}
         if (later := member.get(len(after) - 1)) is not None:
             yield node, later
