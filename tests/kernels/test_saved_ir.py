@@ -91,6 +91,13 @@ def test_a_plain_kernel_is_proved_with_no_program(check):
         # No square is 2, though the parameter that stands for it may be.
         (arith("muli", "%n", "%n") + when("%v", "eq", "%c2", COPY + READ), []),
         (arith("muli", "%n", "%n") + when("%v", "sgt", "%c2", COPY + READ), [("race", {"n": 2})]),
+        # The first branch's loop has a length of its own, which is not 0 where the second fails.
+        (
+            arith("maxsi", "%n", "%c2", "%m")
+            + when("%n", "slt", "%c0", loop(COPY + DRAIN).replace("%n", "%m"), "%low")
+            + loop(COPY),
+            [("race", {"n": 2})],
+        ),
         # A remainder has the sign of its dividend.
         (arith("remsi", "%n", "%c2") + when("%v", "slt", "%c0", COPY + READ), [("race", {"n": -1})]),
         (loop(LOAD + when("%x", "eq", "%c0", COPY + DRAIN + READ)), []),
@@ -125,6 +132,12 @@ def test_a_witness_is_as_divisible_as_its_argument(check):
 def test_what_is_not_modelled_is_named(check, body, reason):
     verdict = check(body)
     assert verdict.status == "unknown" and reason in verdict.reason
+
+
+def test_what_a_kernel_assumes_is_listed(check):
+    claim = '%b = "arith.cmpi"(%n, %c2) <{predicate = 2 : i64}> : (i32, i32) -> i1\n'
+    verdict = check(claim + '"llvm.intr.assume"(%b) : (i1) -> ()\n' + loop(COPY))
+    assert verdict and "line 11: its assume holds" in verdict.assumptions
 
 
 def test_a_cluster_is_not_modelled(check):

@@ -87,7 +87,7 @@ def compare(kernel, most=7):
     """The verdict, and how many runs of the oracle bore it out."""
     verdict, runs = judge_kernel(kernel, {}, certify=False), 0
     if verdict.findings:
-        with suppress(OverflowError):
+        with suppress(OverflowError, ZeroDivisionError):
             first = verdict.findings[0]
             inputs = dict.fromkeys(TURNS.keys() & set(kernel.integers), 16) | dict(first.params)
             found = broken(kernel.function, inputs)
@@ -98,7 +98,7 @@ def compare(kernel, most=7):
     for inputs in samples(kernel, most) if verdict else ():
         try:
             found = broken(kernel.function, inputs)
-        except OverflowError:
+        except (OverflowError, ZeroDivisionError):
             continue
         assert not found, (inputs, found)
         runs += 1

@@ -43,6 +43,15 @@ class Inputs:
         point = self._lowest(unsigned if terms.substitute(unsigned, point) is True else wanted, size, point)
         return {name: point.get(name, 0) for name in names}
 
+    def near(self, params: Mapping[str, int]) -> Iterator[dict[str, int]]:
+        """Parameters that some inputs give, and that differ in one only, which may not matter."""
+        for free in params if len(params) > 1 else ():
+            values = self.least({name: value for name, value in params.items() if name != free})
+            if values is not None and isinstance(
+                value := terms.substitute(self._meanings[free], values), int
+            ):
+                yield {**params, free: value}
+
     def excluding(self, params: Mapping[str, int]) -> Formula:
         """Something that holds of the parameters for all inputs, and not of these values, which none give."""
         for fact in self._candidates(params):

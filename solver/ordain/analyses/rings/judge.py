@@ -88,6 +88,11 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
 
         inputs, params = inputs or Inputs(rings), verdict.findings[0].params
         if (values := inputs.least(params)) is None:
+            tried = (judged(program.specialise(near)) for near in inputs.near(params))
+            if (nearby := next((each for each in tried if each.findings), None)) is not None:
+                verdict, params = nearby, nearby.findings[0].params
+                values = inputs.least(params)
+        if values is None:
             program = replace(program, context=terms.conj(program.context, inputs.excluding(params)))
             continue
         findings = _findings(rings, verdict, values, options)

@@ -52,6 +52,7 @@ class Assembly:
         script = self._script
         resolved = Recurrences(script, self._simplifier).resolved
         steps = [replace(step, domain=resolved(step.domain)).mapped(resolved) for step in script.steps]
+        used = _variables(steps)
         steps = list(self._certain(_without_idle(list(_settled(self._simplified(steps))))))
         steps = self._simplified(self._clamped(steps))
         steps, always = self._unconditional(_without_idle(steps))
@@ -59,6 +60,10 @@ class Assembly:
         params = [name for name in self._meanings if name in _variables(steps)]
         known = [part for part in always if terms.variables(part) <= set(params)]
         context = conj(*map(self._quantities.bound, params), *known)
+        inputs = {
+            name for each in used & self._meanings.keys() for name in terms.variables(self._meanings[each])
+        }
+        script.assumptions += [words for claim, words in script.claims if terms.variables(claim) & inputs]
         program = self._program(steps, Program(name, tuple(params), context, (), (), file))
         meanings = {name: self._meanings[name] for name in params}
         guards = tuple(terms.substitute(part, self._meanings) for part in always)

@@ -233,7 +233,11 @@ class Memory:
         """It is asynchronous even without `is_async`: its PTX has no wait. `pred` guards its commits too."""
         *inputs, _, pred, barriers, preds = op.segments(10 if op.name.endswith("scaled") else 8)
         operands = [value for each in inputs for value in each]
-        fits = len(barriers) == len(preds) and {value.type for value in (*pred, *preds)} == {"i1"}
+        fits = (
+            len(pred) == 1
+            and len(barriers) == len(preds)
+            and {value.type for value in (*pred, *preds)} == {"i1"}
+        )
         op.expect(fits, "a predicate, and one for each barrier")
         views, when = self._views(op, len(inputs) - 1, operands), self._values[pred[0]]
         touches: list[_Touch] = [("write" if k == 2 else "read", view) for k, view in enumerate(views)]

@@ -93,6 +93,8 @@ class Script:
     loops: list[Recurrence] = field(default_factory=list)
     """In the order in which they end."""
     assumptions: list[str] = field(default_factory=list)
+    claims: list[tuple[Formula, str]] = field(default_factory=list)
+    """What the kernel itself says of its inputs, and that in words."""
     doubts: list[str] = field(default_factory=list)
     """Why the steps may break a rule that the kernel does not."""
     at: Scope = Scope()

@@ -117,7 +117,7 @@ class Walk:
             case "tt.get_program_id" | "tt.get_num_programs":
                 return [self._axis(op.attribute("axis", int))[op.name == "tt.get_num_programs"]]
             case "llvm.intr.assume" | "tt.assert" if [value.type for value in op.operands[:1]] == ["i1"]:
-                self._assume(op, operands[0])
+                self._assume(operands[0], f"{line_of(op)}: its {op.name.rpartition('.')[2]} holds")
         if op.regions and self._survey.within(op):
             raise NotModelledError(op, "around operations on shared memory is not modelled")
         scalar = len(op.results) == 1 and all(bits_of(value.type) for value in (*op.operands, *op.results))
@@ -125,11 +125,12 @@ class Walk:
             [evaluate(op, operands, script.quantities)] if scalar and op.name.startswith("arith.") else None
         )
 
-    def _assume(self, op: Operation, claim: Formula) -> None:
+    def _assume(self, claim: Formula, words: str) -> None:
         script = self._script
         known = terms.disj(terms.negate(script.at.domain), claim)
         if script.quantities.is_invariant(known):
             script.quantities.conditions.append(script.quantities.meaning(known))
+            script.claims.append((script.quantities.meaning(claim), words))
 
     def _axis(self, axis: int) -> tuple[Var, Var]:
         if axis not in self.grid:
@@ -167,10 +168,7 @@ class Walk:
         op.expect(not isinstance(step, int) or step > 0, "a positive step")
         step = quantities.named(step, terms.show(step), f"the step at {line_of(op)}")
         if not isinstance(step, int) and step not in [many for _, many in self.grid.values()]:
-            self._assume(op, terms.le(1, step))
-            script.assumptions += [f"{line_of(op)}: the loop's step is positive"] * bool(
-                self._survey.within(op)
-            )
+            self._assume(terms.le(1, step), f"{line_of(op)}: the loop's step is positive")
         turns = quantities.turns(terms.sub(stop, first), step, f"the turns at {line_of(op)}")
 
         def turn(number: Term, values: Sequence[Any]) -> list[Any]:
