@@ -186,6 +186,16 @@ def divided(x, n, FAULT: tl.constexpr):
     tl.store(x + tl.program_id(0), tl.load(x + tl.program_id(0), mask=n // (n - FAULT) > 0))
 
 
+@triton.jit
+def pooled(x, y, H, W, n, FAULT: tl.constexpr):
+    at = tl.program_id(0) * 16 + tl.arange(0, 16)
+    h, w = H // 2, W // 2
+    plane, i, j = at // (h * w), at // w % h, at % w
+    value = tl.load(x + plane * H * W + (2 * i + 1) * W + 2 * j + 1 + FAULT, mask=at < n)
+    stride = 1 * (1 >= w) + w * (w > 1)  # noqa: SIM300
+    tl.store(y + j + i * stride + plane * stride * tl.maximum(1, h), value, mask=at < n)
+
+
 def empty(*shape, dtype=torch.float32):
     return torch.zeros(shape, device="cuda", dtype=dtype)
 
@@ -211,6 +221,9 @@ def main():
         described[tiles](matrix, M, N, fault)
         words[(n,)](empty(n, dtype=torch.int8), n, fault)
         wide[(rows,)](thin, cols, fault)
+        images = empty(3, 5, 14, 30)
+        out = empty(*images.shape[:2], images.shape[2] // 2, images.shape[3] // 2)
+        pooled[(-(out.numel() // -16),)](images, out, *images.shape[2:], out.numel(), fault)
         padded[(rows,)](empty(rows, cols + 1), cols, fault)
         calling[(2 * n,)](vector, torch.empty_like(vector), n, fault)
         assumed[blocks](vector, n, fault)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ordain.engines.smt.purifying import Purifier
 from ordain.model import terms
 from ordain.model.launch import Descriptor, Launch, Pointer, Tensor
 from ordain.model.linear import simplified
@@ -34,7 +35,7 @@ def axes(tensor: Tensor, run: Mapping[str, int]) -> list[tuple[Term, Term]]:
     kept = [(size, stride) for size, stride in zip(tensor.sizes, tensor.strides) if size != 1 and stride != 0]
     merged: list[tuple[Term, Term]] = [(1, 1)]
     for size, stride in sorted(kept, key=lambda axis: (value(axis[1], run), value(axis[0], run))):
-        if simplified(terms.sub(terms.mul(*merged[-1]), stride)) == 0:
+        if not Purifier(run).polynomial(terms.sub(terms.mul(*merged[-1]), stride)):
             merged[-1] = (terms.mul(size, merged[-1][0]), merged[-1][1])
         else:
             merged.append((size, stride))

@@ -106,13 +106,16 @@ class Purifier:
 
     def _divided(self, dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """Python's `divmod`. The launcher's and the kernel's ways to round up come out as one quotient."""
+        if divisor.keys() == {()} and divisor[()] < 0:
+            quotient, remainder = self._divided(plus({}, dividend, -1), plus({}, divisor, -1))
+            return quotient, plus({}, remainder, -1)
         whole = multiples(dividend, divisor)
-        if divisor.keys() == {()} and (number := divisor[()]) > 0:
+        if divisor.keys() == {()}:
             if (rest := plus(dividend, times(whole, divisor), -1)) and rest[max(rest)] < 0 and max(rest):
                 top = plus(divisor, ONE, -1)
                 quotient, remainder = self._divided(plus(top, dividend, -1), divisor)
                 return plus({}, quotient, -1), plus(top, remainder, -1)
-            whole = plus(whole, {(): rest.get((), 0) // number}, 1)
+            whole = plus(whole, {(): rest.get((), 0) // divisor[()]}, 1)
         if not (rest := plus(dividend, times(whole, divisor), -1)):
             return whole, {}
         key = (frozenset(rest.items()), frozenset(divisor.items()))

@@ -11,7 +11,7 @@ from math import prod
 
 from ordain.model import terms
 from ordain.model.grid import Computed, Use, datum
-from ordain.model.terms import Formula, Opaque, Term
+from ordain.model.terms import Formula, Op, Opaque, Term
 from ordain.readers.kernels import arith
 from ordain.readers.kernels.global_ops import is_address, touch
 from ordain.readers.kernels.ir import element_of, place, shape_of
@@ -158,6 +158,8 @@ def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.S
         return opaque(op)
     if not _is_short(term):
         return _long(op)
+    if op.name in ("arith.addi", "arith.maxsi", "arith.minsi"):
+        term = _without_choices(term, sure)
     exact = arith.reads_exactly(op)
     uses = uses_of(lane.exact(arith.width(op), domain) if exact else lane for lane in lanes)
     if op.name in arith.DIVISIONS:
@@ -169,6 +171,19 @@ def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.S
     return (
         result if flags == "none" else result.exact(arith.width(op), domain) if flags == "nsw" else opaque(op)
     )
+
+
+def _without_choices(term: Term, sure: arith.Sure) -> Term:
+    """Inductor writes the stride `max(1, n)` as `(1 >= n) + n * (n > 1)`, which is `n` for any size."""
+
+    def chooses(part: Term) -> bool:
+        return any(isinstance(each, Op) and each.op in ("if", "min", "max") for each in terms.subterms(part))
+
+    if not chooses(term) or any("." in name for name in terms.variables(term)):
+        return term
+    compared = (p for p in terms.subterms(term) if isinstance(p, Op) and p.op in ("<=", "min", "max"))
+    sides = dict.fromkeys(side for part in compared for side in part.args if not chooses(side))
+    return next((side for side in sides if sure(terms.eq(term, side))), term)
 
 
 def _descriptor(op: Operation, lanes: list[Lane], domain: Formula) -> Lane:
