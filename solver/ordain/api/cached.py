@@ -41,7 +41,7 @@ POSITIONS: Mapping[type, Sequence[str]] = {
     Loop: ("line", "column"),
     Array: ("line",),
     Opaque: ("line",),
-    TraceData: ("file", "name", "lines", "sites", "meta"),
+    TraceData: ("file", "name", "lines", "sites", "meta", "metas"),
     Aside: ("line",),
 }
 """The fields that no verdict depends on, except to repeat them. Every other field is in the key."""
