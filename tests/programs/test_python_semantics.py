@@ -97,7 +97,6 @@ def test_a_choice_of_buffers_writes_only_the_chosen_one():
         ("K = [0]\nK[0] = 1\n", "K[0]", "more than once"),
         ("K = [0]\nK.insert(0, 1)\n", "K[0]", "more than once"),
         ("K = 0\nclass K: pass\n", "K", "more than once"),
-        ("def min(a, b): return b\n", "min(0, 1)", "not an integer"),
         ("K = 0\ndef make(K):\n", "K", "not an integer"),
         ("@program()\ndef other(): pass\n", "0", "plain @program"),
     ],
@@ -106,6 +105,11 @@ def test_what_surrounds_a_program_is_not_guessed(around, index, message):
     indent = " " * around.endswith(":\n")
     with pytest.raises(ordain.InputError, match=re.escape(message)):
         parsed(f"{around}{indent}@program\n{indent}def p():\n  x = buffer(1)\n  x[{index}] = 0\n")
+
+
+def test_a_function_of_the_module_hides_the_builtin():
+    program = parsed("def min(a, b): return b\n@program\ndef p():\n  x = buffer(1)\n  x[min(0, 1)] = 0\n")
+    assert ordain.check(program).status == "violated"
 
 
 def test_an_enclosing_function_hides_the_modules_constant():
