@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,6 +59,33 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[2:] if f"({page.name})" not in index] == ["README.md"]
+
+
+@pytest.mark.parametrize(
+    ("word", "status", "shown"),
+    [
+        ("fix", 0, "wait(empty[i % 2])"),
+        ("overlapping_slices", 1, "wait_stream"),
+        ("fsdp2.py", 0, "proved"),
+        ("--kernels", 1, "n=1"),
+        ("pipeline_hung", 1, "P=2, M=2"),
+        ("matmul_tiled", 0, "proved"),
+        ("--apply", 1, "shift(j, 1)"),
+        ("plan", 0, "proved"),
+        ("query", 0, "3*n**2"),
+        ("--rules", 1, "N % 64"),
+    ],
+)
+def test_the_readmes_commands(word, status, shown, tmp_path):
+    if word == "--kernels":
+        pytest.importorskip("triton")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = re.findall(r"\| `(ordain .*?)` \|", PAGES[0].read_text(encoding="utf-8"))
+    (command,) = (command for command in commands if word in command)
+    done = subprocess.run(
+        [sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, capture_output=True, encoding="utf-8"
+    )
+    assert done.returncode == status and shown in done.stdout
