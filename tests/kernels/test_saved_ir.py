@@ -98,6 +98,8 @@ def test_a_plain_kernel_is_proved_with_no_program(check):
             + loop(COPY),
             [("race", {"n": 2})],
         ),
+        # Half of n is more than n only where the loop has no turn.
+        (arith("divsi", "%n", "%c2") + loop(when("%v", "sgt", "%n", COPY + READ)), []),
         # A remainder has the sign of its dividend.
         (arith("remsi", "%n", "%c2") + when("%v", "slt", "%c0", COPY + READ), [("race", {"n": -1})]),
         (loop(LOAD + when("%x", "eq", "%c0", COPY + DRAIN + READ)), []),

@@ -80,6 +80,7 @@ def samples(kernel, most):
     for turns, tiles in itertools.product(range(most + 1), (1, 2, 3) if outer else (1,)):
         if turns * tiles <= most:
             inputs = {n: turns * TURNS[n] for n in inner} | {n: tiles * TURNS[n] for n in outer}
+            inputs |= {"num_programs(0)": TURNS["M"]} if kernel.name == "rows" else {}
             yield inputs | {"load": itertools.cycle((0, turns)).__next__}
 
 

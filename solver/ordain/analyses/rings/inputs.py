@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import permutations
+from itertools import combinations, permutations
 
 from ordain.engines.smt.solver import Point, Solver
-from ordain.model import terms
+from ordain.engines.symbolic.lowering import Lowering
+from ordain.model import isl_limits, terms
 from ordain.model.errors import UndecidedError
+from ordain.model.isl_terms import formula_of
 from ordain.model.terms import Formula, Term, Var, conj, eq, le, negate
 from ordain.readers.execution.prover import bearing_on
 from ordain.readers.rings.assembly import Rings
 
 _DIVISORS = (16, 8, 6, 5, 4, 3, 2)
+_EFFORT = 1_000_000
 
 
 class Inputs:
@@ -66,19 +69,34 @@ class Inputs:
         return negate(terms.all_equal(list(map(Var, params)), list(params.values())))
 
     def _candidates(self, params: Mapping[str, int]) -> Iterator[Formula]:
+        yield False  # no inputs may pass the guards
+        for pair in combinations(params, 2):
+            with suppress(UndecidedError):
+                relation = self._relation(pair)
+                yield from [relation] * (terms.substitute(relation, params) is False)
         for name, value in params.items():
-            yield from (eq(terms.mod(Var(name), m), 0) for m in _DIVISORS if value % m)
             if value >= 0 and (point := self._solver.example(conj(self._all, le(0, self._meanings[name])))):
                 meaning = self._meanings[name]
                 low = terms.substitute(meaning, self._lowest(conj(self._all, le(0, meaning)), meaning, point))
                 yield from [le(low, Var(name))] * (isinstance(low, int) and low > value)
             yield from (terms.lt(value, Var(name)), terms.lt(Var(name), value))
+            yield from (eq(terms.mod(Var(name), m), 0) for m in _DIVISORS if value % m)
         for (a, x), (b, y) in permutations(params.items(), 2):
             yield from (
                 le(Var(a), terms.add(Var(b), gap)) for gap in dict.fromkeys((0, x - y - 1)) if gap < x - y
             )
             yield from [terms.disj(le(1, Var(a)), le(Var(b), 0))] * (x < 1 <= y)
             yield from [terms.disj(le(Var(a), 0), le(Var(b), 0))] * (min(x, y) >= 1)
+
+    def _relation(self, pair: Sequence[str]) -> Formula:
+        """The values that two parameters can have together, as far as their meanings are affine."""
+        meanings, point = [self._meanings[name] for name in pair], terms.ys(len(pair))
+        inputs = map(Var, sorted(set().union(*map(terms.variables, meanings))))
+        together = terms.exists(*inputs, terms.all_equal(point, meanings))
+        context = isl_limits.context()
+        with isl_limits.limited(context, _EFFORT):
+            values = Lowering(context, (), ()).points(together, point)[1]
+            return formula_of(values.coalesce(), list(map(Var, pair)), ())
 
     def _lowest(self, formula: Formula, size: Term, point: Point) -> Point:
         """By doubling, and then by bisection, since the least is mostly small."""
