@@ -1,4 +1,4 @@
-"""Mutants of kernels with rings against an oracle that tries every interleaving. It needs Triton.
+"""Mutants of kernels with rings against an oracle that tries every interleaving. It needs Triton 3.9.
 
 Run: python tests/campaign_rings.py [MUTANTS_OF_EACH [SEED [KERNEL...]]]
 """

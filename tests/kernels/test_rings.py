@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", minversion="3.9")
 
 import ordain
 from kernels import pipelined
