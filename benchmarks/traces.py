@@ -203,9 +203,9 @@ def check_here(path: str) -> None:
     warm.op("k", "s")
     ordain.check(warm)
     start = time.process_time()
-    status = ordain.check(path, certify=sys.argv[3:] == ["True"]).status
+    verdict = ordain.check(path, certify=sys.argv[3:] == ["True"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-    print(json.dumps([status, time.process_time() - start, peak]))
+    print(json.dumps([verdict.status, verdict.certified, time.process_time() - start, peak]))
 
 
 def measure(shape: str, steps: int, certify: bool = False) -> tuple[float, float]:
@@ -214,11 +214,13 @@ def measure(shape: str, steps: int, certify: bool = False) -> tuple[float, float
         path = Path(folder, "trace.jsonl")
         with path.open("w") as file:
             file.writelines(f"{json.dumps(line)}\n" for line in islice(lines(), steps))
-        status, seconds, peak = json.loads(
+        status, certified, seconds, peak = json.loads(
             subprocess.check_output([sys.executable, __file__, "--check", path, str(certify)])
         )
     if status != expected:
         raise AssertionError(f"{shape} is {status}")
+    if certify and not certified:
+        print(f"{shape} ends without a certificate", file=sys.stderr)
     return seconds, peak
 
 

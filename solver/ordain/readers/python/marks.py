@@ -12,6 +12,7 @@ from ordain.readers.python.names import (
     Scope,
     Words,
     bindings,
+    children_of,
     nodes_of,
     scopes_around,
     statements_of,
@@ -57,7 +58,7 @@ def marked_functions(tree: ast.Module, file: str, whole: bool) -> list[ast.Funct
         elif isinstance(node, FUNCTIONS):
             others.append(node)
     reached, size = set[ast.AST](marked), 0
-    while size < (size := len(reached)):  # a function that a program calls is read there
+    while others and size < (size := len(reached)):  # a function that a program calls is read there
         inside = [node for function in reached for node in nodes_of(function)]
         called = {getattr(node.func, "id", "") for node in inside if isinstance(node, ast.Call)}
         reached |= {other for other in others if getattr(other, "name", "") in called}
@@ -103,6 +104,6 @@ def _own_calls(scope: Scope) -> Iterator[ast.Call]:
     stack: list[ast.AST] = list(scope.body)
     while stack:
         if not isinstance(node := stack.pop(), _SCOPES):
-            stack += ast.iter_child_nodes(node)
+            stack += children_of(node)
         if isinstance(node, ast.Call):
             yield node
