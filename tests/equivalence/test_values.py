@@ -10,7 +10,8 @@ import islpy as isl
 import pytest
 
 import ordain
-from ordain.analyses.equivalence import sources, walk
+from ordain.analyses.equivalence import walk
+from ordain.analyses.matching import sources
 
 L, J, K = (f"for (int {v} = 0; {v} < n; {v}++)" for v in "ijk")
 TWICE = f"{L} b[i] = 2 * a[i];"
@@ -20,6 +21,8 @@ FLAT = "int n, float *A, float *B, float *C"
 PRODUCT = f"{L} {J} {K} C[i * n + j] += A[i * n + k] * B[k * n + j];"
 ACCUMULATED = f"{L} {J} {{ @ s = C[i * n + j]; {K} s += B[k * n + j] * A[i * n + k]; C[i * n + j] = s; }}"
 TABLE = "static const double w[2] = {0.5, 0.25};"
+STATIC = "static double t[2];"
+CLEAR = "memset(b, 0, n * sizeof(double));"
 SUM = f"b[0] = 0; {L} b[0] += a[i];"
 BACKWARDS = "b[0] = 0; for (int i = n - 1; i >= 0; i--) b[0] += a[i];"
 PYTHON = """from ordain.lang import *
@@ -39,6 +42,10 @@ def scop(body, before="", after="", **rest):
 
 def py(body):
     return PYTHON + textwrap.indent(body, "    ")
+
+
+def no_sources(read, writes, earlier):
+    return [isl.Map.empty(some.get_space()) for some in earlier], read.cells
 
 
 @pytest.fixture
@@ -64,6 +71,11 @@ EQUAL = {
     "allocated scratch": (c(TWICE), c(f"double *t = malloc(n * sizeof(double)); {THROUGH} free(t);")),
     "scratch of variable length": (c(TWICE), c(f"double t[n]; {THROUGH}")),
     "static scratch": (c(TWICE), c(f"static double t[1]; {L} {{ t[0] = a[i]; b[i] = 2 * t[0]; }}")),
+    "static scratch, laid out anew": (c(f"static double t[2]; {L} {{ t[0] = a[i]; b[i] = 2 * t[0]; }}"), c(f"static double t[2]; {L} {{ t[1] = a[i]; b[i] = 2 * t[1]; }}")),
+    "the file's static scratch, unused": (c(f"{L} {{ t[0] = a[i]; b[i] = 2 * t[0]; }}", top=STATIC), c(TWICE, top=STATIC)),
+    "a number as a test": (c(f"{L} if (a[i]) b[i] = 1;", INTS), c(f"{L} if (a[i] != 0) b[i] = 1;", INTS)),
+    "a number as a negated test": (c(f"{L} if (!a[i]) b[i] = 1;"), c(f"{L} if (a[i] == 0) b[i] = 1;")),
+    "python, a whole number": (py("b[0] = 0.5 + 0.5"), py("b[0] = 1")),
     "cleared by its initialiser": (c(f"{L} b[i] = 0.0 + a[i];"), c(f"{L} {{ double t[2] = {{0}}; t[1] += a[i]; b[i] = t[1]; }}")),
     "a table of constants": (c(f"{L} b[i] = 0.25 * a[i];"), c(f"{L} b[i] = w[1] * a[i];", top=TABLE)),
     "a function": (c(TWICE), c(f"{L} b[i] = twice(a[i]);", top="static double twice(double x) { return x * 2; }")),
@@ -96,6 +108,13 @@ FAULTY = {
     "else reads what then wrote": (c(f"{L} if (a[i] > 0) b[i] = 1; else b[i] = b[i] * 2;"), c(f"{L} {{ b[i] = 1; if (a[i] > 0) ; else b[i] = b[i] * 2; }}"), "different_result", 1),
     "the result": (c(f"{TWICE} return 0;", result="int"), c(f"{TWICE} return n == 3;", result="int"), "different_result", 3),
     "a local that later code reads": (scop("s = 1;", "double s;", "b[n] = s;"), scop("s = 1 + (n == 2);", "double s;", "b[n] = s;"), "different_result", 2),
+    "only with no iterations": (c(f"{L} b[0] += a[i];"), c("double s = b[0] + a[0]; for (int i = 1; i < n; i++) s += a[i]; b[0] = s;"), "different_result", 0),
+    "a local that hides an argument": (c(TWICE), c(f"{L} {{ double b[n]; b[i] = 2 * a[i]; }}"), "different_result", 1),
+    "an argument that a local hid": (c(f"{L} {{ double b[n]; b[i] = 2 * a[i]; }}"), c(TWICE), "different_result", 1),
+    "a static that the next call reads": (c("b[0] = t[n > 5]; t[1] = a[0];", top=STATIC), c("b[0] = t[n > 5]; t[1] = a[1];", top=STATIC), "different_result", 0),
+    "a static that bounds the next call": (c("static int m; for (int i = 0; i < m; i++) b[i] = 1; m = n;"), c("static int m; for (int i = 0; i < m; i++) b[i] = 1; m = n + 1;"), "different_result", 0),
+    "a static that other code can reach": (c(f"{L} t[0] = a[i];", top=f"{STATIC} double *p = t;"), c(f"{L} t[1] = a[i];", top=f"{STATIC} double *p = t;"), "different_result", 1),
+    "python, an input made scratch": (py("b[0] = u[0]"), py("b[0] = u[0]").replace("True), buffer(N + 2", "True), buffer(N + 2, scratch=True"), "different_result", 1),
     "far out": (c(TWICE), c(f"{L} b[i] = (i == 700 ? 3 : 2) * a[i];"), "different_result", 701),
     "a shared temporary": (c(TWICE), c(f"double t;\n#pragma omp parallel for\n{L} {{ t = a[i]; b[i] = 2 * t; }}"), "race", 2),
     "python, another window": (py("op('f', reads=[a[0:N]], writes=[b[0:N]])"), py("op('f', reads=[a[1:N + 1]], writes=[b[0:N]])"), "different_result", 1),
@@ -104,6 +123,13 @@ FAULTY = {
 
 UNDECIDED = {
     "equal by algebra": (c(TWICE), c(f"{L} b[i] = a[i] + a[i];")),
+    "equal where the assert holds": (c(f"{L} {{ assert(a[i] > 0); b[i] = fabs(a[i]); }}"), c(f"{L} {{ assert(a[i] > 0); b[i] = a[i]; }}")),
+    "equal where a copy is as assumed": (c(f"{L} {{ double v = a[i]; __builtin_assume(v > 0); b[i] = fabs(v); }}"), c(f"{L} b[i] = a[i];")),
+    "equal past an early return": (scop("b[0] = a[0] * a[1];", "if (a[0] != 1) return;"), scop("b[0] = a[1];", "if (a[0] != 1) return;")),
+    "equal after a memset": (c(f"{CLEAR} {L} b[i] += a[i];"), c(f"{CLEAR} {L} b[i] = 0 + a[i];")),
+    "overwritten by a memset": (c(f"{TWICE} {CLEAR}"), c(f"{L} b[i] = a[i]; {CLEAR}")),
+    "a static that stays zero": (c(f"{L} b[i] = t[1];", top=STATIC), c(f"{L} b[i] = 0;", top=STATIC)),
+    "python, the sign of a zero": (py("b[0] = -0.0"), py("b[0] = 0.5 - 0.5")),
     "freed too early": (c(TWICE), c(f"double *t = malloc(n * 8); {L} t[i] = a[i]; free(t); {L} b[i] = 2 * t[i];")),
     "continue": (c(f"{L} if (a[i] > 0) b[i] = 2;"), c(f"{L} if (a[i] > 0) {{ if (a[i] > 1) continue; b[i] = 2; }}")),
     "a loop on data under a test": (c(f"{L} if (a[i] > 0) b[i] = 2;"), c(f"{L} if (a[i] > 0) for (int j = 0; j < a[i] - 5; j++) b[i] = 2;")),
@@ -183,6 +209,44 @@ def test_sums_are_regrouped_only_on_request(legal):
     assert legal(c(SUM), c(halves.replace("+ p[1]", "+ p[0]")), reductions=True).status == "violated"
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            f"{L} C[0] += 0.1 * A[i];",
+            "float s = C[0]; for (int i = n - 1; i >= 0; i--) s += 0.1 * A[i]; C[0] = s;",
+        ),
+        (f"{L} C[i] = (double) A[i] * B[i];", f"{L} C[i] = A[i] * B[i];"),
+    ],
+)
+def test_a_casts_rounding_does_not_refute_a_regrouping(legal, before, after):
+    assert legal(c(before, FLAT), c(after, FLAT), reductions=True).status == "unknown"
+
+
+def test_a_proof_by_value_passes_over_no_option(legal, tmp_path):
+    versions = py("b[0] = t[0] * 2"), py("t[1] = t[0]\nb[0] = 2 * t[1]")
+    assert "a proof by value writes no SMT-LIB files" in legal(*versions, smt2=tmp_path).assumptions
+    assert [f.rule for f in legal(*versions, deny=["uninitialised_read"]).findings] == ["uninitialised_read"]
+    (rules := tmp_path / "own.rules").write_text("")
+    assert "rules need a pairing" in legal(*versions, rules=[rules]).reason
+    with pytest.raises(ordain.InputError, match="there is no rule 'typo'"):
+        legal(*versions, allow=["typo"])
+
+
+def test_a_global_that_a_local_hid_is_listed(legal):
+    body = f"{L} {{{{ {{}} t = a[i]; b[i] = t; }}}}"
+    verdict = legal(c(body.format("double"), top="double t;"), c(body.format(""), top="double t;"))
+    assert "t is no longer private, so other code is assumed not to use it" in verdict.assumptions
+
+
+def test_private_copies_do_not_trust_a_wrong_dataflow(legal, monkeypatch):
+    monkeypatch.setattr(sources, "_by_isl", no_sources)
+    body = f"{L} {{ s = a[i]; b[(int) s] = s; }}"
+    assert legal(c(f"double s; {body}"), c(body.replace("s =", "double s ="))).status == "proved"
+    monkeypatch.setattr(sources, "_are_last", lambda *_: True)
+    assert legal(c(f"double s; {body}"), c(body.replace("s =", "double s ="))).status == "unknown"
+
+
 def test_a_product_too_long_to_run_is_refuted_in_one_cell(legal):
     fixed = PRODUCT.replace("< n", "< 512").replace("* n", "* 512")
     finding = legal(c(fixed, FLAT), c(fixed.replace("k < 512", "k < 511"), FLAT)).findings[-1]
@@ -256,9 +320,6 @@ def test_z3_catches_a_walk_that_skips_the_inputs(legal, monkeypatch):
 
 
 def test_a_wrong_dataflow_is_found_again_and_z3_would_catch_it(legal, monkeypatch):
-    def no_sources(read, writes, earlier):
-        return [isl.Map.empty(some.get_space()) for some in earlier], read.cells
-
     monkeypatch.setattr(sources, "_by_isl", no_sources)
     versions = c(TWICE), c(f"{L} b[i] = 2 * a[i == 99 ? 0 : i];")
     assert legal(*versions, certify=False).status == "violated"

@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import chain
 
+from ordain.algebra.rules import RuleOptions
 from ordain.analyses.equivalence.compare import Equivalence, Terms
+from ordain.analyses.equivalence.interface import data_of
+from ordain.analyses.equivalence.witness import RULE
+from ordain.analyses.legal.verdicts import legal_rules
 from ordain.analyses.matching.compare import Comparison
 from ordain.analyses.problem import Posed, Problem, answer
 from ordain.model import progress
 from ordain.model.errors import InputError, Position, UndecidedError, nearest
 from ordain.model.files import PathLike
 from ordain.model.verdict import Verdict
-from ordain.readers.c import Version
+from ordain.readers.c import Setting, Version
 
 _ON_ORDER = ("broken_dependence", "lost_instance", "repeated_instance")
 _OF_PAIRING = re.compile("^more than the order changes|^the instances could not|^lost_instance of")
@@ -39,6 +43,8 @@ class Versions:
 
     def verdict(self, solver: Callable[[Problem], Verdict]) -> Verdict:
         self._check_scratch()
+        if self.asked.options != RuleOptions():  # a proof by value would not notice a bad file or name
+            legal_rules(self.old.program, self.asked.options)
         by_order = cache(lambda: self._by_order(solver))
         pairing, own_rules = self._pairing, bool(self.asked.options.files)
         asked_for = own_rules or self.smt2 or set(self.asked.options.allow) & set(_ON_ORDER)
@@ -108,7 +114,7 @@ class Versions:
         except UndecidedError:
             wholes = []
         if regions.findings and self.old.setting and self.old.setting.has_other_code:
-            alone = replace(regions, assumptions=(*regions.assumptions, _ANY_START))
+            alone = self._among_other_code(regions, self.old.setting)
         else:
             alone = regions
         if not wholes or not all(whole.interface.comparable for whole in wholes):
@@ -122,6 +128,17 @@ class Versions:
         if regions.findings and not all(whole.is_transparent for whole in wholes):
             return alone
         return next(verdict for verdict in verdicts if not verdict)
+
+    def _among_other_code(self, regions: Verdict, setting: Setting) -> Verdict:
+        """Other code may rule out the inputs on which regions differ, or overwrite the cells that do."""
+        bound = sorted(setting.constrained & data_of(self.old.program, self.new.program))
+        if not bound or any(finding.rule != RULE for finding in regions.findings):
+            return replace(regions, assumptions=(*regions.assumptions, _ANY_START))
+        reason = (
+            f"the regions differ ({regions.findings[0].message}), "
+            f"but the code around them sets or tests {', '.join(bound)}, and is not followed"
+        )
+        return replace(regions, status="unknown", findings=(), reason=reason, certified=False)
 
 
 def _unpaired() -> Verdict:

@@ -111,7 +111,8 @@ def folded(value: Any) -> Any:
     function = operation(value.op, value.type) if value.op in (*_RING, "/", "cast", "sqrt") else None
     if function and args and numbers is not None:
         with suppress(ArithmeticError, TypeError, ValueError):
-            result = function(*numbers)
+            real = value.type in REALS and value.op != "cast"  # so that `-0.0` keeps its sign
+            result = function(*(map(float, numbers) if real else numbers))
             if value.type not in REALS:
                 return Index(int(result), value.type)
             if not math.isnan(result) and all(abs(n) < 2**53 for n in numbers if isinstance(n, int)):
@@ -121,6 +122,13 @@ def folded(value: Any) -> Any:
             return replace(inner, type=value.type)
         case "cast", (Apply("cast", (source,), middle),) if _holds(middle, source.type):
             return source if source.type == value.type else folded(replace(value, args=(source,)))
+        case "cast", (inner,) if value.type == TRUTH and not isinstance(inner, Index):
+            if integer_range(inner.type):
+                return Apply("!=", (inner, Index(0, inner.type)), TRUTH)
+            if inner.type in REALS:
+                return Apply("!=", (inner, literal(0, inner.type) if inner.type else Index(0, "")), TRUTH)
+        case "select", (Apply("!=", sides), Index(0), Index(1)) if value.type == TRUTH:
+            return Apply("==", sides, TRUTH)
     return replace(value, args=args)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -142,7 +143,7 @@ class Equivalence:
         if search and not found and not own.findings:
             hints += self._sizes_in(order())
             with self._limited():
-                found = search.first([*hints, *search.near((1, 4, 7, 10, 19, 35, 67, 131))], _THOROUGH)
+                found = search.first([*hints, *search.near((0, 1, 4, 7, 10, 19, 35, 67, 131))], _THOROUGH)
         if search and search.obstacle and not found and not own.findings:
             found = self._probed(search, hints, order())
         if found and search:
@@ -150,6 +151,7 @@ class Equivalence:
         if own.findings:
             return own
         tried = [search.failure] if search else []
+        tried += [f"what is asserted of {name} is not followed" for name in self.interface.asserted]
         return Verdict.of((), [*gaps, *tried])
 
     def _narrower(self) -> list[str]:
@@ -189,14 +191,31 @@ class Equivalence:
         exact = self._asked.reductions or any(
             a.mode == "atomic" for s in self._old.statements for a in s.accesses
         )
-        results = interface.results.keys()
-        return Search(self._definitions, self.params, self._runnable, results, interface.preset, exact)
+        # No input is known to meet an assertion, so none is chosen for what one speaks of.
+        arrays = {name for version in self._definitions for name in (*version.arrays, *version.types)}
+        limited = {name for name in arrays if re.split(r"\W", name)[0] in interface.asserted}
+        preset = interface.preset | limited
+        return Search(self._definitions, self.params, self._runnable, self._results.keys(), preset, exact)
+
+    @cached_property
+    def _dataflow(self) -> list[Graph]:
+        return [Graph(definitions, self._relations, self.params) for definitions in self._definitions]
+
+    @cached_property
+    def _results(self) -> dict[str, int]:
+        """A static variable that each call sets before it reads it is only scratch."""
+        results, hidden = self.interface.results, self.interface.hidden
+        scratch = {n for n in hidden & results.keys() if not any(g.may_read_start(n) for g in self._dataflow)}
+        return {name: rank for name, rank in results.items() if name not in scratch}
 
     @cached_property
     def _graphs(self) -> tuple[Graph, Graph, list[Pair]]:
-        old, new = (Graph(definitions, self._relations, self.params) for definitions in self._definitions)
-        ranks = self.interface.results.items()
-        return old, new, [(old.result(name, rank), new.result(name, rank)) for name, rank in ranks]
+        old, new = self._dataflow
+        return (
+            old,
+            new,
+            [(old.result(name, rank), new.result(name, rank)) for name, rank in self._results.items()],
+        )
 
     def _walk(self, sizes: Any = None) -> Walk:
         try:

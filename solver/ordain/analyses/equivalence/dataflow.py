@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ordain.analyses.equivalence.arithmetic import folded
-from ordain.analyses.equivalence.definitions import Definition, Definitions, Load, Slice
-from ordain.analyses.equivalence.sources import Touches, last_writes
+from ordain.analyses.equivalence.definitions import Definition, Definitions, Load, Slice, loads
 from ordain.analyses.matching.mapping import Relations
+from ordain.analyses.matching.sources import Touches, last_writes
 from ordain.model import terms
 from ordain.model.errors import UndecidedError
 from ordain.model.terms import Formula, Op, Term, Var, conj
-from ordain.model.values import TRUTH, Apply, Index, Input, Unknown
+from ordain.model.values import TRUTH, Apply, Index, Input, Unknown, integer_range, parts
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,25 @@ class Graph:
             self._flows[key] = [edge for edge in edges if not edge.relation.is_empty()]
         return self._flows[key]
 
+    def may_read_start(self, name: str) -> bool:
+        """Whether what an array holds at first may be seen. One integer may be, as a size, with no load."""
+        array = self.definitions.arrays.get(name)
+        if not (array and array.shape) and any(map(integer_range, self.definitions.types.get(name, ()))):
+            return True
+        for definition in self.definitions.all:
+            if any(isinstance(part, Input) and part.name == name for part in parts(definition.value)):
+                return True
+            if any(load.array == name for load in loads(definition.value)):
+                nodes = [self.root(definition)]
+                for node in nodes:
+                    nodes += node.args
+                    edges = (
+                        self.edges(node) if isinstance(node.value, Load) and node.value.array == name else []
+                    )
+                    if any(edge.target is self.initial(name) for edge in edges):
+                        return True
+        return False
+
     def origins(self, node: Node) -> set[object]:
         """The kinds of value that a node may have, seen through copies: operators, inputs and constants."""
         seen, found = [node], set()
@@ -178,8 +197,6 @@ class Graph:
     def _sources(self, scope: Scope, load: Load) -> list[Edge]:
         reads = self.mapping(scope, load.index)
         writers = [self.root(d) for d in self.definitions.writers.get(load.array, ())]
-        if not writers:
-            return [Edge(self.initial(load.array), reads)]
         sources, unset = last_writes(Touches(reads, self._times(scope, 0)), list(map(self._write, writers)))
         return [*map(Edge, writers, sources), Edge(self.initial(load.array), unset)]
 

@@ -41,8 +41,20 @@ class Interface:
         # A result that one version does not have at all is more likely scratch than a fault.
         self.results = {name: rank for name, rank in self.results.items() if name not in lacks}
         settings = [version.setting for version in (old, new) if version.setting]
-        lacks = {name: which for name, which in lacks.items() if not any(name in s.statics for s in settings)}
-        self.preset = frozenset().union(*(setting.preset for setting in settings))
+        self.hidden = {
+            name
+            for setting in settings
+            for name in setting.hidden
+            if all(name in s.hidden or name not in s.declared | s.statics for s in settings)
+        }
+        """The variables whose last values only the next call can read."""
+        unseen = self.hidden.union(*(setting.statics for setting in settings))
+        lacks = {name: which for name, which in lacks.items() if name not in unseen}
+        self.preset = frozenset(self.hidden - written).union(*(setting.preset for setting in settings))
+        self.asserted = (
+            sorted(settings[0].asserted & data_of(old.program, new.program)) if old.setting else []
+        )
+        """The inputs that the old version does not take all values of."""
         self.notes = [f"what is left in {', '.join(scratch)} is not compared"] * bool(scratch)
 
         unfollowed = [*_gaps(old, ""), *_gaps(new, "in the new version, ")]
@@ -63,6 +75,12 @@ class Interface:
             for name in sorted(lacks)
         ]
         self.gaps = [*unfollowed, *around, *added]
+
+
+def data_of(*programs: Program) -> set[str]:
+    """The variables that hold the programs' data. A field goes by its struct."""
+    names = {name for p in programs for name in (*(a.name for a in p.arrays), *inputs_of(p))}
+    return {re.split(r"\W", name)[0] for name in names} - {name for p in programs for name in p.params}
 
 
 def _outer(program: Program) -> dict[str, Array]:

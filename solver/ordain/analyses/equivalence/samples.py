@@ -48,6 +48,7 @@ class Sample:
         self.numbers: dict[int, Any] = {}
         self._undefined: set[int] = set()
         rough = [_SLACK.get(value.type, 1e-9) for value in values if value.op in APPROXIMATE]
+        rough += [_SLACK[value.type] for value in values if exact and _accumulates_by_casts(pool, value)]
         self._slack = max(rough, default=1e-25 * exact)
         with decimal.localcontext(prec=60):
             for number, value in zip(needed, values):
@@ -117,6 +118,24 @@ class Sample:
             whole = int(number if kind in ("few", "constants", "wide") else number * 9)
             return (whole - values.start) % (values.stop - values.start) + values.start
         return self._real(rounded(float(number), type)) if type in REALS else None
+
+
+def _accumulates_by_casts(pool: Pool, value: Value) -> bool:
+    """As `s += x` does twice, for a narrow `s` and a wide `x`. Its rounding depends on the order."""
+
+    def operands(of: Value) -> list[Value]:
+        return [pool.values[arg] for arg in of.args]
+
+    def updated(cast: Value) -> list[Value]:
+        """What was widened, to be combined and then narrowed by this."""
+        steps = operands(cast) if cast.op == "cast" and cast.type == value.type else []
+        widened = [arg for step in steps if step.op in ("+", "-", "*") for arg in operands(step)]
+        return [source for arg in widened if arg.op == "cast" for source in operands(arg)]
+
+    def is_narrowed(cast: Value) -> bool:
+        return cast.op == "cast" and cast.type == value.type and operands(cast)[0].op in ("+", "-", "*")
+
+    return value.type in _SLACK and any(map(is_narrowed, updated(value)))
 
 
 def reachable(pool: Pool, roots: Iterable[int]) -> list[int]:

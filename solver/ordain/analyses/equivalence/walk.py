@@ -190,6 +190,9 @@ def agreement(a: Node, b: Node) -> Formula:
         case (Literal(), Apply()) | (Apply(), Literal()):
             m, n = _whole(a, x), _whole(b, y)
             return m is not None and n is not None and a.value.type == b.value.type and terms.eq(m, n)
+        case (Literal(_, ""), Index()) | (Index(), Literal(_, "")):
+            m, n = _whole(a, x), _whole(b, y)
+            return m is not None and n is not None and terms.eq(m, n)
         case (Index(), Apply("cast", _, type)) | (Apply("cast", _, type), Index()) if fits := integer_range(
             type
         ):

@@ -249,9 +249,12 @@ def _unlike(pool: Pool, pairs: dict[Cell, tuple[int, int]], exact: bool, budget:
         for trial in range(len(TRIALS) * (4 if len(needed) < _FEW else 1)):
             budget.spend(len(needed) * bool(trial))
             sample = Sample(pool, needed, trial, exact)
-            for cell, (old, new) in pairs.items():
-                if sample.differ(old, new):
-                    return cell
+            cells = [cell for cell, values in pairs.items() if sample.differ(*values)]
+            if cells and exact:  # a cast may round just as the other version's operators do
+                sample = Sample(pool, needed, trial, False)
+                cells = [cell for cell in cells if sample.differ(*pairs[cell])]
+            if cells:
+                return cells[0]
     return None
 
 

@@ -98,7 +98,7 @@ class Comparison:
             self.doubts += old.setting.differences(new.setting)
             self.hides_work |= bool(old.setting.changed_code(new.setting))
         self.assumptions = list(after.assumptions)
-        self.free = self._freed_variables()
+        self.free = self._freed_variables(old, new)
         self.program = replace(
             before,
             params=self.params,
@@ -129,6 +129,10 @@ class Comparison:
         for array in self.after.arrays:
             if array.assumed is not None and lengths.get(array.name, array.assumed) != array.assumed:
                 yield f"the length of {array.name} differs"
+        given = {array.name for array in self.before.arrays if array.observable and not array.local}
+        for array in self.after.arrays:
+            if array.local and array.name in given and not isinstance(array, Temporary):
+                yield f"{array.name} starts with nothing in the new version"
         shapes = {array.name: array.shape for array in self.after.arrays if not isinstance(array, Temporary)}
         for array in self.before.arrays:
             extents = zip(array.shape, shapes.get(array.name, ())) if array.kind == "buffer" else ()
@@ -153,7 +157,7 @@ class Comparison:
                 f"at line {statement.line} of the new one{f' when {sizes}' * bool(sizes)}"
             )
 
-    def _freed_variables(self) -> set[str]:
+    def _freed_variables(self, old: Version, new: Version) -> set[str]:
         """The variables with private copies whose accesses need not keep their order."""
         pairing, free = self.pairing, set()
         whole = not self.extras and not self.loses_work() and is_one_to_one(pairing.pairs)
@@ -165,12 +169,21 @@ class Comparison:
             ):
                 self.doubts.append(f"the values read from {variable}, which has private copies, may change")
                 continue
+            if any(v.setting and v.setting.points_to(variable) for v in (old, new)):
+                self.doubts.append(
+                    f"{variable} is private in one place, and what a pointer leads to in another"
+                )
+                continue
             free.add(variable)
             if any(
                 array.name == variable and not isinstance(array, Temporary) for array in self.before.arrays
             ):
                 self.assumptions.append(
                     f"{variable} has become private, so its last value is assumed not to be used"
+                )
+            elif any(array.name == variable and array.observable for array in self.after.arrays):
+                self.assumptions.append(
+                    f"{variable} is no longer private, so other code is assumed not to use it"
                 )
         if free and not whole:
             self.doubts += [f"{', '.join(sorted(free))} cannot be followed while instances are unpaired"] * (

@@ -19,11 +19,11 @@ def is_concurrent(program: Program) -> bool:
     return any(s.stream or s.actor or any(loop.parallel for loop in s.loops) for s in program.statements)
 
 
-def checked(program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:
+def checked(program: Program, allow: tuple[str, ...], certify: bool, deny: tuple[str, ...] = ()) -> Verdict:
     """`check` of the new version, with findings that do not point into the old one."""
     verdict = check_model(
         program,
-        RuleOptions(allow=tuple(n for n in allow if n in _RULES)),
+        RuleOptions(allow=tuple(n for n in allow if n in _RULES), deny=deny),
         certify=certify,
         decided=lambda _: None,
     )
@@ -36,11 +36,12 @@ def checked(program: Program, allow: tuple[str, ...], certify: bool) -> Verdict:
 
 def own_faults(program: Program, overruns: bool, options: RuleOptions, certify: bool) -> Verdict:
     """A race cannot be allowed here: with one, the program has no single result."""
-    if not (overruns or is_concurrent(program) or any(s.kind == "free" for s in program.statements)):
+    deny = tuple(name for name in options.deny if name == "uninitialised_read")
+    if not (overruns or deny or is_concurrent(program) or any(s.kind == "free" for s in program.statements)):
         return Verdict("proved", certified=True)
     statements = tuple(replace(s, allows=tuple(set(s.allows) - {"race"})) for s in program.statements)
     allow = tuple(name for name in options.allow if name != "race")
-    return checked(replace(program, statements=statements), allow, certify)
+    return checked(replace(program, statements=statements), allow, certify, deny)
 
 
 def unordered_updates(program: Program, reductions: bool, certify: bool) -> Verdict | None:

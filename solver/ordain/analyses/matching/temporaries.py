@@ -6,7 +6,6 @@ the flow of values: each read sees the write that it saw before.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -15,8 +14,9 @@ import islpy as isl
 
 from ordain.analyses.matching.mapping import Pairing, Relations
 from ordain.analyses.matching.signatures import Signature, variable_of
+from ordain.analyses.matching.sources import Touches, last_writes
 from ordain.model import terms
-from ordain.model.program import Program
+from ordain.model.program import Access, Program, Statement
 from ordain.readers.c import Temporary
 
 _IN, _OUT = isl.dim_type.in_, isl.dim_type.out
@@ -36,59 +36,53 @@ def same_flow(variable: str, before: Program, after: Program, pairing: Pairing, 
         )
     except isl.Error:  # a loop has no known end, and so no last write
         return False
-    moves = [_named(r, f"S{a.number}", f"S{b.number}") for (a, b), r in pairing.pairs.items()]
-    moved = reduce(isl.UnionMap.union, moves)
-    for position in old.keys() | new.keys():
-        if position not in old or position not in new:
-            return False
-        (flow, unset), (new_flow, new_unset) = old[position], new[position]
-        if unset or new_unset:
-            return False  # what a private copy holds before it is written depends on the threads
-        if not flow.apply_domain(moved).apply_range(moved).is_equal(new_flow):
-            return False
-    return True
+    if old is None or new is None:
+        return False  # what a private copy holds before it is written depends on the threads
+    moved = reduce(isl.UnionMap.union, (_named(relation, a, b) for (a, b), relation in pairing.pairs.items()))
+    return old.keys() == new.keys() and all(
+        flow.apply_domain(moved).apply_range(moved).is_equal(new[position]) for position, flow in old.items()
+    )
 
 
-def _named(relation: Any, source: str, target: str = "") -> Any:
-    relation = relation.set_tuple_name(_IN, source)
-    return isl.UnionMap.from_map(relation.set_tuple_name(_OUT, target) if target else relation)
+def _named(relation: Any, source: Signature, target: Signature) -> Any:
+    relation = relation.set_tuple_name(_IN, f"S{source.number}").set_tuple_name(_OUT, f"S{target.number}")
+    return isl.UnionMap.from_map(relation)
 
 
 def _flows(
     variable: str, program: Program, signatures: Mapping[int, Signature], relations: Relations
-) -> dict[int, tuple[Any, bool]]:
-    """For the reads at each position in a statement: the writes that they see, and whether any sees none."""
+) -> dict[int, Any] | None:
+    """For the reads at each position in a statement, the writes that they see; None if one sees none."""
     depth = max(len(statement.time) for statement in program.statements)
-    names = {array.name: f"A{number}" for number, array in enumerate(program.arrays)}
 
-    def upper(signature: Signature, formula: terms.Formula, rank: int, target: str = "") -> tuple[Any, bool]:
-        lower, most = relations.of(signature.statement, terms.conj(signature.statement.domain, formula), rank)
-        return _named(most, f"S{signature.number}", target), lower is most
+    def touches(statement: Statement, access: Access, position: int) -> tuple[Touches, bool]:
+        """And whether they are certain. A statement reads at position 0, and then makes its writes."""
+        time = (*(*statement.time, *[0] * depth)[:depth], position)
+        when = terms.conj(statement.domain, terms.all_equal(terms.ys(depth + 1), time))
+        rank = len(program.array(access.array).shape)
+        lower, cells = relations.of(statement, terms.conj(statement.domain, access.cells), rank)
+        return Touches(cells, relations.of(statement, when, depth + 1)[1]), lower is cells
 
-    reads: dict[int, list[Any]] = defaultdict(list)
-    needed: dict[int, list[Any]] = defaultdict(list)
-    writes, times = [], []
-    for signature in signatures.values():
-        statement = signature.statement
-        for position, access in enumerate(statement.accesses):
-            if variable_of(program, access)[0] != variable:
-                continue
-            array = program.array(access.array)
-            cells, certain = upper(signature, access.cells, len(array.shape), names[array.name])
-            time = terms.all_equal(terms.ys(depth), (*statement.time, *[0] * depth)[:depth])
-            times.append(upper(signature, time, depth)[0])
-            writes += [cells] * (access.mode != "read")
-            # A write that may not happen passes on the value before it, and so counts as a read too.
-            if access.mode != "write" or not certain:
-                reads[position].append(cells)
-                blank = access.mode == "write" and isinstance(array, Temporary) and not array.inherits
-                needed[position] += [cells] * (not blank)
-    flows = {}
-    for position, sinks in reads.items():
-        question = isl.UnionAccessInfo.from_sink(reduce(isl.UnionMap.union, sinks))
-        if writes:
-            question = question.set_must_source(reduce(isl.UnionMap.union, writes))
-        answer = question.set_schedule_map(reduce(isl.UnionMap.union, times)).compute_flow()
-        unset = any(not answer.get_may_no_source().is_disjoint(cells) for cells in needed[position])
-        flows[position] = (answer.get_must_dependence(), unset)
+    uses = [
+        (signature, position, access)
+        for signature in signatures.values()
+        for position, access in enumerate(signature.statement.accesses)
+        if variable_of(program, access)[0] == variable
+    ]
+    writes = [(s, a.array, touches(s.statement, a, k + 1)[0]) for s, k, a in uses if a.mode != "read"]
+    flows: dict[int, Any] = {}
+    for reader, position, access in uses:
+        read, certain = touches(reader.statement, access, 0)
+        # A write that may not happen passes on the value before it, and so counts as a read too.
+        if access.mode == "write" and certain:
+            continue
+        array = program.array(access.array)
+        rivals = [(writer, write) for writer, name, write in writes if name == array.name]
+        sources, unset = last_writes(read, [write for _, write in rivals])
+        blank = access.mode == "write" and isinstance(array, Temporary) and not array.inherits
+        if not blank and not unset.is_empty():
+            return None
+        flow = flows.get(position, isl.UnionMap.empty(read.cells.get_space().params()))
+        seen = (_named(source, reader, writer) for source, (writer, _) in zip(sources, rivals))
+        flows[position] = reduce(isl.UnionMap.union, seen, flow)
     return flows

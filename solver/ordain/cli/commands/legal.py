@@ -38,7 +38,7 @@ def legal(
     as_json: options.Json = False,
     timeout: options.Timeout = None,
 ) -> None:
-    """Prove that a new order of a program's loops keeps every dependence and runs every instance once."""
+    """Prove that a new order keeps every dependence, or that a second version leaves the same results."""
     import ordain
     from ordain.reports.loops import code_lines
 

@@ -122,6 +122,10 @@ class Calls(Scoped):
             ):
                 for fact in terms.conjuncts(truth):
                     self.run.require(fact, "what is assumed here may not hold")
+            else:
+                self.run.assumptions.append(
+                    f"the `__builtin_assume` at line {self.run.line} is assumed to hold"
+                )
         elif name == "assert" and values:
             self._assert(arguments[0], self.arithmetic.truth(values[0]))
         elif name in library.EXITS:

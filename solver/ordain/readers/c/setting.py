@@ -15,6 +15,7 @@ from pycparser import c_ast
 
 from ordain.model.program import Program
 from ordain.readers.c.constructs import is_region
+from ordain.readers.c.data_uses import DataUses
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, names_under, pragma_text
 from ordain.readers.c.equivalence import caveats
 from ordain.readers.c.interpreter import Interpreter
@@ -33,6 +34,9 @@ class _Piece(NamedTuple):
     names: frozenset[str] = frozenset()
     sets: str = ""
     """The local variable that it gives a value, if that is all that it does."""
+    node: Node = None
+    tests: Node = None
+    """The condition under which a region that follows it runs."""
 
 
 _REGION = _Piece("a region")
@@ -56,10 +60,21 @@ class Setting:
     """The lasting variables that have an initialiser."""
     statics: frozenset[str] = frozenset()
     """The static variables of functions, which no other code can name."""
+    hidden: frozenset[str] = frozenset()
+    """The static variables that only the regions of one function name. Only its next call sees them."""
+    constrained: frozenset[str] = frozenset()
+    """The variables whose data the code around the regions may set or test."""
+    asserted: frozenset[str] = frozenset()
+    """The variables of whose data an `assert` or a `__builtin_assume` says something."""
 
     @property
     def has_other_code(self) -> bool:
         return any(piece is not _REGION for piece in self.code)
+
+    def points_to(self, name: str) -> bool:
+        """Whether a name stands for memory that is passed in or allocated, and so for no variable."""
+        homes = self.facts.get((name, "storage"), "").split(" or ")
+        return _HOMES["foreign"] in homes or _HOMES["heap"] in homes
 
     def differences(self, new: Setting, ignored: Collection[str] = ()) -> Iterator[str]:
         yield from (f"in the old version, {doubt}" for doubt in self.doubts)
@@ -139,6 +154,7 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
     arguments = tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name])))
     preset = frozenset(node.name for node in initialised)
     lasting = {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}
+    uses = DataUses(parts)
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
         arguments,
@@ -149,6 +165,24 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
         frozenset({*arguments, *around, *lasting}),
         preset,
         frozenset(n.name for name in compared for n in walk(functions[name].body) if _is_static(n)) - lasting,
+        _hidden(tree, holders) - around,
+        uses.constrained([piece.node for piece in kept if piece.node], [p.tests for p in kept if p.tests]),
+        uses.asserted([functions[name] for name in compared]),
+    )
+
+
+def _hidden(tree: Node, holders: Collection[str]) -> frozenset[str]:
+    declarations = [node for node in walk(tree) if isinstance(node, c_ast.Decl) and node.name]
+    statics = {n.name for n in declarations} - {n.name for n in declarations if not _is_static(n)}
+    users: dict[str, list[Node]] = defaultdict(list)
+    for top in tree.ext:
+        for name in statics & names_in(top):
+            users[name].append(top)
+    return frozenset(
+        name
+        for name in statics
+        if len(users[name]) <= 1
+        and all(isinstance(top, c_ast.FuncDef) and top.decl.name in holders for top in users[name])
     )
 
 
@@ -223,13 +257,12 @@ def _pieces(parts: Interpreter, item: Item, own: set[str]) -> Iterator[_Piece]:
     elif has_pragmas(item):
         kind, line = type(item).__name__, parts.unit.line(item)
         for field, part in item.children():
-            yield _Piece(f"the {field} of {kind}", line)
+            yield _Piece(f"the {field} of {kind}", line, tests=part if field == "cond" else None)
             yield from _pieces(parts, part, own)
         yield _Piece(f"the end of {kind}", line)
     elif not isinstance(item, c_ast.EmptyStatement) and (not isinstance(item, c_ast.Decl) or item.init):
-        yield _Piece(
-            show(item), parts.unit.line(item), names_in(item), _only_set(item, own, parts.outline.functions)
-        )
+        sets = _only_set(item, own, parts.outline.functions)
+        yield _Piece(show(item), parts.unit.line(item), names_in(item), sets, item)
 
 
 def _declares(block: Node) -> bool:

@@ -20,6 +20,8 @@ class Touches(NamedTuple):
 
 def last_writes(read: Touches, writes: Sequence[Touches]) -> tuple[list[Any], Any]:
     """For each write, the map to it from the reads that see it; and the cells of the reads that see none."""
+    if not writes:
+        return [], read.cells
     earlier = [
         read.cells.apply_range(w.cells.reverse()).intersect(read.times.lex_gt_map(w.times)) for w in writes
     ]
