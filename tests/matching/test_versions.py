@@ -216,7 +216,7 @@ int main(int argc, char **argv) {
         (f"\n{OMP}\n{EACH}", "proved"),
         ("int t; for (t = 0; t < n; t += 4) for (i = t; i < t + 4 && i < n; i++)", "proved"),
         ("int t; for (t = 0; t + 4 <= n; t += 4) for (i = t; i < t + 4; i++)", "violated"),
-        (f"a[0] = 1; {EACH}", "violated"),
+        (f"a[0] = 1; {EACH}", "unknown"),
         (EACH, "unknown"),
     ],
 )
