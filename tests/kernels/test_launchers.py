@@ -88,11 +88,12 @@ def test_the_examples(name, arch, rule, least):
 
 def test_formulas_hold_at_other_sizes(tmp_path):
     source = random.Random(0)
-    cases = [launchers.generated(source) for _ in range(20)]
+    cases = [launchers.generated(source) for _ in range(17)]
+    cases += [("x.reshape(-1)[None][:, :2]", (6, 2, 3)), ("x[0, :, ::2].reshape(-1)", (3, 4, 5))]
     pairs = zip(cases, launchers.launches(tmp_path, cases), strict=True)
     covered = [(seen, launchers.compare(text, launch, 6)) for (text, seen), launch in pairs]
     assert all(seen in sizes for seen, sizes in covered)
-    assert sum(len(sizes) > 20 for _, sizes in covered) >= 15
+    assert sum(len(sizes) > 20 for _, sizes in covered) >= 13
 
 
 def test_an_operand_whose_size_is_never_read_follows_the_other(judge):

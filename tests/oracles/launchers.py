@@ -58,12 +58,15 @@ def compare(text, launch, limit=6):
         if tuple(map(at, x.tensor.sizes)) != sizes or not all(at(c) is True for c in launch.conditions):
             continue
         real = evaluated(text, sizes)
-        assert real is not None, (text, sizes)
+        if real is None:  # a tensor that only lends its type to a new one is not followed
+            assert "new_zeros" in text, (text, sizes)
+            continue
         if isinstance(real, torch.Tensor):
             assert tuple(map(at, y.tensor.sizes)) == real.shape, (text, sizes)
-            if min(sizes) > 1 and min(real.shape, default=2) > 1:  # otherwise PyTorch has a choice of strides
-                assert tuple(map(at, y.tensor.strides)) == real.stride(), (text, sizes)
-                assert at(y.tensor.offset) == real.storage_offset(), (text, sizes)
+            strides = zip(map(at, y.tensor.strides), real.stride(), real.shape)
+            assert all(ours == theirs for ours, theirs, size in strides if size > 1), (text, sizes)
+            assert at(y.tensor.offset) == real.storage_offset(), (text, sizes)
+            if min(sizes) > 1 and min(real.shape, default=2) > 1:  # otherwise `contiguous` may not copy
                 assert at(y.tensor.capacity) * real.itemsize == real.untyped_storage().nbytes(), (text, sizes)
         else:
             assert at(integers[-1].value) == real, (text, sizes)

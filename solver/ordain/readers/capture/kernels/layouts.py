@@ -37,6 +37,7 @@ _COPIES = {
     "double",
 }
 _SAME_VIEW = {"data", "detach"}
+_VIEW_OR_COPY = ("reshape", "flatten", "ravel")
 _PLACING = ("device", "generator", "pin_memory")
 _SCALED = ("arange", "range", "interpolate", "upsample")
 
@@ -297,10 +298,14 @@ class Layouts:
             layouts = {
                 k: self._read(results[k], each.seen, fakes, inputs) for k, each in call.results.items()
             }
-        counts = {product(each.sizes) for each in (*(i.layout for i in inputs), *layouts.values()) if each}
-        guards = [
-            guard for guard in fakes.guards() if "squeeze" in call.name or not _is_shortcut(guard, counts)
-        ]
+        given = [each.layout for each in inputs if each.layout]
+        is_strided = any(layout.strides != _row_major(layout.sizes) for layout in given)
+        guards = fakes.guards()
+        if not ("squeeze" in call.name or (is_strided and call.name.startswith(_VIEW_OR_COPY))):
+            is_view = any(torch._C._is_alias_of(a, b) for a in results for b in inputs.values())
+            counts = {product(each.sizes) for each in (*given, *layouts.values())}
+            slices = is_view and not call.name.startswith(_VIEW_OR_COPY)
+            guards = [guard for guard in guards if not _is_shortcut(guard, set() if slices else counts)]
         for expr in (*guards, *(part for layout in layouts.values() for part in layout.parts)):
             term(expr)  # it raises for a formula that is not of integers
         return layouts, guards
@@ -344,7 +349,8 @@ def _sizes_given(call: _Call, seen: Seen) -> Sequence[Any] | None:
 def _is_shortcut(guard: Expr, counts: set[Expr]) -> bool:
     """Whether it only says that PyTorch took no shortcut, as for a size of 1 or a shape that stays the same.
 
-    A shortcut may pick other strides, but they reach the same elements.
+    A shortcut may pick other strides, but they reach the same elements. That is not so where it decides
+    between a view and a copy, and a slice may need the two elements that one of `counts` is tested for.
     """
     return guard.func is sympy.Ne or any(
         guard.canonical in (sympy.Ge(count, 2).canonical, sympy.Gt(count, 1).canonical)
