@@ -21,6 +21,7 @@ FLAT = "int n, float *A, float *B, float *C"
 PRODUCT = f"{L} {J} {K} C[i * n + j] += A[i * n + k] * B[k * n + j];"
 ACCUMULATED = f"{L} {J} {{ @ s = C[i * n + j]; {K} s += B[k * n + j] * A[i * n + k]; C[i * n + j] = s; }}"
 TABLE = "static const double w[2] = {0.5, 0.25};"
+NAMESAKES = " ".join(f"{L} {{{{ {{}} t = {x}[i]; {y}[i] = t * 3.0; }}}}" for x, y in ("ab", "ba"))
 STATIC = "static double t[2];"
 CLEAR = "memset(b, 0, n * sizeof(double));"
 SUM = f"b[0] = 0; {L} b[0] += a[i];"
@@ -115,6 +116,9 @@ FAULTY = {
     "a static that bounds the next call": (c("static int m; for (int i = 0; i < m; i++) b[i] = 1; m = n;"), c("static int m; for (int i = 0; i < m; i++) b[i] = 1; m = n + 1;"), "different_result", 0),
     "a static that other code can reach": (c(f"{L} t[0] = a[i];", top=f"{STATIC} double *p = t;"), c(f"{L} t[1] = a[i];", top=f"{STATIC} double *p = t;"), "different_result", 1),
     "python, an input made scratch": (py("b[0] = u[0]"), py("b[0] = u[0]").replace("True), buffer(N + 2", "True), buffer(N + 2, scratch=True"), "different_result", 1),
+    "namesakes that exchange types": (c(NAMESAKES.format("double", "float")), c(NAMESAKES.format("float", "double")), "different_result", 1),
+    "a static no longer set": (c("static double s; b[n] = s; s = a[0];"), c("static double s; b[n] = s;"), "different_result", 0),
+    "functions that exchange names": (c(TWICE) + c(f"{L} b[i] = 1;").replace(" f(", " g("), c(TWICE).replace(" f(", " g(") + c(f"{L} b[i] = 1;"), "different_result", 1),
     "far out": (c(TWICE), c(f"{L} b[i] = (i == 700 ? 3 : 2) * a[i];"), "different_result", 701),
     "a shared temporary": (c(TWICE), c(f"double t;\n#pragma omp parallel for\n{L} {{ t = a[i]; b[i] = 2 * t; }}"), "race", 2),
     "python, another window": (py("op('f', reads=[a[0:N]], writes=[b[0:N]])"), py("op('f', reads=[a[1:N + 1]], writes=[b[0:N]])"), "different_result", 1),
@@ -136,6 +140,7 @@ UNDECIDED = {
     "never ends": (c(TWICE), c(f"{TWICE} while (n == 7) ;")),
     "volatile": (c(f"{L} {{ *b = 1; *b = 2; }}", "int n, volatile double *b"), c(f"{L} *b = 2;", "int n, volatile double *b")),
     "arguments exchanged": (c(TWICE), c(f"{L} b[i] = a[i] * 2;", "int n, double *b, double *a")),
+    "arguments exchanged in a second function": (c(TWICE) + f"void g(int n, double *a, double *b) {{ {TWICE} }}", c(f"{L} {{ {TWICE[len(L):]} }}") + f"void g(int n, double *b, double *a) {{ {L} {{ {TWICE[len(L):]} }} }}"),
     "called with one array": (c(TWICE) + "void g(double *x) { f(4, x, x); }", c(f"{L} {{ b[i] = 0; b[i] = 2 * a[i]; }}") + "void g(double *x) { f(4, x, x); }"),
     "python, broadcast": (py("b[0:N] = a[0:N]"), py("b[0:N] = a[0:1]")),
 }  # fmt: skip
@@ -237,6 +242,30 @@ def test_a_global_that_a_local_hid_is_listed(legal):
     body = f"{L} {{{{ {{}} t = a[i]; b[i] = t; }}}}"
     verdict = legal(c(body.format("double"), top="double t;"), c(body.format(""), top="double t;"))
     assert "t is no longer private, so other code is assumed not to use it" in verdict.assumptions
+
+
+@pytest.mark.parametrize(
+    ("before", "cell", "after"),
+    [
+        ("double s[1] = {0};", "s[0]", "use(s);"),
+        ("double s, *p = &s;", "s", "use(p);"),
+        ("double s = 0;", "s", "use(&s);"),
+        ("static double s; b[n] = s;", "s", ""),
+    ],
+)
+def test_what_other_code_sees_cannot_become_private(legal, before, cell, after):
+    own = f"double {cell.replace('0', '1')};"
+    versions = (c(f"{before} {L} {{ {inner} {cell} = a[i]; b[i] = {cell}; }} {after}") for inner in ("", own))
+    assert legal(*versions).status != "proved"
+
+
+def test_a_narrower_size_and_a_changed_main_are_listed(legal):
+    main = "int main(void) {{ double a[4] = {{ {} }}, b[4]; f(4, a, b); return b[0]; }}"
+    verdict = legal(
+        c(TWICE, "long n, double *a, double *b") + main.format(1), c(f"{L} b[i] = a[i] * 2;") + main.format(2)
+    )
+    notes = {"n is assumed to fit its narrower type in the new version", "other functions are not compared"}
+    assert verdict and notes <= set(verdict.assumptions)
 
 
 def test_private_copies_do_not_trust_a_wrong_dataflow(legal, monkeypatch):

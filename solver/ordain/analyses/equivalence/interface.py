@@ -35,7 +35,8 @@ class Interface:
         lacks = {
             name: which
             for which, version, own in (("old", old, before), ("new", new, after))
-            for name in visible.keys() - {*own, *scratch}
+            for name in visible.keys()
+            - {*own, *scratch, *inputs_of(version.program), *version.program.params}
             if not version.setting or re.split(r"\W", name)[0] not in version.setting.declared
         }
         # A result that one version does not have at all is more likely scratch than a fault.
@@ -63,6 +64,7 @@ class Interface:
         """Whether the statements say all that each version does."""
         around = []
         if old.setting and new.setting:
+            self.notes += old.setting.narrowed(new.setting)
             own = {a.variable for v in (old, new) for a in v.program.arrays if isinstance(a, Temporary)}
             own |= {array.name for array in arrays if array.local}
             shared = {array.name for array in arrays if array.observable or not array.local}

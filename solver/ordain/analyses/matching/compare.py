@@ -96,8 +96,11 @@ class Comparison:
         """Whether the new version may do work that its statements do not show."""
         if old.setting and new.setting:
             self.doubts += old.setting.differences(new.setting)
+            homonyms = sorted(old.setting.homonyms | new.setting.homonyms)
+            self.doubts += [f"{name} is declared in several ways" for name in homonyms]
             self.hides_work |= bool(old.setting.changed_code(new.setting))
         self.assumptions = list(after.assumptions)
+        self.assumptions += old.setting.narrowed(new.setting) if old.setting and new.setting else ()
         self.free = self._freed_variables(old, new)
         self.program = replace(
             before,
@@ -169,10 +172,8 @@ class Comparison:
             ):
                 self.doubts.append(f"the values read from {variable}, which has private copies, may change")
                 continue
-            if any(v.setting and v.setting.points_to(variable) for v in (old, new)):
-                self.doubts.append(
-                    f"{variable} is private in one place, and what a pointer leads to in another"
-                )
+            if any(v.setting and variable in v.setting.shared for v in (old, new)):
+                self.doubts.append(f"{variable} has private copies, but other code may see it")
                 continue
             free.add(variable)
             if any(

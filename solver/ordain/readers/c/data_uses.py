@@ -1,4 +1,4 @@
-"""The variables whose data some code sets or tests, as far as its text shows. It errs towards more."""
+"""The variables whose data some code sets, tests or sees, as far as its text shows. It errs towards more."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from pycparser import c_ast
 from ordain.readers.c import library
 from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.parse import Node, names_in, show, walk
-from ordain.readers.execution.datatypes import PointerTo
+from ordain.readers.execution.datatypes import PointerTo, split
+from ordain.readers.execution.memory import Storage
 
 _ASSERTIONS = ("assert", "__builtin_assume")
 
 
 class DataUses:
     def __init__(self, parts: Interpreter) -> None:
-        self._functions = parts.outline.functions
+        self._functions, self._run = parts.outline.functions, parts.run
         self._pointers = {
             s.name for s in parts.run.knowledge.storages.values() if isinstance(s.type, PointerTo)
         }
@@ -30,6 +31,21 @@ class DataUses:
         nodes = [node for top in code for node in walk(top)]
         names = {name for node in nodes for name in self._of(node)}
         return _with_sources(names.union(*map(self._tested, conditions)), nodes)
+
+    def shared(self, storages: Iterable[Storage], code: Iterable[Node]) -> frozenset[str]:
+        """What a pointer leads to, what a call gets the address of, and what lasts until it is read."""
+        nodes = [node for top in code for node in walk(top)]
+        calls = (node for node in nodes if isinstance(node, c_ast.FuncCall) and node.args)
+        passed = _with_sources({name for call in calls for name in names_in(call.args)}, nodes)
+        targets = {node.lvalue for node in nodes if isinstance(node, c_ast.Assignment) and node.op == "="}
+        read = {node.name for node in nodes if isinstance(node, c_ast.ID) and node not in targets}
+
+        def is_shared(root: Storage) -> bool:
+            addressed = self._run.marked("exposed", root) or bool(root.children or split(root.type)[0])
+            lasts = root.origin == "global" and root.name in read
+            return root.origin in ("foreign", "heap") or lasts or (addressed and root.name in passed)
+
+        return frozenset(s.name for s in storages if not s.root.temporary and is_shared(s.root))
 
     def _of(self, node: Node) -> Iterator[str]:
         match node:

@@ -162,9 +162,9 @@ class _Reading:
             if name in self.outline.marked & parts.calls.entered - roots
         ]
         assumptions = [f"{name} is judged for the calls that this file makes to it" for name in inlined]
-        assumptions += ["other functions are not compared"] * (
-            self.whole and len(self.outline.functions) > len(roots)
-        )
+        compared = {callee for name in self.holders for callee in self.outline.reached_from(name)}
+        others = self.whole and bool(self.outline.functions.keys() - compared)
+        assumptions += ["other functions are not compared"] * others
         assumptions += parts.statements.never_run()
         order_gaps = list(leftovers.exposed_counters(knowledge))
         order_assumptions = list(leftovers.lasting_counters(knowledge))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -22,8 +22,8 @@ from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.leftovers import last_values
 from ordain.readers.c.outline import has_effect, parameters
 from ordain.readers.c.parse import Node, names_in, show, walk
-from ordain.readers.execution.datatypes import spelling, split
-from ordain.readers.execution.memory import Touch
+from ordain.readers.execution.datatypes import Integer, spelling, split
+from ordain.readers.execution.memory import Storage, Touch
 
 _HOMES = {"local": "local", "global": "global", "heap": "allocated", "foreign": "passed in"}
 
@@ -46,7 +46,8 @@ _REGION = _Piece("a region")
 class Setting:
     facts: Mapping[tuple[str, str], str]
     """For a variable and a property of it, such as its type: that property, as text."""
-    arguments: tuple[str, ...]
+    arguments: Mapping[str, tuple[str, ...]]
+    """Those of each function that has a region. Two versions' functions pair in this order."""
     results: Mapping[str, frozenset[str | None]]
     """The variables that regions write and later code reads, each with its value where that is known."""
     code: tuple[_Piece, ...]
@@ -66,15 +67,21 @@ class Setting:
     """The variables whose data the code around the regions may set or test."""
     asserted: frozenset[str] = frozenset()
     """The variables of whose data an `assert` or a `__builtin_assume` says something."""
+    shared: frozenset[str] = frozenset()
+    """The memory that other code may see, though no read follows a region. No private copy will do."""
+    homonyms: frozenset[str] = frozenset()
+    """The names with several unlike declarations, of which `facts` do not tell which is used where."""
+    widths: Mapping[str, int] = field(default_factory=dict)
+    """The bits of each integer argument."""
 
     @property
     def has_other_code(self) -> bool:
         return any(piece is not _REGION for piece in self.code)
 
-    def points_to(self, name: str) -> bool:
-        """Whether a name stands for memory that is passed in or allocated, and so for no variable."""
-        homes = self.facts.get((name, "storage"), "").split(" or ")
-        return _HOMES["foreign"] in homes or _HOMES["heap"] in homes
+    def narrowed(self, new: Setting) -> Iterator[str]:
+        for name, bits in self.widths.items():
+            if new.widths.get(name, bits) < bits:
+                yield f"{name} is assumed to fit its narrower type in the new version"
 
     def differences(self, new: Setting, ignored: Collection[str] = ()) -> Iterator[str]:
         yield from (f"in the old version, {doubt}" for doubt in self.doubts)
@@ -82,10 +89,11 @@ class Setting:
         for (name, what), old in self.facts.items():
             if (changed := new.facts.get((name, what), old)) != old and name not in ignored:
                 yield f"the {what} of {name} differs: {old[:40]}, and then {changed[:40]}"
-        if [a for a in self.arguments if a in new.arguments] != [
-            a for a in new.arguments if a in self.arguments
-        ]:
-            yield "the arguments come in another order"
+        for (name, first), (other, second) in zip(self.arguments.items(), new.arguments.items()):
+            if name != other and (name in new.arguments or other in self.arguments):
+                yield f"the regions of {name} and {other} come in another order"
+            elif [a for a in first if a in second] != [a for a in second if a in first]:
+                yield "the arguments come in another order"
         for name in sorted({*self.results, *new.results}):
             if self.results.get(name) != new.results.get(name) or None in self.results[name]:
                 yield f"{name} is read after the region, which may leave another value in it"
@@ -151,13 +159,19 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
         facts[node.name, "initial value"].add(show(node.init))
     for name in sorted(used & {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}):
         facts.setdefault((name, "initial value"), {"0"})
-    arguments = tuple(dict.fromkeys(p.name for name in compared for p in parameters(functions[name])))
+    signatures = {name: tuple(p.name for p in parameters(functions[name])) for name in compared}
+    arguments = tuple(dict.fromkeys(chain(*signatures.values())))
     preset = frozenset(node.name for node in initialised)
     lasting = {node.name for node in tree.ext if isinstance(node, c_ast.Decl)}
-    uses = DataUses(parts)
+    uses, code = DataUses(parts), [piece.node for piece in kept if piece.node]
+    conditions = [piece.tests for piece in kept if piece.tests]
+    storages = {touch.storage for touch in touches}
+    integers = (
+        s for s in parts.run.knowledge.storages.values() if s.name in arguments and s.origin == "local"
+    )
     return Setting(
         {key: " or ".join(sorted(texts)) for key, texts in facts.items()},
-        arguments,
+        {name: signature for name, signature in signatures.items() if name in holders},
         last_values(parts.run.knowledge, parts.places.read_later),
         tuple(piece for piece, last in zip(kept, [_REGION, *kept]) if not piece is last is _REGION),
         tuple(doubts),
@@ -166,9 +180,29 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
         preset,
         frozenset(n.name for name in compared for n in walk(functions[name].body) if _is_static(n)) - lasting,
         _hidden(tree, holders) - around,
-        uses.constrained([piece.node for piece in kept if piece.node], [p.tests for p in kept if p.tests]),
+        uses.constrained(code, conditions),
         uses.asserted([functions[name] for name in compared]),
+        uses.shared(storages, [*code, *conditions]),
+        _homonyms(storages, facts),
+        {s.name: s.type.bits for s in integers if isinstance(s.type, Integer)},
     )
+
+
+def _homonyms(storages: Iterable[Storage], facts: Mapping[tuple[str, str], set[str]]) -> frozenset[str]:
+    kinds: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for storage in storages:
+        lasts = "lasting" if storage.root.origin == "global" else "passing"
+        own = storage.root.copies or storage.root.team or storage.combines
+        kinds[storage.name, "type"].add(_cell_type(storage))
+        kinds[storage.name, "life"].update([lasts] * (not own))
+    kinds.update(
+        {key: texts for key, texts in facts.items() if key[1] in ("initial value", "definition", "value")}
+    )
+    return frozenset(name for (name, _), texts in kinds.items() if len(texts) > 1)
+
+
+def _cell_type(storage: Storage) -> str:
+    return spelling(storage.cell or split(storage.type)[1])
 
 
 def _hidden(tree: Node, holders: Collection[str]) -> frozenset[str]:
@@ -198,7 +232,7 @@ def _of_storages(
         s for s in parts.run.knowledge.storages.values() if s.root.name in around and not s.root.temporary
     )
     for storage in dict.fromkeys((*(touch.storage for touch in touches), *outside)):
-        yield storage.name, "type", spelling(storage.cell or split(storage.type)[1])
+        yield storage.name, "type", _cell_type(storage)
         if not storage.root.copies and not storage.root.team and not storage.combines:
             static = storage.root.origin == "global" and storage.root.key != ("global", storage.root.name)
             yield storage.name, "storage", "static" if static else _HOMES[storage.root.origin]
@@ -256,8 +290,8 @@ def _pieces(parts: Interpreter, item: Item, own: set[str]) -> Iterator[_Piece]:
             yield from _pieces(parts, part, own)
     elif has_pragmas(item):
         kind, line = type(item).__name__, parts.unit.line(item)
-        for field, part in item.children():
-            yield _Piece(f"the {field} of {kind}", line, tests=part if field == "cond" else None)
+        for role, part in item.children():
+            yield _Piece(f"the {role} of {kind}", line, tests=part if role == "cond" else None)
             yield from _pieces(parts, part, own)
         yield _Piece(f"the end of {kind}", line)
     elif not isinstance(item, c_ast.EmptyStatement) and (not isinstance(item, c_ast.Decl) or item.init):
