@@ -30,6 +30,14 @@ def branches(then, condition="c"):
     return f"If({condition}) <then_branch = t () => (float[2] o) {{ {then} }}, {other}>"
 
 
+def test_a_body_sees_the_sizes_that_shape_arithmetic_gives():
+    then, other = (f"{name} () => ({name}o) {{ {name}o = Neg(r) }}" for name in "te")
+    choice = f"z = If(c) <then_branch = {then}, else_branch = {other}>"
+    model = parsed(f"s = Shape(x) r = Reshape(x, s) {choice} m = MatMul(z, w) y = Add(m, w)")
+    (z,) = (place for place in ordain.plan(model, mode="transformer").placements if place.tensor == "z")
+    assert z.bytes == 8
+
+
 def test_random_models_give_the_same_results_when_written_back(tmp_path):
     seeds = range(3 * int(os.environ.get("ORDAIN_FUSION_CASES", 40)))
     assert sum(onnx_models.compare(random.Random(seed), tmp_path) for seed in seeds) > len(seeds) / 2

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper, shape_inference
 
 from ordain.model.errors import nearest
 from ordain.model.graph import GraphData
-from ordain.readers.onnx.bodies import initializers, tensors
+from ordain.readers.onnx.bodies import initializers, reads, tensors
 
 _SMALL = 1024  # Values of more elements than this are not shapes, and are never computed.
 _SHAPE_ARITHMETIC = frozenset(
@@ -157,7 +157,7 @@ def _follow_shape_arithmetic(model: Any, types: dict[str, Any]) -> None:
         with suppress(Exception):
             if any(_shape(types.get(name)) is None for name in node.output if name):
                 schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
-                given = {name: types[name] for name in node.input if name}
+                given = {name: types[name] for name in reads(node, types)}
                 data = {name: values[name] for name in given if name in values}
                 inferred = shape_inference.infer_node_outputs(
                     schema, node, given, data, opset_imports=list(model.opset_import)
