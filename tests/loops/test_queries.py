@@ -1,6 +1,7 @@
 """Questions about a new order, with counts, against running the loops."""
 
 import itertools
+import json
 import random
 from pathlib import Path
 
@@ -55,6 +56,18 @@ def test_a_schedule_object_is_a_new_order():
     assert ordain.query(ordain.Schedule(MATMUL).reverse("k"), "raw \\ new_order").count().subs({"n": 3}) == 27
 
 
+def test_a_step_with_no_time_is_in_no_order():
+    half = ordain.query(MATMUL, "new_order", schedule="{ S0[i, j, k] -> [i, j, k] : i = 0 }")
+    assert half.count().subs({"n": 3}) == 9 * 8 // 2
+    waiting = EXAMPLES / "streams" / "prefetch_fixed.py"
+    assert ordain.query(waiting, "new_order & new_order^-1", apply="").sample() is None
+
+
+def test_a_macro_fixes_a_free_parameter():
+    rows = "range([[r] -> { S0[i, j, k] : i < r }] ; writes)"
+    assert ordain.query(MATMUL, rows, defines={"r": 2, "n": 5}).count() == 10
+
+
 def test_a_tile_at_any_origin():
     formula = ordain.query(MATMUL, "range([[r] -> { S0[i, j, k] : r <= i < r + 2 }] ; writes)").count()
     assert [formula.subs({"n": 3, "r": r}) for r in range(-2, 4)] == [0, 3, 6, 6, 3, 0]
@@ -69,6 +82,13 @@ def test_the_lines_of_a_finite_array(rows, columns, line, tmp_path):
     lines = {(i * columns + columns - 1) // line for i in range(rows)}
     cells = sum(place // line in lines for place in range(rows * columns))
     assert ordain.query(path, f"range(touches ; same_block({line}))").count() == cells
+    box = {"buffer": "A", "lower": [0, columns - 1], "upper": [rows, columns]}
+    steps = [
+        {"kind": "buffer", "name": "A", "shape": [rows, columns]},
+        {"kind": "op", "name": "fill", "stream": "s", "writes": [box]},
+    ]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, steps)))
+    assert ordain.query(path, f"range(touches ; same_block({line})) & {{ A[i, j] }}").count() == cells
 
 
 @pytest.mark.parametrize(

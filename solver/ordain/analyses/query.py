@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
-from ordain.algebra.expr import Expr, apply, base, fold, rewritten
+from ordain.algebra.asked import as_asked
+from ordain.algebra.expr import Expr
 from ordain.algebra.literals import declared_params
 from ordain.algebra.rules import RuleOptions, load_rules
 from ordain.analyses.check import stream_rules
@@ -24,6 +26,7 @@ from ordain.model.program import Program
 from ordain.model.program_facts import ProgramFacts
 from ordain.model.schedule import NewSchedule
 from ordain.model.schedule_facts import ScheduleFacts
+from ordain.readers.load import specialised
 
 if TYPE_CHECKING:
     from ordain.model.trace import TraceData
@@ -78,7 +81,11 @@ class Answer:
 
 
 def answer(
-    model: Program | TraceData, text: str, options: RuleOptions, schedule: NewSchedule | None = None
+    model: Program | TraceData,
+    text: str,
+    options: RuleOptions,
+    defines: Mapping[str, int | str],
+    schedule: NewSchedule | None = None,
 ) -> Answer:
     if not isinstance(model, Program):
         from ordain.analyses.traces.query import query_trace
@@ -87,7 +94,7 @@ def answer(
         value = query_trace(model, text, options)
         return Answer(isinstance(value, isl.UnionSet), str(value), str(value))
     _refuse_gaps(model.gaps)
-    model = _with_free_params(model, text, options)
+    model = _with_free_params(model, text, options, defines)
     facts = facts_of(model, schedule)
     if model.synchronises and not schedule:
         from ordain.analyses.actors.judge import matched_facts
@@ -97,7 +104,7 @@ def answer(
         rules = load_rules(["legal.rules", "dependences.rules"], VOCABULARY.naming(facts), options)
     else:
         rules = stream_rules(facts, options)
-    expr, evaluator = rewritten(rules.expression(text), _within_buffers), Evaluator(facts)
+    expr, evaluator = as_asked(rules.expression(text)), Evaluator(facts)
     if not (assumed := evaluator.existing(UNIT)):
         raise InputError(
             f"no values of the parameters satisfy {terms.show(facts.context)}", Position(model.file)
@@ -129,8 +136,10 @@ def facts_of(program: Program, schedule: NewSchedule | None) -> ProgramFacts:
     return ScheduleFacts(program, schedule) if schedule else ProgramFacts(program)
 
 
-def _with_free_params(program: Program, text: str, options: RuleOptions) -> Program:
-    """With the parameters that only the question's own isl notation declares."""
+def _with_free_params(
+    program: Program, text: str, options: RuleOptions, defines: Mapping[str, int | str]
+) -> Program:
+    """With the parameters that only the question's own isl notation declares, at their values as macros."""
     names = declared_params(text, "<expression>", "query")
     for file in options.files:
         names += declared_params(read_text(file), str(file), "file")
@@ -141,15 +150,10 @@ def _with_free_params(program: Program, text: str, options: RuleOptions) -> Prog
     taken = [name for name in free if any(name in statement.variables for statement in program.statements)]
     if taken:
         raise InputError(f"the parameter {taken[0]!r} has the name of a loop", Position(program.file))
-    return replace(program, params=program.params + free)
-
-
-def _within_buffers(leaf: Expr) -> Expr:
-    """Each row-major place has endless other indices, beyond the bounds. Only those in use are cells here."""
-    if leaf.leaf.name != "same_block":
-        return leaf
-    real = apply("union", base("declared", None, "cell"), apply("range", base("indexes", "instance", "cell")))
-    return fold("compose", [apply("diagonal", real), leaf, apply("diagonal", real)])
+    (program,) = specialised(
+        [replace(program, params=program.params + free)], {n: defines[n] for n in free if n in defines}
+    )
+    return program
 
 
 def sample_of(found: Answer) -> Sample | None:

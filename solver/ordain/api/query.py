@@ -159,10 +159,14 @@ def query(
 
     def work() -> Answer:
         if apply is None and schedule is None and not isinstance(source, Loaded):
-            return answer(model_of(source, defines, include_dirs), expression, rule_options(rules))
+            return answer(
+                model_of(source, defines, include_dirs), expression, rule_options(rules), defines or {}
+            )
         start = schedule_of(source, defines, include_dirs)
         candidate = candidate_of(start, apply or "" if schedule is None else {"schedule": schedule})
         checker = start._checker(RuleOptions(), reductions=False)
-        return answer(checker.program, expression, rule_options(rules), checker.schedule(candidate))
+        return answer(
+            checker.program, expression, rule_options(rules), defines or {}, checker.schedule(candidate)
+        )
 
     return Relation(limited_or_undecided(work, timeout))

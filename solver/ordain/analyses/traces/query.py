@@ -9,6 +9,7 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
+from ordain.algebra.asked import as_asked
 from ordain.algebra.expr import Expr
 from ordain.algebra.rules import RuleOptions
 from ordain.analyses.traces.rules import engine_for, trace_rules
@@ -28,7 +29,7 @@ def query_trace(trace: TraceData, text: str, options: RuleOptions | None = None)
     """An isl UnionMap, or a UnionSet where the expression is a set."""
     engine = engine_for(trace)
     steps = engine.steps
-    expr = trace_rules(steps.trace, options).expression(text)
+    expr = as_asked(trace_rules(steps.trace, options).expression(text))
     names = {
         "instance": dict(enumerate(steps.tuple_names[: steps.size])),
         "cell": dict(zip(steps.existing_arrays(), steps.tuple_names[steps.size :])),
