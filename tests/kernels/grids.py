@@ -196,6 +196,43 @@ def pooled(x, y, H, W, n, FAULT: tl.constexpr):
     tl.store(y + j + i * stride + plane * stride * tl.maximum(1, h), value, mask=at < n)
 
 
+@triton.jit(debug=True)
+def asserted(x, n, FAULT: tl.constexpr):
+    if FAULT == 1 or FAULT == 2:
+        if n < 1000:
+            tl.device_assert(n > (7 if FAULT == 1 else 3))
+    elif FAULT == 3:
+        for _ in range(n):
+            tl.assume(n > 7)
+    if FAULT == 4:
+        for at in range(100):
+            tl.device_assert(at != n)
+            tl.store(x + at, 1.0)
+    else:
+        tl.store(x + 7, 1.0)
+    if FAULT == 5:
+        tl.device_assert(n > 7)
+    elif FAULT == 6:
+        tl.assume(n > 7)
+
+
+@triton.jit
+def relocked(locks, sums, FAULT: tl.constexpr):
+    while tl.atomic_cas(locks + tl.program_id(0) % 4, 0, 1) != 0:
+        pass
+    at = sums + tl.program_id(0) % (2 if FAULT == 1 else 4)
+    tl.store(at, tl.load(at) + 1)
+    tl.debug_barrier()
+    tl.atomic_xchg(locks + tl.program_id(0) % (2 if FAULT == 2 else 4), 0)
+
+
+@triton.jit
+def reflected(x, y, n, FAULT: tl.constexpr):
+    at = tl.program_id(0) * 16 + tl.arange(0, 16)
+    value = tl.load(x + tl.abs(at - 1), mask=(at < n) * (n > 1 - FAULT))
+    tl.store(y + at, value, mask=(at < n - 1) + (at == n - 1))
+
+
 def empty(*shape, dtype=torch.float32):
     return torch.zeros(shape, device="cuda", dtype=dtype)
 
@@ -228,11 +265,16 @@ def main():
         calling[(2 * n,)](vector, torch.empty_like(vector), n, fault)
         assumed[blocks](vector, n, fault)
         divided[(n,)](vector, n, fault)
+        reflected[blocks](vector, torch.empty_like(vector), n, fault)
         if triton.__version__.startswith("3.7."):  # later ones have no block pointers
             pointed[tiles[:1]](matrix, M, N, fault)
     for fault in range(4):
         summed[blocks](vector, empty(1), n, fault)
         data[(n,)](empty(n, dtype=torch.int32), vector, fault)
+    for fault in range(3):
+        relocked[(n,)](empty(4, dtype=torch.int32), empty(4), fault)
+    for fault in range(1, 7):
+        asserted[(1,)](vector, n, fault)
     for fault in range(6):
         locked[(n,)](empty(4, dtype=torch.int32), empty(64), fault)
     for fault, length in enumerate((n, 2 * n)):

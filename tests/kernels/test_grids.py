@@ -48,6 +48,8 @@ def launches():
         "calling",
         "assumed",
         "divided",
+        "relocked",
+        "reflected",
     ],
 )
 def test_a_right_kernel_is_proved(launches, kernel):
@@ -77,6 +79,10 @@ def test_a_right_kernel_is_proved(launches, kernel):
         ("pooled", 1, {STRAY}, "reads x + 4, outside that tensor of shape [1, 1, 2, 2]"),
         ("calling", 1, {STRAY}, "writes y + "),
         ("assumed", 1, {STRAY}, "writes x + 1"),
+        ("asserted", 2, {STRAY}, "outside that tensor of shape [4]"),
+        ("asserted", 5, {STRAY}, "outside that tensor of shape [1]"),
+        ("relocked", 1, {RACE}, "program=2"),
+        ("reflected", 1, {STRAY}, "reads x + 1, outside that tensor of shape [1]"),
     ],
 )
 def test_a_slip_is_found(launches, kernel, fault, rules, words):
@@ -98,6 +104,8 @@ def test_a_slip_is_found(launches, kernel, fault, rules, words):
         ("locked", 2, "the loop at line"),
         ("locked", 3, "may overwrite"),
         ("locked", 4, "the loop at line"),
+        ("relocked", 2, "no known lock"),
+        *(("asserted", fault, "depends on an assertion") for fault in (1, 3, 4, 6)),
         ("divided", 1, "the divisor at line"),
         ("narrow", 1, "integers wrap at the sizes of this run"),
     ],

@@ -26,6 +26,11 @@ DIVISIONS = frozenset(f"arith.{name}" for name in ("divsi", "remsi", "divui", "r
 
 _RING = {"addi": terms.add, "subi": terms.sub, "muli": terms.mul}
 _BITWISE = {"andi": operator.and_, "ori": operator.or_, "xori": operator.xor}
+_ON_TRUTHS = {
+    **dict.fromkeys(("andi", "muli", "minui"), "and"),
+    **dict.fromkeys(("ori", "maxui"), "or"),
+    **dict.fromkeys(("xori", "addi", "subi"), "xor"),
+}
 _MODULAR = {*_RING, *_BITWISE, "shli", "trunci", "select", "bitcast", "constant"}
 
 
@@ -37,6 +42,11 @@ def width(op: Operation, operand: int = 0) -> int:
 def reads_exactly(op: Operation) -> bool:
     """Whether the operands' signed values matter, and not only their remainders by a power of two."""
     return op.name.removeprefix("arith.") not in _MODULAR and width(op) > 1
+
+
+def is_logical(op: Operation) -> bool:
+    """Whether it joins two truths, as the product of two masks does."""
+    return op.name.removeprefix("arith.") in _ON_TRUTHS and width(op) == 1
 
 
 def constant(op: Operation) -> Term | None:
@@ -112,7 +122,9 @@ def _convert(name: str, a: Term, source: int, target: int, sure: Sure) -> Term:
 
 
 def _logical(name: str, a: Formula, b: Formula) -> Formula | None:
-    return {"andi": conj(a, b), "ori": disj(a, b), "xori": select(b, negate(a), a, 1)}.get(name)
+    return {"and": conj(a, b), "or": disj(a, b), "xor": select(b, negate(a), a, 1)}.get(
+        _ON_TRUTHS.get(name, "")
+    )
 
 
 def _binary(name: str, a: Term, b: Term, bits: int, sure: Sure) -> Term | None:

@@ -16,6 +16,7 @@ from ordain.model.grid import PROGRAM, Access, Cell, Computed, Footprint, Use, b
 from ordain.model.launch import Argument, Descriptor, Integer, Launch, Pointer
 from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, le, lt
 from ordain.readers.kernels import arith, ir, lanes, spin_locks
+from ordain.readers.kernels.assertions import Assertion, restricted
 from ordain.readers.kernels.frames import Frame
 from ordain.readers.kernels.global_ops import Touch, is_harmless, not_modelled, touch
 from ordain.readers.kernels.induction import Induction
@@ -41,6 +42,7 @@ def footprint(launch: Launch, implies: Implies) -> Footprint:
         raise UndecidedError("the kernel's expressions or calls nest too deeply") from None
     hinted = (op for op in module.walk() if op.name != "tt.func" and not _HINTS.isdisjoint(op.attributes))
     walk.found.hints = sorted({ir.place(op).line for op in hinted})
+    walk.found.accesses = restricted(walk.found.accesses, walk.assertions)
     return walk.found
 
 
@@ -51,6 +53,7 @@ def _everywhere(lane: Lane) -> Lanes:
 class _Walk:
     def __init__(self, launch: Launch, functions: dict[str, Operation], implies: Implies) -> None:
         self.found = Footprint()
+        self.assertions: list[Assertion] = []
         self._launch, self._functions, self._implies = launch, functions, implies
         self._names = (Var(f"turn.{number}") for number in count())
         self._ranges: dict[str, Formula] = {}
@@ -146,15 +149,17 @@ class _Walk:
 
     def _assumed(self, op: Operation, frame: Frame) -> Frame:
         """A program stops at a failed assertion, but other threads than a failed lane's may go on a while."""
-        if shape := ir.shape_of(op.operands[0].type):
-            if self._sure(frame, frame.values[op.operands[0]](self._lanes(shape)).term):
-                return frame
-            return frame.where(lanes.opaque(op, "an assertion"))
-        test = frame.scalar(op.operands[0])
+        shape, line = ir.shape_of(op.operands[0].type), ir.place(op).line
+        test = frame.values[op.operands[0]](self._lanes(shape))
         if self._sure(frame, test.term):
             return frame
-        if frame.recording and op.name != "tt.assert":
-            self.found.assumptions.append(f"the `tl.assume` at line {ir.place(op).line} holds")
+        if shape:
+            test = lanes.opaque(op, "an assertion")
+        if frame.recording:
+            position = len(self.found.accesses) if op.name == "tt.assert" else None
+            self.assertions.append(Assertion(line, test.term, frame.domain, frame.turns, position))
+            if position is None:
+                self.found.assumptions.append(f"the `tl.assume` at line {line} holds")
         return frame.where(test)
 
     def _for(self, op: Operation, frame: Frame) -> Sequence[Lanes]:
@@ -225,6 +230,7 @@ class _Walk:
             or not (section := spin_locks.section(block.operations[number:]))
         ):
             return None
+        self._block(loop.regions[0][0], replace(frame, recording=False))  # it may compute the address
         pointer, line = frame.scalar(section.pointer), ir.place(loop).line
         protocol = section.free, section.held, section.pointer.type
         if (

@@ -120,6 +120,10 @@ def _lane(
             term = terms.add(start.term, terms.mul(pointee_bytes(type), step.term))
             uses = uses_of([start, step.exact(bits, domain) if bits < 64 else step])
             return Lane(Computed(term, place(op)), uses, start.base) if _is_short(term) else _long(op)
+        case "math.absi" if arith.width(op) > 1:
+            signed = operands[0](index).exact(arith.width(op), domain)
+            size = datum(signed.term) or terms.maximum(signed.term, terms.sub(0, signed.term))
+            return plain(op, size, signed) if _is_short(size) else _long(op)
         case "tt.make_tensor_descriptor":
             return _descriptor(op, [operand(()) for operand in operands], domain)
     if op.name.startswith("arith.") and all(arith.width(op, k) for k in range(len(operands))):
@@ -151,8 +155,9 @@ def _source(op: Operation, number: int, index: Index) -> Index | None:
 
 
 def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.Sure) -> Lane:
-    logical = op.name in ("arith.andi", "arith.ori", "arith.xori") and arith.width(op) == 1
-    if not logical and (unknown := next(filter(None, (datum(lane.term) for lane in lanes)), None)):
+    if not arith.is_logical(op) and (
+        unknown := next(filter(None, (datum(lane.term) for lane in lanes)), None)
+    ):
         return plain(op, unknown)
     if (term := arith.evaluate(op, [lane.term for lane in lanes], sure)) is None:
         return opaque(op)
