@@ -134,6 +134,7 @@ UNDECIDED = {
     "overwritten by a memset": (c(f"{TWICE} {CLEAR}"), c(f"{L} b[i] = a[i]; {CLEAR}")),
     "a static that stays zero": (c(f"{L} b[i] = t[1];", top=STATIC), c(f"{L} b[i] = 0;", top=STATIC)),
     "python, the sign of a zero": (py("b[0] = -0.0"), py("b[0] = 0.5 - 0.5")),
+    "equal where the old one does not trap": (c("b[0] = a[0] ? 1 : 2; b[1] = 9 / a[0];", INTS), c("b[0] = 1; b[1] = 9 / a[0];", INTS)),
     "freed too early": (c(TWICE), c(f"double *t = malloc(n * 8); {L} t[i] = a[i]; free(t); {L} b[i] = 2 * t[i];")),
     "continue": (c(f"{L} if (a[i] > 0) b[i] = 2;"), c(f"{L} if (a[i] > 0) {{ if (a[i] > 1) continue; b[i] = 2; }}")),
     "a loop on data under a test": (c(f"{L} if (a[i] > 0) b[i] = 2;"), c(f"{L} if (a[i] > 0) for (int j = 0; j < a[i] - 5; j++) b[i] = 2;")),

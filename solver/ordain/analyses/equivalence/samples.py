@@ -47,6 +47,8 @@ class Sample:
         self._inputs: dict[Any, Any] = {}
         self.numbers: dict[int, Any] = {}
         self._undefined: set[int] = set()
+        self.trapped: set[int] = set()
+        """The values for which an integer is divided by zero."""
         rough = [_SLACK.get(value.type, 1e-9) for value in values if value.op in APPROXIMATE]
         rough += [_SLACK[value.type] for value in values if exact and _accumulates_by_casts(pool, value)]
         self._slack = max(rough, default=1e-25 * exact)
@@ -58,6 +60,9 @@ class Sample:
                     self.numbers[number] = None
                 if value.op == UNSET or not self._undefined.isdisjoint(self._used(value)):
                     self._undefined.add(number)
+                by_zero = may_trap(value) and self.numbers[value.args[1]] == 0
+                if by_zero or (self.trapped and not self.trapped.isdisjoint(self._used(value))):
+                    self.trapped.add(number)
 
     def differ(self, first: int, second: int) -> bool:
         """Zeros are equal, as are NaNs. Any value will do for a first that rests on unset memory."""
@@ -118,6 +123,10 @@ class Sample:
             whole = int(number if kind in ("few", "constants", "wide") else number * 9)
             return (whole - values.start) % (values.stop - values.start) + values.start
         return self._real(rounded(float(number), type)) if type in REALS else None
+
+
+def may_trap(value: Value) -> bool:
+    return value.op in ("/", "%") and integer_range(value.type) is not None
 
 
 def _accumulates_by_casts(pool: Pool, value: Value) -> bool:

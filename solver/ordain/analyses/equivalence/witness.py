@@ -15,7 +15,7 @@ from ordain.analyses.equivalence.definitions import Definitions
 from ordain.analyses.equivalence.instances import Budget, compiled
 from ordain.analyses.equivalence.probes import Probe
 from ordain.analyses.equivalence.runs import Cell, Pool, Runner, Starts, Write
-from ordain.analyses.equivalence.samples import TRIALS, Sample, contrasted, reachable
+from ordain.analyses.equivalence.samples import TRIALS, Sample, contrasted, may_trap, reachable
 from ordain.engines.symbolic.witness import smallest
 from ordain.model.errors import UndecidedError
 from ordain.model.isl_terms import formula_of
@@ -185,7 +185,9 @@ class Search:
             )
             if first != second:
                 pairs[cell] = first, second
-        at = _unlike(pool, pairs, self._exact, self.budget) if pairs else None
+        divides = pairs and any(map(may_trap, pool.values))
+        defined = [write.value for write in memories[0].values()] if divides else []
+        at = _unlike(pool, pairs, self._exact, self.budget, defined) if pairs else None
         self._doubtful |= {sizes} if pairs and not at else set()
         return at and Difference(sizes, pool, at, pairs[at], (writes[at][0], writes[at][1]))
 
@@ -242,13 +244,17 @@ def _rank(sizes: Sizes) -> tuple[Any, ...]:
     return sum(map(abs, sizes)), [(abs(size), -size) for size in sizes]
 
 
-def _unlike(pool: Pool, pairs: dict[Cell, tuple[int, int]], exact: bool, budget: Budget) -> Cell | None:
-    """The first cell whose two values differ on some input."""
-    needed = reachable(pool, (number for pair in pairs.values() for number in pair))
+def _unlike(
+    pool: Pool, pairs: dict[Cell, tuple[int, int]], exact: bool, budget: Budget, defined: Sequence[int] = ()
+) -> Cell | None:
+    """The first cell whose two values differ on some input, on which none of the `defined` values traps."""
+    needed = reachable(pool, chain(*pairs.values(), defined))
     with suppress(UndecidedError):
         for trial in range(len(TRIALS) * (4 if len(needed) < _FEW else 1)):
             budget.spend(len(needed) * bool(trial))
             sample = Sample(pool, needed, trial, exact)
+            if not sample.trapped.isdisjoint(defined):
+                continue
             cells = [cell for cell, values in pairs.items() if sample.differ(*values)]
             if cells and exact:  # a cast may round just as the other version's operators do
                 sample = Sample(pool, needed, trial, False)
