@@ -1,6 +1,7 @@
 import itertools
 import math
 import pickle
+from importlib import import_module
 
 import islpy as isl
 import pytest
@@ -111,3 +112,12 @@ def test_parameters_are_found_by_name_and_print_readably():
 def test_says_when_it_cannot(text):
     with pytest.raises(UndecidedError):
         count(isl.Set(text))
+
+
+def test_a_count_gives_up_when_isl_has_spent_its_steps(monkeypatch):
+    monkeypatch.setattr(import_module("ordain.engines.counting.count"), "_EFFORT", 3000)
+    cell = "(7919i + 104729j) % 1009 + floor((31i + 17j) / 1013)"
+    cells = isl.Set(f"[N, M] -> {{ [x] : exists i, j : 0 <= i < N and 0 <= j < M and x = {cell} }}")
+    with pytest.raises(UndecidedError, match="ran out of steps"):
+        count(cells)
+    assert count(isl.Set("{ [x] : 0 <= x < 5 }")) == 5

@@ -14,12 +14,14 @@ from ordain.engines.counting.cones import count_points
 from ordain.engines.counting.polynomials import UNIT, Polynomial
 from ordain.engines.counting.rows import Columns, Row, System, variables
 from ordain.engines.counting.summation import Summation, TooManyCasesError, reduced
+from ordain.model import isl_limits
 from ordain.model.errors import UndecidedError
 from ordain.model.names import isl_names
 
 _SET, _PARAM = isl.dim_type.set, isl.dim_type.param
 MAX_CASES = 5000
 MAX_TERMS = 200
+_EFFORT = isl_limits.EFFORT
 _CASES_BEFORE_CONES = 60
 _POLYHEDRA_IN_A_TERM = 12
 
@@ -28,17 +30,24 @@ def count(value: Any, context: Any = None, symbols: formulas.Symbols | None = No
     """How many points an isl set has, or how many pairs a map, as a sympy expression in its parameters.
 
     The answer holds wherever `context`, an isl set of parameter values, does. Raises UndecidedError where
-    the count is infinite for some of those values, or has too many cases.
+    the count is infinite for some of those values, or takes too many cases or steps.
     """
     if isinstance(value, isl.BasicMap | isl.Map | isl.UnionMap):
         value = value.wrap()
     points = value if isinstance(value, isl.UnionSet) else isl.UnionSet.from_set(_as_set(value))
-    if context is not None:
-        points = points.intersect_params(context.params())
-    columns = Columns(points.get_space().params())
-    known = isl.Set.universe(columns.space)
+    known = isl.Set.universe(points.get_space().params())
     if context is not None:
         known = known.intersect_params(context.params())
+    # In a context of its own, as a limit on the shared one would stop other threads' work too.
+    library = isl_limits.context()
+    with isl_limits.limited(library, _EFFORT):
+        points, known = isl.UnionSet(str(points), context=library), isl.Set(str(known), context=library)
+        return _count(points.intersect_params(known), known, symbols or {})
+
+
+def _count(points: Any, context: Any, symbols: formulas.Symbols) -> Any:
+    columns = Columns(points.get_space().params())
+    known = isl.Set.universe(columns.space).intersect_params(context)
     sets: list[Any] = []
     points.foreach_set(sets.append)
     terms: list[Any] = []
@@ -49,7 +58,7 @@ def count(value: Any, context: Any = None, symbols: formulas.Symbols | None = No
             if not basic.is_bounded():
                 raise UndecidedError("there are infinitely many points to count")
             terms += _of_polytope(columns, columns.read(basic))
-    return sympy.Add(*(_formula(term, known, symbols or {}) for term in _gathered(terms)))
+    return sympy.Add(*(_formula(term, known, symbols) for term in _gathered(terms)))
 
 
 def count_each(relation: Any, sources: Any) -> dict[str, Any]:
@@ -110,7 +119,9 @@ def _piece(columns: Columns, where: System, weight: Polynomial) -> Any:
     """The isl function that is `weight` at some parameter values, and zero at the others."""
     total = isl.QPolynomial.zero_on_domain(columns.space)
     for term, value in weight.items():
-        product = isl.QPolynomial.val_on_domain(columns.space, isl.Val(str(value)))
+        product = isl.QPolynomial.val_on_domain(
+            columns.space, isl.Val(str(value), context=columns.space.get_ctx())
+        )
         for column in term:
             product = product.mul(isl.QPolynomial.from_aff(columns.aff({column: 1})))
         total = total.add(product)

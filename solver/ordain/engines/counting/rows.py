@@ -117,10 +117,10 @@ class Columns:
                 unit = zero.set_constant_val(1)
             elif column in self._floors:
                 numerator, divisor = self._floors[column]
-                unit = self.aff(numerator).scale_down_val(number(divisor)).floor()
+                unit = self.aff(numerator).scale_down_val(number(divisor, self.space.get_ctx())).floor()
             else:
                 unit = zero.set_coefficient_val(_PARAM, -column - 1, 1)
-            total = total.add(unit.scale_val(number(value)))
+            total = total.add(unit.scale_val(number(value, self.space.get_ctx())))
         return total
 
     def where(self, system: System) -> Any:
@@ -140,9 +140,9 @@ class Columns:
                 yield from _floor_rows(column, numerator, divisor)
 
 
-def number(value: int) -> Any:
+def number(value: int, library: Any = isl_limits.SHARED) -> Any:
     """An isl value; islpy converts only those integers itself that fit a machine word."""
-    return isl.Val(value) if abs(value) < 2**31 else isl.Val(str(value))
+    return isl.Val(value if abs(value) < 2**31 else str(value), context=library)
 
 
 def polytope(system: System, order: Sequence[int]) -> Any:
