@@ -142,6 +142,15 @@ def test_what_a_kernel_assumes_is_listed(check):
     assert verdict and "line 11: its assume holds" in verdict.assumptions
 
 
+@pytest.mark.parametrize(
+    ("less", "status"),
+    [("%n, %c2", "unknown"), ("%i, %c1", "unknown"), ("%c1, %n", "violated"), ("%i, %c2", "violated")],
+)
+def test_a_witness_meets_what_a_loop_assumes(check, less, status):
+    claim = f'%b = "arith.cmpi"({less}) <{{predicate = 2 : i64}}> : (i32, i32) -> i1\n'
+    assert check(loop(claim + '"llvm.intr.assume"(%b) : (i1) -> ()\n' + COPY)).status == status
+
+
 def test_a_cluster_is_not_modelled(check):
     assert "cluster" in check("", ctas=2).reason
 

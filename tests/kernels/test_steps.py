@@ -60,6 +60,14 @@ def test_a_launch_has_its_own_reads_and_writes(judge, on_side, on_main, kind):
         assert (finding.instances[0].stage, finding.instances[0].line) == ("move", 10)
 
 
+@pytest.mark.parametrize("target", ["y[:1], n=100", "y.view(50, 2)[:, 0], n=50"])
+def test_a_launch_that_leaves_its_tensor_proves_nothing(judge, target):
+    verdict = judge(
+        f"with torch.cuda.stream(side): copy(x, {target})\ny[1].zero_()\ntorch.cuda.synchronize()"
+    )
+    assert verdict.status == "unknown" and "line 7 does not stay within dst" in verdict.reason
+
+
 def test_a_tensor_that_is_freed_too_early_is_found(judge):
     verdict = judge("""
         import gc; gc.set_threshold(0)  # so that no collection happens to free it

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, product
 
-from ordain.analyses.kernels import extents, overflow
-from ordain.analyses.kernels.extents import named, value
+from ordain.analyses.kernels import overflow
 from ordain.analyses.kernels.sizes import Sizes
 from ordain.analyses.kernels.witnesses import VERBS, address, element, instance
 from ordain.engines.smt.solver import Point, in_time
@@ -18,6 +17,8 @@ from ordain.model.launch import Launch
 from ordain.model.linear import simplified, summands
 from ordain.model.terms import Formula, Op, Term, Var, conj, lt, negate
 from ordain.model.verdict import Finding, Verdict
+from ordain.readers.kernels import extents
+from ordain.readers.kernels.extents import named, value
 from ordain.readers.kernels.footprint import footprint
 
 _OTHER = "'"

@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from ordain.analyses.kernels import extents
 from ordain.analyses.kernels.sizes import Sizes
 from ordain.analyses.kernels.witnesses import instance
 from ordain.engines.smt.solver import Point, in_time
@@ -22,6 +21,7 @@ from ordain.model.grid import PROGRAM, Access, Computed, Use, bound
 from ordain.model.launch import Descriptor, Integer, Launch, Pointer
 from ordain.model.terms import Formula, Term, Var, conj, le, negate
 from ordain.model.verdict import Finding, Verdict
+from ordain.readers.kernels import extents
 
 _MEMORY = 2**48
 """No tensor has more elements, and no size is larger."""

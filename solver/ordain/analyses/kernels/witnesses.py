@@ -5,13 +5,13 @@ from __future__ import annotations
 import linecache
 from collections.abc import Sequence
 
-from ordain.analyses.kernels.extents import named, value
 from ordain.engines.smt.solver import Point
 from ordain.model.errors import Position
 from ordain.model.grid import PROGRAM, Access
 from ordain.model.launch import Launch
 from ordain.model.terms import Var
 from ordain.model.verdict import Element, Instance
+from ordain.readers.kernels.extents import named, value
 
 VERBS = {"read": "reads", "write": "writes", "atomic read": "reads", "atomic write": "updates"}
 

@@ -96,7 +96,7 @@ def _refined(rings: Rings, options: RuleOptions, certify: bool, smt2: PathLike |
             program = replace(program, context=terms.conj(program.context, inputs.excluding(params)))
             continue
         findings = _findings(rings, verdict, values, options)
-        doubts = [*rings.doubts, *["the sizes depend on data"] * inputs.depend_on_data]
+        doubts = [*rings.doubts, *["the sizes depend on data"] * inputs.depend_on_data, *rings.unmet(values)]
         if doubts:
             at = f" at {spelled(params)}" * bool(params)
             raise UndecidedError(f"{doubts[0]}; so it is open whether{at}, {findings[0].message}")

@@ -48,7 +48,7 @@ def _passed(assertion: Assertion, number: int, access: Access) -> Formula:
 
 
 def _holds(assertion: Assertion, fixed: Sequence[Var], access: Access) -> Formula:
-    """Enough for it to hold, or not be reached, at the access's `fixed` turns and all those of other loops."""
+    """Enough for it to hold or not be reached, at the `fixed` turns and at any turn of other loops."""
     free = {turn.name for turn in assertion.turns if turn not in fixed}
 
     def steady(formula: Formula) -> list[Formula]:

@@ -9,8 +9,10 @@ from ordain.model import terms
 from ordain.model.program import Access, Array, Loop, Mode, Place, Program, Statement
 from ordain.model.sync import Sync
 from ordain.model.terms import Formula, Op, Opaque, Term, Var, conj, conjuncts, le
+from ordain.readers.execution.prover import Prover
 from ordain.readers.kernels.ir import place
 from ordain.readers.rings.periods import Simplifier
+from ordain.readers.rings.quantities import is_turn
 from ordain.readers.rings.recurrences import Recurrences
 from ordain.readers.rings.steps import Script, Step
 from ordain.readers.rings.views import NotModelledError, View, line_of
@@ -41,6 +43,20 @@ class Rings:
     data: frozenset[str] = frozenset()
     doubts: tuple[str, ...] = ()
     """Why the program may break a rule that the kernel does not."""
+    turnwise: tuple[tuple[Formula, Formula, str], ...] = ()
+    """The script's, in terms of inputs and turns."""
+
+    def unmet(self, inputs: Mapping[str, int]) -> Iterator[str]:
+        """The claims within loops that a witness with these inputs may break."""
+        for domain, claim, words in self.turnwise:
+            names = terms.variables(claim)
+            if names and not any(name in inputs or is_turn(name) for name in names):
+                continue  # it is about other inputs
+            known, wanted = (
+                terms.substitute(each, inputs) for each in (conj(*self.conditions, domain), claim)
+            )
+            if not Prover().implies(known, wanted):
+                yield f"{words} for some inputs, which these may not be"
 
 
 class Assembly:
@@ -68,7 +84,13 @@ class Assembly:
         meanings = {name: self._meanings[name] for name in params}
         guards = tuple(terms.substitute(part, self._meanings) for part in always)
         conditions, data = tuple(script.quantities.conditions), frozenset(script.quantities.data)
-        return Rings(program, tuple(steps), meanings, conditions, guards, data, tuple(script.doubts))
+        meaning = script.quantities.meaning
+        turnwise = tuple(
+            (meaning(resolved(at)), meaning(resolved(claim)), words) for at, claim, words in script.turnwise
+        )
+        return Rings(
+            program, tuple(steps), meanings, conditions, guards, data, tuple(script.doubts), turnwise
+        )
 
     def _context(self, step: Step) -> Formula:
         return self._quantities.bounds(step.domain, *step.values)

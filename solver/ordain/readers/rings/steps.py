@@ -95,6 +95,8 @@ class Script:
     assumptions: list[str] = field(default_factory=list)
     claims: list[tuple[Formula, str]] = field(default_factory=list)
     """What the kernel itself says of its inputs, and that in words."""
+    turnwise: list[tuple[Formula, Formula, str]] = field(default_factory=list)
+    """Its claims within loops, which no proof uses: where each is made, what it says, and that in words."""
     doubts: list[str] = field(default_factory=list)
     """Why the steps may break a rule that the kernel does not."""
     at: Scope = Scope()

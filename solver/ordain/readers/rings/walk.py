@@ -131,6 +131,8 @@ class Walk:
         if script.quantities.is_invariant(known):
             script.quantities.conditions.append(script.quantities.meaning(known))
             script.claims.append((script.quantities.meaning(claim), words))
+        elif not terms.is_opaque(claim):
+            script.turnwise.append((script.at.domain, claim, words))
 
     def _axis(self, axis: int) -> tuple[Var, Var]:
         if axis not in self.grid:

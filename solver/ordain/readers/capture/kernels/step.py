@@ -14,7 +14,7 @@ from ordain.readers.capture.kernels.sighting import converted
 from ordain.readers.capture.memory import is_dense, without_functions
 from ordain.readers.capture.steps import Span
 from ordain.readers.kernels.effects import Effects, effects
-from ordain.readers.kernels.reach import reach
+from ordain.readers.kernels.reach import StrayError, reach
 
 _WITHIN = (
     "each Triton kernel stays within its tensors, and is taken to touch all of one from the first address"
@@ -44,7 +44,11 @@ class Steps:
         for doubt in known.doubts:
             device.timeline.doubt(f"in the kernel {launch.kernel}, {doubt}")
         if (key := (launch.ttir or launch.ttgir, launch.arguments, launch.grid)) not in self._reaches:
-            self._reaches[key] = None if known.doubts else reach(launch)
+            try:
+                self._reaches[key] = None if known.doubts else reach(launch)
+            except StrayError as error:
+                self._reaches[key] = None
+                device.timeline.doubt(f"in the kernel {launch.kernel}, {error}; --kernels shows where")
         reached = self._reaches[key]
 
         def spans(names: frozenset[str], writing: bool) -> Iterator[Span]:
