@@ -229,6 +229,43 @@ def test_a_casts_rounding_does_not_refute_a_regrouping(legal, before, after):
     assert legal(c(before, FLAT), c(after, FLAT), reductions=True).status == "unknown"
 
 
+STRUCTS = "struct P { int u, v; }; struct Q { int v, u; }; struct R { long u, v; };"
+ALIKE_IN_TEXT = {
+    "bits or value": (c(f"{L} b[i] = @;"), "*(long *)&a[i]", "(long)a[i]"),
+    "brackets round an assignment": (c(f"{L} b[i] = @;"), "(a[i] = 2) + 1", "(a[i] = 2 + 1)"),
+    "brackets round a comma": (c(f"{L} b[i] = @;"), "(a[i], 2)", "a[i], 2"),
+    "size of a value": (c(f"@ t = 0; {L} b[i] = sizeof(t + 1);"), "int", "long"),
+    "size of a variable": (c(f"@ t; {L} b[i] = sizeof(t);"), "long double", "float _Complex"),
+    "size of a struct": (c(f"struct @ t; {L} b[i] = sizeof(t);", top=STRUCTS), "P", "R"),
+    "padding": (c(f"{L} b[i] = sizeof(struct P);", top="struct @ P { char u; int v; };"), "", "__attribute__((packed))"),
+    "another struct": (c(f"{L} b[i] = p[i].u;", "int n, struct @ *p, int *b", STRUCTS), "P", "Q"),
+    "a member's length": (c(f"{L} b[i] = p[i].v;", "int n, struct P *p, int *b", "enum { K = @ }; struct P { int u[K], v; };"), "1", "2"),
+    "a constant behind another": (c(f"{L} b[i] = w[0];", top="enum { A = @ }; enum { K = A }; double w[1] = {K};"), "1", "2"),
+    "a prototype": (scop(f"{L} b[i] = s;", "double s = g(a[0]);", top="double g(@);"), "float", "double"),
+    "the types of max": (c(f"{L} b[i] = max(a[i], b[i]);", top="@ max(@, @);"), "int", "double"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ALIKE_IN_TEXT)
+def test_statements_that_only_look_alike_are_not_proved(legal, name):
+    text, old, new = ALIKE_IN_TEXT[name]
+    assert legal(text.replace("@", old), text.replace("@", new)).status != "proved"
+
+
+@pytest.mark.parametrize("choice", ["b[0] > a[i] ? b[0] : a[i]", "min(b[0], a[i])"])
+@pytest.mark.parametrize(("type", "proved"), [("signed char", True), ("int", False)])
+def test_an_extremum_that_is_cut_when_stored_is_no_reduction(legal, choice, type, proved):
+    loops = L, "for (int i = n - 1; i >= 0; i--)"
+    versions = (c(f"{loop} b[0] = {choice};", f"int n, {type} *a, signed char *b") for loop in loops)
+    assert (legal(*versions, reductions=True).status == "proved") == proved
+
+
+def test_a_buffer_that_becomes_a_result_is_named(legal):
+    old, new = (py(f"v = buffer(N, scratch={k == 1})\nfor i in range(N): v[i] = a[i] + {k}") for k in (1, 2))
+    assert "v is scratch in the old version only" in legal(old, new).reason
+    assert legal(old, new, scratch=["v"])
+
+
 def test_a_proof_by_value_passes_over_no_option(legal, tmp_path):
     versions = py("b[0] = t[0] * 2"), py("t[1] = t[0]\nb[0] = 2 * t[1]")
     assert "a proof by value writes no SMT-LIB files" in legal(*versions, smt2=tmp_path).assumptions

@@ -142,6 +142,22 @@ def test_constants_and_signatures_must_agree(function):
     )
 
 
+def test_globals_must_start_alike(function):
+    def version(name, contents, blob="", kind="constant"):
+        body = "%g = memref.get_global @g : memref<1xi8>\nmemref.copy %g, %a : memref<1xi8> to memref<1xi8>"
+        more = f'memref.global "private" {kind} @g : memref<1xi8> = {contents}\n'
+        more += f"{{-# dialect_resources: {{ builtin: {{ {blob} }} }} #-}}" * bool(blob)
+        return function(body, "%a: memref<1xi8>", name=f"{name}.mlir", more=more)
+
+    one, two = (version(f"v{k}", f"dense<{k}>", kind="") for k in (1, 2))
+    assert "contents of @g differ" in ordain.legal(one, two).reason
+    one, two = (version(f"r{k}", "dense_resource<w>", f'w: "0x010000000{k}"') for k in (1, 2))
+    assert "contents of @g differ" in ordain.legal(one, two).reason
+    assert ordain.legal(one, version("renamed", "dense_resource<v>", 'v: "0x0100000001"'))
+    elided = version("elided", "dense_resource<__elided__>")
+    assert "the files leave out" in " ".join(ordain.legal(elided, elided).assumptions)
+
+
 def test_every_function_is_compared(function):
     def version(name, body):
         return function(COPY, ARGUMENTS, name=f"{name}.mlir", more=body)

@@ -76,6 +76,11 @@ class Interface:
             f"the {lacks[name]} version has no {name} (--scratch {name} leaves it out)"
             for name in sorted(lacks)
         ]
+        added += [
+            f"{name} is scratch in the old version only (--scratch {name} leaves it out)"
+            for name, array in after.items()
+            if not old.setting and array.observable and name in written - {*visible, *scratch}
+        ]
         self.gaps = [*unfollowed, *around, *added]
 
 

@@ -98,6 +98,10 @@ class Calls(Scoped):
         values = [self.expressions.evaluate(a) for a in arguments if not isinstance(a, c_ast.Typename)]
         if name in library.CUSTOMARY and name in self.prototypes:
             self.run.assumptions.append(f"{name} is assumed to do what its name says")
+            declared = [p for p in self.prototypes[name].type.args or () if hasattr(p, "type")]
+            if len(declared) == len(values):
+                types = [self.expressions.resolve(p.type) for p in declared]
+                values = list(map(self.arithmetic.convert, values, types))
         if name in library.FORMATS and _may_count(values[library.FORMATS[name] :]):
             return self._foreign(node, name, values, anything=False)
         if name in library.PURE_REAL | library.PURE_INTEGER | library.OUTPUT | library.FILLERS:

@@ -36,6 +36,7 @@ from ordain.readers.execution.datatypes import (
     Record,
     Type,
     common,
+    layout,
     named,
     size_of,
     spelling,
@@ -109,7 +110,7 @@ class Expressions:
                 return self.calls.call(node)
             case c_ast.ExprList():
                 *effects, last = map(self.evaluate, node.exprs)
-                whole = self.places.unknown(VOID, ", ".join(["{}"] * len(node.exprs)), *effects, last)
+                whole = self.places.unknown(VOID, f"({', '.join(['{}'] * len(node.exprs))})", *effects, last)
                 return last if last.address else replace(last, form=whole.form, operands=whole.operands)
         return self._unmodelled(node)
 
@@ -213,7 +214,7 @@ class Expressions:
         value = self.arithmetic.convert(value, place.type)
         self.places.store(place, value)
         whole = self.places.unknown(
-            VOID, "{} = {}", Value(VOID, form=form_of(place), operands=place.operands), value
+            VOID, "({} = {})", Value(VOID, form=form_of(place), operands=place.operands), value
         )
         if isinstance(place.type, PointerTo):
             value = self.places.peek(place)
@@ -258,7 +259,11 @@ class Expressions:
             size, varies = size_of(type), not all(isinstance(n, int) for n in split(type)[0])
             if varies and not isinstance(node.expr, c_ast.Typename):
                 self.locate(node.expr)  # an array of variable length is evaluated
-            return self.places.result(SIZE, size, "{}", Value(VOID, form=show(node)))
+            cell = split(type)[1]
+            if size is None and (cell == UNKNOWN or isinstance(cell, Record)):
+                self.run.not_comparable(f"the value of `{show(node)[:40]}`")
+            form = f"{op}({layout(type)})" if size is None and type != UNKNOWN else show(node)
+            return self.places.result(SIZE, size, "{}", Value(VOID, form=form))
         value = self.evaluate(node.expr)
         if op == "!":
             opposite = self.arithmetic.of_truth(terms.negate(self.arithmetic.truth(value)), "!{}", value)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from ordain.model.program import Program
+from ordain.readers.c import library
 from ordain.readers.c.constructs import is_region
 from ordain.readers.c.data_uses import DataUses
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, names_under, pragma_text
@@ -22,7 +23,7 @@ from ordain.readers.c.interpreter import Interpreter
 from ordain.readers.c.leftovers import last_values
 from ordain.readers.c.outline import has_effect, parameters
 from ordain.readers.c.parse import Node, names_in, show, walk
-from ordain.readers.execution.datatypes import Integer, spelling, split
+from ordain.readers.execution.datatypes import Integer, Record, layout, spelling, split
 from ordain.readers.execution.memory import Storage, Touch
 
 _HOMES = {"local": "local", "global": "global", "heap": "allocated", "foreign": "passed in"}
@@ -135,7 +136,9 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
     compared = [name for name in functions if name in holders]
     pieces = [piece for name in compared for piece in _function(parts, name)]
     used, size = {*sizes, *(touch.storage.root.name for touch in touches)}, -1
+    enumerations = [node for node in walk(tree) if isinstance(node, c_ast.EnumeratorList)]
     while size < (size := len(used)):
+        used.update(*(names_in(e) for e in enumerations if any(member.name in used for member in e)))
         used.update(*(piece.names for piece in pieces if not piece.sets or piece.sets in used))
         used.update(*(names_in(node.init) for node in initialised if node.name in used))
         for callee in sorted(used & functions.keys() - set(compared)):
@@ -147,7 +150,7 @@ def setting_of(parts: Interpreter, sizes: Iterable[str]) -> Setting:
     facts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, what, text in chain(
         _of_storages(parts, touches, around),
-        _of_constants(tree, used),
+        _of_constants(enumerations, used),
         _of_records(tree),
         _of_types(tree, around, compared),
     ):
@@ -233,6 +236,11 @@ def _of_storages(
     )
     for storage in dict.fromkeys((*(touch.storage for touch in touches), *outside)):
         yield storage.name, "type", _cell_type(storage)
+        whole: Storage | None = storage
+        while whole:
+            if isinstance(whole.cell, Record) and whole.cell.fields:
+                yield whole.name, "layout", layout(whole.cell)
+            whole = whole.parent
         if not storage.root.copies and not storage.root.team and not storage.combines:
             static = storage.root.origin == "global" and storage.root.key != ("global", storage.root.name)
             yield storage.name, "storage", "static" if static else _HOMES[storage.root.origin]
@@ -240,8 +248,8 @@ def _of_storages(
             yield storage.name, "storage", "private and never set"
 
 
-def _of_constants(tree: Node, used: set[str]) -> Iterator[tuple[str, str, str]]:
-    for members in (node for node in walk(tree) if isinstance(node, c_ast.EnumeratorList)):
+def _of_constants(enumerations: list[Node], used: set[str]) -> Iterator[tuple[str, str, str]]:
+    for members in enumerations:
         for count, member in enumerate(members, 1):
             if member.name in used:
                 yield member.name, "value", " ".join(map(show, members.enumerators[:count]))
@@ -265,6 +273,9 @@ def _of_types(tree: Node, around: set[str], compared: list[str]) -> Iterator[tup
             yield name, "result", show(c_ast.Typename(None, [], None, node.decl.type.type))
             if name in around:
                 yield name, "parameters", ", ".join(map(show, parameters(node)))
+        elif isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.FuncDecl):
+            if node.name not in compared and node.name in around | library.CUSTOMARY:
+                yield node.name, "prototype", show(c_ast.Typename(None, [], None, node.type))
         elif isinstance(node, c_ast.Decl) and node.name in around:
             for array in (part for part in walk(node.type) if isinstance(part, c_ast.ArrayDecl)):
                 yield node.name, "shape", show(array)

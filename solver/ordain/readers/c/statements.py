@@ -12,6 +12,7 @@ from pycparser import c_ast
 from ordain.model import terms
 from ordain.model.errors import InputError
 from ordain.model.terms import Formula
+from ordain.model.values import Apply, Expression, Index, integer_range
 from ordain.readers.c.calls import Calls, Frame
 from ordain.readers.c.declarations import Declarations
 from ordain.readers.c.directives import Directive, Item, Scop, has_pragmas, pragma_text, structure
@@ -325,13 +326,35 @@ def _reduction(node: Node, draft: Draft, value: Value) -> str:
         return {"+=": "+", "-=": "+", "*=": "*"}.get(node.op, "")
     own, right = show(node.lvalue), node.rvalue
     if isinstance(right, c_ast.FuncCall) and right.args and own in map(show, right.args.exprs):
-        return _FOLDS.get(show(right.name), "")
+        return "" if _cuts_its_choice(value) else _FOLDS.get(show(right.name), "")
     match right:
         case c_ast.TernaryOp(cond=c_ast.BinaryOp(op="<" | "<=" | ">" | ">=" as op, left=a, right=b)):
             sides, picks = [show(a), show(b)], [show(right.iftrue), show(right.iffalse)]
-            if own in sides and sorted(sides) == sorted(picks):
+            if own in sides and sorted(sides) == sorted(picks) and not _cuts_its_choice(value):
                 return "max" if (">" in op) == (sides == picks) else "min"
     return next((op for op in "+*" if isinstance(right, c_ast.BinaryOp) and _is_operand(own, right, op)), "")
+
+
+def _cuts_its_choice(value: Value) -> bool:
+    """Whether a minimum or a maximum is stored in an integer type that may not hold it."""
+    match value.tree:
+        case Apply("cast", (choice,), type) if integer_range(type):
+            return not _fits(choice, type)
+    return False
+
+
+def _fits(tree: Expression, type: str) -> bool:
+    own, room = integer_range(tree.type), integer_range(type)
+    if own and room and room.start <= own.start and own.stop <= room.stop:
+        return True
+    match tree:
+        case Index(int(number)) if room:
+            return number in room
+        case Apply("cast", (inner,)):
+            return _fits(inner, tree.type) and _fits(inner, type)
+        case Apply("select" | "min" | "max", args):
+            return all(_fits(arg, type) for arg in args[-2:])
+    return False
 
 
 def _is_operand(text: str, node: Node, op: str) -> bool:

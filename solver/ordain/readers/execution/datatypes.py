@@ -86,6 +86,16 @@ def spelling(type: Type) -> str:
     return type.name if isinstance(type, Plain) else "struct" if isinstance(type, Record) else "pointer"
 
 
+def layout(type: Type) -> str:
+    """A type in full, with its extents and members. What a pointer points to is left out."""
+    match type:
+        case ArrayOf(target, extent):
+            return f"{layout(target)}[{'' if extent is None else terms.show(extent)}]"
+        case Record(fields=fields):
+            return f"{{{', '.join(f'{name}: {layout(member)}' for name, member in fields.items())}}}"
+    return spelling(type)
+
+
 def size_of(whole: Type) -> Term | None:
     match whole:
         case Integer(bits):

@@ -369,7 +369,7 @@ def form_of(place: Value) -> str:
     if not storage:
         return f"*{place.form}"
     punned = isinstance(place.type, Integer | Plain) and place.type != storage.cell
-    return f"({spelling(place.type)})" * punned + storage.name + place.form
+    return f"*({spelling(place.type)} *)&" * punned + storage.name + place.form
 
 
 def _search(index: Term, runs: list[tuple[int, Term]]) -> Term:

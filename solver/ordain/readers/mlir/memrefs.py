@@ -73,8 +73,8 @@ class MemRefs:
     globals: Mapping[str, Operation] = field(default_factory=dict)
     prefix: str = ""
     """Put before the name of each global."""
-    tables: dict[str, object] = field(default_factory=dict)
-    """The type of each global that is used, with the contents of a constant."""
+    tables: dict[str, tuple[MemRefType, bool, object]] = field(default_factory=dict)
+    """For each global that is used: its type, whether it is constant, and what it starts with."""
 
     def of(self, value: Value) -> MemRef:
         if not isinstance(value.type, MemRefType):
@@ -152,7 +152,7 @@ class MemRefs:
         op.expect(None not in type.shape, "a static shape")
         assert definition
         constant, name = "constant" in definition.attributes, f"{self.prefix}@{symbol}"
-        self.tables[name] = (type, constant and [definition.attributes.get("initial_value")])
+        self.tables[name] = (type, constant, definition.attributes.get("initial_value"))
         shape = tuple(n or 0 for n in type.shape)
         return [self.declare(name, type, shape, "constant" if constant else "global")]
 

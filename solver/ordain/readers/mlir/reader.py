@@ -20,7 +20,7 @@ from ordain.readers.mlir.run import Cell, NotModelledError, Run, Scalar, stem, v
 from ordain.readers.mlir.scalars import known
 from ordain.readers.mlir.sizes import Sizes
 from ordain.readers.mlir.syntax.forms import parse
-from ordain.readers.mlir.syntax.tree import FunctionType, MemRefType, Operation, Symbol, Type, Value
+from ordain.readers.mlir.syntax.tree import FunctionType, MemRefType, Operation, Symbol, Type, Value, Verbatim
 
 Defines = Mapping[str, int | str]
 
@@ -181,6 +181,17 @@ class _Reading:
             self.results[name], arrays[name] = result.shape, Array(name, result.shape, line=line, local=True)
             self.interpreter.memrefs.transfer(result, lambda index: Cell(name, index))
 
+    def table(self, name: str) -> tuple[object, ...]:
+        """What a global is defined as, with the contents of a resource in place of its key."""
+        type, constant, contents = self.interpreter.memrefs.tables[name]
+        if isinstance(contents, Verbatim) and contents.name == "dense_resource":
+            contents = self.file.module.attributes["resources"].get(contents.body.strip('"'), contents)
+            if isinstance(contents, Verbatim):
+                self.run.builder.assumptions.append(
+                    f"the contents of {name}, which the files leave out, are assumed to be the same"
+                )
+        return type, constant, contents
+
     def program(self, name: str) -> Program:
         run, sizes = self.run, self.run.sizes
         run.finish()
@@ -260,9 +271,9 @@ def read_pair(
 
 
 def _differences(old: _Reading, new: _Reading) -> Iterator[str]:
-    for name, table in old.interpreter.memrefs.tables.items():
-        if new.interpreter.memrefs.tables.get(name, table) != table:
-            yield f"the type or the constant contents of {name} differ"
+    for name in old.interpreter.memrefs.tables:
+        if name in new.interpreter.memrefs.tables and old.table(name) != new.table(name):
+            yield f"the type or the initial contents of {name} differ"
     for name, result in old.results.items():
         if new.results[name] != result:
             yield f"the memref that is returned as {name} may have another shape, or be other memory"

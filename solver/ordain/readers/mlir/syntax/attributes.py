@@ -94,7 +94,7 @@ class Attributes(Scanner):
             name = self.string() if self.sees('"') else self.need(WORD, "an attribute's name")
             return name, self.attribute() if self.take("=") else True
 
-        return dict(self.bracketed("{", entry)) if self.sees(r"\{") else {}
+        return dict(self.bracketed("{", entry)) if self.sees(r"\{(?!-#)") else {}
 
     def attribute(self) -> Attribute:
         return self.typed_attribute()[0]

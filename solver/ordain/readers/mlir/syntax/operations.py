@@ -18,6 +18,7 @@ _VALUE = rf"%{SUFFIX}"
 _RESULTS = rf"{_VALUE}(?::\d+)?(?:\s*,\s*{_VALUE}(?::\d+)?)*\s*=(?!=)"
 _NEXT_OPERATION = rf"{_RESULTS}|{STRING}\s*\(|\w+\.\w|(?:return|call|module)\b|\^|[#!]{SUFFIX}\s*=|\{{-#"
 _PLACE = re.compile(rf"({STRING}):(\d{{1,9}}):(\d{{1,9}})|{STRING}|(#{SUFFIX})")
+_RESOURCE = re.compile(rf'({STRING}|(?<![\w$.-])[\w$.-]+)\s*:\s*"(0x\w*)"')
 _SHORT_NAMES = {"module": "builtin", "unrealized_conversion_cast": "builtin"}
 
 
@@ -34,7 +35,7 @@ class Parser(Attributes):
 
     def module(self) -> Operation:
         """The whole file, as a module around its operations."""
-        operations = []
+        operations, resources = [], dict[str, str]()
         while not self.done:
             if name := self.match(rf"[#!]{SUFFIX}"):
                 if name in self.aliases:
@@ -43,15 +44,17 @@ class Parser(Attributes):
                 self.aliases[name] = value = self.type() if name[0] == "!" else self.attribute()
                 if isinstance(value, Verbatim) and value.name == "loc":
                     self._places[name] = self._place(value.body)
-            elif self.sees(r"\{-#"):  # the contents of resources
-                self.balanced()
+            elif self.sees(r"\{-#"):
+                resources |= {key.strip('"'): blob for key, blob in _RESOURCE.findall(self.balanced())}
             else:
                 operations.append(self.operation())
         for name, (_, position) in self._undefined.items():
             raise InputError(f"{name} is not defined", position)
         for operation, text in self._locations:  # their aliases come last in a file
             operation.location = self._place(text)
-        return Operation("builtin.module", Position(self.file, 1, 1), regions=[[Block([], operations)]])
+        module = Operation("builtin.module", Position(self.file, 1, 1), regions=[[Block([], operations)]])
+        module.attributes["resources"] = resources
+        return module
 
     def _place(self, text: str) -> Position | None:
         for file, line, column, alias in _PLACE.findall(text):
