@@ -97,8 +97,8 @@ class Expressions:
             case c_ast.Assignment():
                 place = self.locate(node.lvalue)
                 if node.op == "=":
-                    return self.assign(place, self.evaluate(node.rvalue))
-                return self.assign(
+                    return self._effect(place, self.evaluate(node.rvalue))
+                return self._effect(
                     place,
                     self.arithmetic.binary(node.op[:-1], self.places.load(place), self.evaluate(node.rvalue)),
                 )
@@ -220,6 +220,13 @@ class Expressions:
             value = self.places.peek(place)
         return replace(value, form=whole.form, operands=whole.operands, fresh=False, rounded=rounded)
 
+    def _effect(self, place: Value, value: Value) -> Value:
+        """An assignment that may be a part of a larger expression."""
+        assigned = self.assign(place, value)
+        if self.run.draft and place.address and place.address.storage and not self.run.state.dead:
+            self.run.draft.effects.append((place.address.storage, assigned))
+        return assigned
+
     def _constant(self, node: Node) -> Value:
         text = node.value.lower()
         if found := _INTEGER.fullmatch(text):
@@ -252,7 +259,7 @@ class Expressions:
             return replace(place, type=PointerTo(place.type))
         if op[-2:] in ("++", "--"):
             old = self.places.load(place := self.locate(node.expr))
-            new = self.assign(place, self.arithmetic.binary(op[-1], old, self.arithmetic.number(1)))
+            new = self._effect(place, self.arithmetic.binary(op[-1], old, self.arithmetic.number(1)))
             return replace(old, form=f"({new.form})'", operands=new.operands) if op[0] == "p" else new
         if op not in ("+", "-", "!", "~"):
             type = self._type_of(node.expr) if op == "sizeof" else UNKNOWN

@@ -116,7 +116,7 @@ class Assembly:
         """What is known on the way to each region, as far as it bears on what the regions do."""
         used: set[str] = set()
         for draft in self.drafts:
-            parts = [draft.domain, *draft.operands, *(Var(loop.variable) for loop in draft.loops)]
+            parts = [draft.domain, *self._body(draft).operands, *(Var(loop.variable) for loop in draft.loops)]
             for touch in draft.touches:
                 extents = [
                     e for offsets in touch.path for shape, _ in offsets for e in shape if e is not None
@@ -308,12 +308,23 @@ class Assembly:
             ),
             column=draft.column,
             text=draft.text,
-            body=Body("expression" if draft.form else "unseen", draft.form, draft.operands, draft.reduction),
+            body=self._body(draft),
             calls=draft.calls,
             stores=stores,
             outcome=outcome,
             branches=tuple((positions[test], side) for test, side in draft.branches if self._observable),
         )
+
+    def _body(self, draft: Draft) -> Body:
+        inner = [
+            value
+            for storage, value in draft.effects
+            if self._places.is_memory(storage)
+            and (value.form, value.operands) != (draft.form, draft.operands)
+        ]
+        form = "; ".join([draft.form, *(value.form for value in inner)])
+        operands = (*draft.operands, *(operand for value in inner for operand in value.operands))
+        return Body("expression" if draft.form else "unseen", form, operands, draft.reduction)
 
 
 def _count(size: Term, cell: Type | None, inner: Shape) -> Term | None:

@@ -206,6 +206,8 @@ class Draft:
     text: str = ""
     form: str = ""
     operands: tuple[Term, ...] = ()
+    effects: list[tuple[Storage, Value]] = field(default_factory=list)
+    """Its assignments. The form of an integer whose value is known does not show those inside it."""
     reduction: str = ""
     calls: tuple[Call, ...] = ()
     decides: bool = False
