@@ -137,3 +137,18 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"half")
         raise KeyboardInterrupt
     assert [(entry.name, entry.read_text()) for entry in tmp_path.iterdir()] == [("out", "old")]
+
+
+def test_a_small_file_has_a_time_limit_by_default(tmp_path):
+    (path := tmp_path / "p.py").write_text(
+        "@program\ndef p(N: size):\n    x, a, b, e = buffer(N), stream(), stream(), event(97)\n"
+        "    for i in range(N):\n        for j in range(N):\n"
+        "            with a: x[(7919*i + 104729*j) % 1009 + (31*i + 17*j) // 1013] = 0\n"
+        "            with a: record(e[(13*i + 29*j) % 97])\n"
+        "            with b: wait(e[(5*i + 7*j) % 89]); x[(1299709*i + j // 7) % 1021] = 1\n"
+    )
+    program = "from ordain.cli import budget, supervisor; budget.SECONDS = 2; supervisor.main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "check", path], capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 3 and "no answer in 2 s" in done.stdout + done.stderr

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from ordain.cli import status
+from ordain.cli import budget, status
 from ordain.model.errors import OUT_OF_MEMORY
 from ordain.model.threads import end_with_parent
 
@@ -35,6 +35,10 @@ def main() -> NoReturn:
     with suppress(BlockingIOError):
         if meant := os.read(receiver, 1):
             sys.exit(meant[0])
+    if -code == signal.SIGPROF:
+        sys.exit(
+            status.undecided(f"no answer in {budget.SECONDS} s of CPU time a file; --timeout allows more")
+        )
     if -code == signal.SIGKILL:
         sys.exit(status.undecided(f"{OUT_OF_MEMORY}, or was killed from outside"))
     how = f"by {signal.Signals(-code).name}" if code < 0 else f"with status {code}"

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.budget import budget
 from ordain.cli.exports import Exports
 from ordain.cli.output import finish, progress_bar
 
@@ -33,7 +34,7 @@ def check(
     import ordain
 
     exports = Exports(files, timeout, html=html, sarif=sarif, chrome=chrome)
-    with progress_bar():
+    with progress_bar(), budget(timeout, *files):
         verdict = ordain.check(
             files,
             defines=options.definitions(define),

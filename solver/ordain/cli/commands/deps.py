@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.budget import budget
 from ordain.cli.output import show, show_json
 from ordain.cli.status import EXIT
 
@@ -24,13 +25,14 @@ def deps(
     import ordain
     from ordain.reports.loops import dependence_lines
 
-    found = ordain.deps(
-        file,
-        apply="; ".join(apply or ()),
-        defines=options.definitions(define),
-        include_dirs=include,
-        timeout=timeout,
-    )
+    with budget(timeout, file):
+        found = ordain.deps(
+            file,
+            apply="; ".join(apply or ()),
+            defines=options.definitions(define),
+            include_dirs=include,
+            timeout=timeout,
+        )
     if as_json:
         show_json(found.to_json())
     else:

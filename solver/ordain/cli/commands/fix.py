@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.budget import budget
 from ordain.cli.output import progress_bar, show, show_diff, show_json
 from ordain.cli.status import EXIT
 from ordain.reports.text import repair_lines
@@ -24,7 +25,7 @@ def fix(
     """Add the waits that remove every race, keeping as much overlap as possible, and print the diff."""
     import ordain
 
-    with progress_bar():
+    with progress_bar(), budget(timeout, file):
         repair = ordain.fix(
             file,
             prune=prune,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.budget import budget
 from ordain.cli.exports import Exports
 from ordain.cli.output import finish, progress_bar, show
 
@@ -43,7 +44,7 @@ def legal(
     from ordain.reports.loops import code_lines
 
     exports = Exports([before, after, schedule], timeout, html=html, sarif=sarif)
-    with progress_bar():
+    with progress_bar(), budget(timeout, before, after):
         verdict = ordain.legal(
             before,
             after,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ordain.cli import options
+from ordain.cli.budget import budget
 from ordain.cli.output import progress_bar, show, show_json
 from ordain.cli.status import EXIT
 from ordain.model.errors import UndecidedError
@@ -30,7 +31,7 @@ def query(
     import ordain
 
     start, defines = time.monotonic(), options.definitions(define)
-    with progress_bar():
+    with progress_bar(), budget(timeout, file):
         relation = ordain.query(
             file,
             expression,
