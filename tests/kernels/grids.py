@@ -146,6 +146,11 @@ def narrow(x, FAULT: tl.constexpr):
 
 
 @triton.jit
+def unsigned(x, FAULT: tl.constexpr):
+    tl.store(x + tl.program_id(0).to(tl.uint8), 1.0)
+
+
+@triton.jit
 def pointed(x, M, N, FAULT: tl.constexpr):
     block = tl.make_block_ptr(x, (M, N), (N, 1), (tl.program_id(0) * 16, 0), (16, 16), (1, 0))
     for _ in range(0, N, 16):
@@ -279,6 +284,7 @@ def main():
         locked[(n,)](empty(4, dtype=torch.int32), empty(64), fault)
     for fault, length in enumerate((n, 2 * n)):
         narrow[(length,)](empty(length), fault)
+    unsigned[(2 * n,)](empty(2 * n), 0)
 
 
 if __name__ == "__main__":

@@ -142,6 +142,12 @@ def test_a_proof_gives_its_range_and_the_first_line_to_wrap(launches):
     assert "<= 128; line" in check_grid(launches["narrow", 0]).assumptions[0]
 
 
+def test_an_unsigned_value_has_the_whole_of_its_type(launches):
+    assert "<= 128; line" in check_grid(launches["unsigned", 0]).assumptions[0]
+    [finding] = check_grid(launches["unsigned", 0], deny_overflow=True).findings
+    assert "reaches 256, which wraps in 8 bits" in finding.message
+
+
 def test_an_allowed_rule_is_not_checked(launches):
     verdict = check_grid(launches["counted", 1], allow=[RACE])
     assert verdict and "2**31" in verdict.assumptions[0]

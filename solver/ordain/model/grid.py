@@ -31,13 +31,15 @@ class Use:
     bits: int
     guard: Formula
     """Where it matters."""
+    unsigned: bool = False
+    """Whether it is read without a sign, so that the upper half of the type fits too."""
 
     @property
     def fits(self) -> Formula:
         term, half = self.value.term, 2**self.bits // 2
         if not self.bits:
             return terms.negate(terms.eq(term, 0))
-        return terms.conj(terms.le(-half, term), terms.lt(term, half))
+        return terms.conj(terms.le(-half, term), terms.lt(term, 2 * half if self.unsigned else half))
 
     def under(self, condition: Formula) -> Use:
         parts = dict.fromkeys(terms.conjuncts(self.guard, condition))

@@ -68,7 +68,7 @@ def _sites(accesses: Sequence[Access]) -> list[_Site]:
     for access in accesses:
         for use in access.uses:
             if use.bits and use.fits is not True:
-                found.setdefault((use.value.term, use.bits, use.guard), (access, use))
+                found.setdefault((use.fits, use.guard), (access, use))
     return list(found.values())
 
 

@@ -44,6 +44,13 @@ def reads_exactly(op: Operation) -> bool:
     return op.name.removeprefix("arith.") not in _MODULAR and width(op) > 1
 
 
+def reads_unsigned(op: Operation) -> bool:
+    """Whether it is also right for operands in the upper half of their type's unsigned range."""
+    if op.name == "arith.cmpi":
+        return PREDICATES[op.name][op.attribute("predicate", int)].startswith("u")
+    return op.name.removeprefix("arith.") in ("extui", "divui", "remui", "shrui", "minui", "maxui")
+
+
 def is_logical(op: Operation) -> bool:
     """Whether it joins two truths, as the product of two masks does."""
     return op.name.removeprefix("arith.") in _ON_TRUTHS and width(op) == 1

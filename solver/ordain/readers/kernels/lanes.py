@@ -41,9 +41,9 @@ class Lane:
     def term(self) -> Term:
         return self.value.term
 
-    def exact(self, bits: int, guard: Formula) -> Lane:
-        """This lane, where its signed value is needed."""
-        use = Use(self.value, bits, guard)
+    def exact(self, bits: int, guard: Formula, unsigned: bool = False) -> Lane:
+        """This lane, where its value is needed and not only its bits."""
+        use = Use(self.value, bits, guard, unsigned)
         return self if datum(self.term) or use.fits is True else replace(self, uses=(*self.uses, use))
 
     def under(self, condition: Formula) -> Lane:
@@ -165,8 +165,8 @@ def _arithmetic(op: Operation, lanes: list[Lane], domain: Formula, sure: arith.S
         return _long(op)
     if op.name in ("arith.addi", "arith.maxsi", "arith.minsi"):
         term = _without_choices(term, sure)
-    exact = arith.reads_exactly(op)
-    uses = uses_of(lane.exact(arith.width(op), domain) if exact else lane for lane in lanes)
+    exact, unsigned = arith.reads_exactly(op), arith.reads_unsigned(op)
+    uses = uses_of(lane.exact(arith.width(op), domain, unsigned) if exact else lane for lane in lanes)
     if op.name in arith.DIVISIONS:
         divisor = Use(Computed(lanes[1].term, place(op)), 0, domain)
         uses += () if divisor.fits is True or sure(divisor.fits) else (divisor,)
