@@ -387,3 +387,25 @@ def test_triton_is_left_as_it_was(judge):
     before = state()
     assert judge("copied(cuda(5, 12))")
     assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("split", "status"), [("at // H, at % H", "proved"), ("at % H, at // H", "violated")]
+)
+def test_sizes_that_are_equal_by_chance_hide_no_fault(judge, split, status):
+    verdict = judge(f"""
+        @triton.jit
+        def scale(x, weights, H):
+            at = tl.program_id(0)
+            batch, head = {split}
+            tl.atomic_add(x + batch * H + head, tl.load(weights + at // H))
+        x = cuda(8, 8)
+        scale[(x.shape[0] * x.shape[1],)](x, cuda(8), x.shape[1])
+    """)
+    assert verdict.status == status
+    assert {finding.element.buffer for finding in verdict.findings} <= {"x"}
+
+
+def test_a_size_that_is_rounded_with_a_mask_stays_free(judge):
+    verdict = judge("added(cuda(64), cuda(64))", ("out, x.numel())", "out, (x.numel() + 3) & ~3)"))
+    assert verdict.status == "violated" and set(verdict.findings[0].params.values()) == {1}

@@ -173,3 +173,12 @@ def test_a_fault_that_is_allowed_leaves_the_rest_unknown(check):
 def test_bad_input(check, body, defines, message):
     with pytest.raises(ordain.InputError, match=message):
         check(body, defines=defines)
+
+
+@pytest.mark.parametrize(("flipped", "status"), [("%c0", "proved"), ("%c1", "violated")])
+def test_slots_and_phases_as_the_compiler_writes_them_for_sm90(check, flipped, status):
+    slot = arith("divui", "%i", "%c2", "%q") + arith("muli", "%q", "%c2", "%m") + arith("subi", "%i", "%m")
+    phase = """%bit = "arith.trunci"(%w) : (i32) -> i1
+    %phase = "arith.extsi"(%bit) : (i1) -> i32\n"""
+    body = slot + arith("addi", "%v", flipped, "%w") + phase + ARRIVE + wait("%phase")
+    assert check(INIT + loop(body)).status == status

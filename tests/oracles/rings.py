@@ -185,9 +185,9 @@ class Run(Builder):
                     name, views, barrier=self.named(views[0]), arrivals=arrivals, nbytes=attributes["size"]
                 )
             case "wait_barrier" if on:
-                if given[1] not in (0, 1):
+                if given[1] not in (-1, 0, 1):
                     raise Stopped("phase")
-                self.touch(name, views[:1], barrier=self.named(views[0]), parity=given[1])
+                self.touch(name, views[:1], barrier=self.named(views[0]), parity=given[1] % 2)
             case "async_tma_copy_global_to_local" if on:
                 barrier, copy = self.named(views[0]), self.touch(name, writes=views[1:], queue="apart")
                 self.touch(

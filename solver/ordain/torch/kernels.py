@@ -71,6 +71,11 @@ class Judge:
         reading, verdict = tried()
         if verdict.findings:
             reading, verdict = tried(wary=True)
+        elif reading.ambiguous:  # sizes that were taken to stay equal may hide a fault in the other tensors
+            other = sighting.reading(wary=True, apart=True)
+            answer, guessed = self._checked(other.launch), other.tied | other.unrelated
+            if own := [finding for finding in answer.findings if not _tensors([finding]) & guessed]:
+                return other.launch, replace(answer, findings=tuple(own))
         if untied := _tensors(verdict.findings) & reading.tied:
             other, answer = tried(wary=True, untied=untied)
             if not _tensors(answer.findings) & untied:

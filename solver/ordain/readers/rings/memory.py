@@ -216,6 +216,9 @@ class Memory:
 
     def _wait(self, op: Operation) -> None:
         parity, when = self._integer(op), self._predicate(op)
+        source = op.operands[1].definition
+        if source and source.name == "arith.extsi" and source.operands[0].type == "i1":
+            parity = terms.sub(0, parity)  # the compiler's own phase on sm90, of which the low bit counts
         valid = terms.conj(terms.le(0, parity), terms.le(parity, 1))
         fault = Fault("", "may get a phase other than 0 or 1")
         self._script.issue(op, terms.conj(when, terms.negate(valid)), fault=fault)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ordain.model import terms
-from ordain.model.linear import simplified, tidy
+from ordain.model.linear import simplified, summands, tidy
 from ordain.model.terms import Opaque, Term, choose, eq
 from ordain.readers.kernels import arith
 from ordain.readers.kernels.ir import place
@@ -47,7 +47,7 @@ def evaluate(op: Operation, operands: Sequence[Term], quantities: Quantities) ->
         return result
     if name in ("muli", "shli"):
         result = simplified(result)
-        if any(isinstance(part, int) and abs(part) >= _HASHING for part in terms.subterms(result)):
+        if any(abs(factor) >= _HASHING for factor in summands(result).values()):
             return None
     if (
         name in ("addi", "subi", "shli")

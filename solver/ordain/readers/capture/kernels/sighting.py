@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     tied: frozenset[str]
     unrelated: frozenset[str]
     """The tensors with a size that was taken to equal another, and those with one that equals none."""
+    ambiguous: bool
+    """Whether a size that is not passed equals several that are."""
 
 
 def converted(launch: Launch, convert: Callable[[Expr], Any]) -> Launch:
@@ -120,17 +122,22 @@ class Sighting:
         return {each.name: each.value for each in self.launch.arguments if isinstance(each, Integer)}
 
     def reading(
-        self, untied: Collection[str] = (), wary: bool = False, short: Collection[str] = ()
+        self,
+        untied: Collection[str] = (),
+        wary: bool = False,
+        short: Collection[str] = (),
+        apart: bool = False,
     ) -> Reading:
         """The sizes of the tensors in `untied` are fixed, where they would be tied.
 
         If `wary`, a size is fixed where a plain number has its value. So is each size that a tensor in
-        `short` lacks, since that tensor might have to grow with it.
+        `short` lacks, since that tensor might have to grow with it. Free sizes that a third equals stay
+        equal, unless they are kept `apart`.
         """
         choice = _Choice(self)
         choice.solve_equalities()
         choice.match_shapes(untied)
-        choice.relate_the_rest(untied)
+        choice.relate_the_rest(untied, apart)
         if wary:
             choice.fix_coincidences()
         choice.fix_constants()
@@ -151,6 +158,7 @@ class _Choice:
         self._tied: list[Symbol] = []
         self._unrelated: list[Symbol] = []
         self._fixed: dict[Symbol, str] = {}
+        self._ambiguous = False
 
     def now(self, expr: Expr) -> Expr:
         return expr.xreplace(self._values)
@@ -234,7 +242,7 @@ class _Choice:
                     if self.now(a) != self.now(b):
                         self._merge(self.now(a), self.now(b))
 
-    def relate_the_rest(self, untied: Collection[str]) -> None:
+    def relate_the_rest(self, untied: Collection[str], apart: bool) -> None:
         seen, value = self._seen, self._sizes.value
         known = [
             *seen.integers.values(),
@@ -252,7 +260,8 @@ class _Choice:
             if not self._sizes.origins[symbol].shape:
                 self.fix(symbol, "no input has it as a size")
             elif (equal or formulas) and self._owners(symbol).isdisjoint(untied):
-                for other in equal[1:]:
+                self._ambiguous |= len(equal) > 1
+                for other in () if apart else equal[1:]:
                     self._tie(other, equal[0])
                 self._tie(symbol, (equal or formulas)[0])
             else:
@@ -331,7 +340,10 @@ class _Choice:
             )
         unrelated = frozenset().union(*map(self._owners, self._unrelated))
         return Reading(
-            replace(launch, assumptions=(*covered(launch), *dict.fromkeys(notes))), tied, unrelated
+            replace(launch, assumptions=(*covered(launch), *dict.fromkeys(notes))),
+            tied,
+            unrelated,
+            self._ambiguous,
         )
 
 

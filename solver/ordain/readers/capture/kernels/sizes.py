@@ -282,7 +282,10 @@ def _shift(build: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
 
 
 def _low_bits(a: Expr, b: Expr) -> Expr:
-    return PythonMod(a, b + 1) if b.is_Integer and b >= 0 and not int(b) & int(b + 1) else None
+    """A mask that keeps the low bits, or clears them as in `(n + 7) & ~7`."""
+    if not b.is_Integer or (low := max(int(b), ~int(b))) & (low + 1):
+        return None
+    return PythonMod(a, low + 1) if b >= 0 else (low + 1) * FloorDiv(a, sympy.Integer(low + 1))
 
 
 # Each gives the formula of its result, or None where there is none.
