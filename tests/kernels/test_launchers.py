@@ -398,7 +398,7 @@ def test_sizes_that_are_equal_by_chance_hide_no_fault(judge, split, status):
         def scale(x, weights, H):
             at = tl.program_id(0)
             batch, head = {split}
-            tl.atomic_add(x + batch * H + head, tl.load(weights + at // H))
+            tl.store(x + batch * H + head, tl.load(weights + at // H))
         x = cuda(8, 8)
         scale[(x.shape[0] * x.shape[1],)](x, cuda(8), x.shape[1])
     """)

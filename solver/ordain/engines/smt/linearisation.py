@@ -98,7 +98,8 @@ class Linearisation:
             try:
                 while best is None or low < (high := sum(best[name] for name in names)):
                     bound = low + step if best is None else min(low + step, (low + high - 1) // 2)
-                    if (found := self._solve([*kept, total <= bound])) is not None:
+                    within = terms.le(terms.dot([1] * len(names), [*map(terms.Var, names)]), bound)
+                    if (found := self._solve([*kept, total <= bound], within)) is not None:
                         best = found
                     elif best is None and not self._check([total > bound]):
                         return None
@@ -112,8 +113,11 @@ class Linearisation:
             kept.append(total <= low)
         return self.example() if best is None else best
 
-    def _solve(self, given: list[z3.BoolRef]) -> dict[str, int] | None:
-        """The sizes that a model chooses stay until they are settled, as most products are then exact."""
+    def _solve(self, given: list[z3.BoolRef], exactly: Formula = True) -> dict[str, int] | None:
+        """The sizes that a model chooses stay until they are settled, as most products are then exact.
+
+        `exactly` is what `given` means, which a model may miss where a variable stands for a product.
+        """
         chosen: list[z3.BoolRef] = []
         while self._rounds:
             if not self._check([*given, *chosen]):
@@ -123,7 +127,7 @@ class Linearisation:
                 continue
             model = self._model()
             point = {name: _at(self._value(name), model) for name in self._pure.symbols}
-            if terms.substitute(self._formula, point) is True:
+            if terms.substitute(terms.conj(self._formula, exactly), point) is True:
                 return point
             self._rounds -= 1
             self._order(model)
