@@ -115,8 +115,8 @@ def answer(
     sources = isl.UnionSet.empty(context.get_space())
     with evaluator.limited():
         for source, target, bounds in evaluator.blocks(expr):
-            lower = lower.union(named(bounds.lower, source, target))
-            upper = upper.union(named(bounds.upper, source, target))
+            lower = lower.union(named(bounds.lower.remove_redundancies(), source, target))
+            upper = upper.union(named(bounds.upper.remove_redundancies(), source, target))
             if expr.source and (existing := evaluator.existing(source)):
                 sources = sources.union(named(existing.upper, UNIT, source))
         doubt = None if not evaluator.inexact or upper.is_subset(lower) else " and ".join(evaluator.inexact)
