@@ -261,3 +261,9 @@ def test_a_comment_cannot_allow_a_deadlock(check):
         check(RING.replace("parity=phase)", "parity=phase)  # ordain: allow deadlock"))
     verdict = check(RING.replace("with consumer:", "with consumer:  # ordain: allow race"))
     assert "allows nothing" in verdict.assumptions[0]
+
+
+@pytest.mark.parametrize("seed", [5677, 5679])
+def test_bytes_that_were_announced_keep_a_phase_open_for_more(seed, tmp_path):
+    verdict = compare(random.Random(seed), tmp_path / "f.py")
+    assert verdict.findings and "expect" not in {finding.kind for finding in verdict.findings}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
 
@@ -39,7 +39,9 @@ class Barrier:
             return value if value < current else None
         return current - 1 if current % 2 != value else None
 
-    def orders(self, syncs: Sequence[Sync[str]]) -> Iterator[tuple[str, int, int]]:
+    def orders(
+        self, syncs: Sequence[Sync[str]], stream_of: Callable[[int], int]
+    ) -> Iterator[tuple[str, int, int]]:
         """The pairs of each base relation. The start of a wait or a copy is the node before it."""
         phases = self.phases
         for a, b in (pair for both in pairwise(phases) for pair in product(*both)):
@@ -49,9 +51,10 @@ class Barrier:
             yield from (("closes", wait, b) for b in (phases[k + 1] if k + 2 < len(phases) else ()))
         for parts in phases if self.arrivals == self.count else phases[:-1]:
             bare = [node for node in parts if syncs[node].action == "arrive" and not syncs[node].values[0]]
+            sure = {a for a in bare if any(_precedes(a, b, parts, syncs, stream_of) for b in parts)}
             for node in bare:
                 others = [other for other in parts if other != node]
-                if _may_end(others, syncs):
+                if _may_end(others, sure, syncs):
                     yield from (("announces", node, b) for b in others if syncs[b].values[0])
 
     def surplus(self, syncs: Sequence[Sync[str]]) -> int | None:
@@ -65,10 +68,20 @@ class Barrier:
         return copies[-1] if -self.nbytes in _sums([-syncs[node].values[1] for node in copies]) else None
 
 
-def _may_end(parts: Sequence[int], syncs: Sequence[Sync[str]]) -> bool:
-    """Whether the bytes can come to 0, with all the arrivals and some of the rest."""
-    values = [syncs[node].values for node in parts]
-    return -sum(n for count, n in values if count) in _sums([n for count, n in values if not count])
+def _precedes(
+    a: int, b: int, parts: list[int], syncs: Sequence[Sync[str]], stream_of: Callable[[int], int]
+) -> bool:
+    """Whether `b` is an arrival that counts, and one stream runs `a` before it."""
+    plain = syncs[b].action == "arrive" and syncs[a].group is None and syncs[b].group is None
+    return (
+        plain and syncs[b].values[0] > 0 and stream_of(a) == stream_of(b) and parts.index(a) < parts.index(b)
+    )
+
+
+def _may_end(parts: Sequence[int], sure: set[int], syncs: Sequence[Sync[str]]) -> bool:
+    """Whether the bytes can come to 0, with the arrivals, what is `sure` to precede them, and some more."""
+    values = [(syncs[node].values[0] or node in sure, syncs[node].values[1]) for node in parts]
+    return -sum(n for needed, n in values if needed) in _sums([n for needed, n in values if not needed])
 
 
 def _sums(numbers: Sequence[int]) -> set[int]:
