@@ -16,7 +16,7 @@ from ordain.analyses.fix.ordering import UnfixableError, fix_all, without_idle_w
 from ordain.analyses.fix.races import RaceAnalysis
 from ordain.analyses.vacuity import NO_CELL, vacuity_notes
 from ordain.engines.symbolic.evaluator import Evaluator
-from ordain.engines.symbolic.findings import Claim, decide
+from ordain.engines.symbolic.findings import claims_of, decide
 from ordain.model.errors import InputError, OrdainError, Position
 from ordain.model.program import Program, Statement
 from ordain.model.program_facts import ProgramFacts
@@ -137,9 +137,8 @@ def _pruned(draft: ProgramDraft, options: RuleOptions) -> ProgramDraft:
 
 def _removing(draft: ProgramDraft, numbers: list[int]) -> tuple[ProgramDraft, int]:
     """The draft without these statements, and the line where the last of them was."""
-    statements = (
-        draft.program.statements
-    )  # a removal moves none of those above it, so they are not read again
+    # A removal moves none of those above it, so they are not read again.
+    statements = draft.program.statements
     for number in numbers:
         if (apart := draft.unfolded([statements[number]])) is not draft:
             statements = apart.program.statements
@@ -151,13 +150,9 @@ def _fails_near(program: Program, line: int, options: RuleOptions) -> bool:
     """Most waits order the statements around them, which is quick to see. False settles nothing."""
     facts = ProgramFacts(program)
     evaluator = Evaluator(facts)
-    claims = [
-        Claim(rule, *ends)
-        for rule in stream_rules(facts, options).rules
-        if rule.unordered
-        for ends in evaluator.support.pairs(rule.forbidden())
-        if not any(facts.allows(rule.name, end) for end in ends)
-    ]
+    claims = list(
+        claims_of(evaluator, [rule for rule in stream_rules(facts, options).rules if rule.unordered])
+    )
     claims.sort(key=lambda claim: abs(claim.source.line - line) + abs(claim.target.line - line))
     return any(decide(evaluator, (claim,)).finding for claim in claims[:_NEAREST])
 

@@ -38,7 +38,7 @@ def run_of(trace: TraceData) -> TraceData:
     lanes, labels = _lanes(graph, run, nodes)
     steps = [graph.steps[node] for node in nodes]
     relations: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for name, a, b in _relations(trace, graph, run):
+    for name, a, b in _relations(graph, run):
         relations[name].append((place[a], place[b]))
     surplus = (barrier.surplus(graph.syncs) for barrier in run.barriers.values())
     stuck = sorted(strict.blocked, key=graph.steps.__getitem__)
@@ -122,9 +122,9 @@ def _lanes(graph: Graph, run: Execution, nodes: list[int]) -> tuple[list[int], l
     return [numbers[lane] for lane in keys], labels
 
 
-def _relations(trace: TraceData, graph: Graph, run: Execution) -> Iterator[tuple[str, int, int]]:
+def _relations(graph: Graph, run: Execution) -> Iterator[tuple[str, int, int]]:
     for barrier in run.barriers.values():
-        yield from barrier.orders(graph.syncs, lambda node: trace.stream_ids[graph.steps[node]])
+        yield from barrier.orders(graph.syncs, lambda node: graph.trace.stream_ids[graph.steps[node]])
     for node, meeting in graph.partners.items():
         first = meeting[0] if run.has_begun(meeting[0]) else next(filter(run.has_begun, meeting), None)
         if first is not None and first != node and run.has_begun(node):

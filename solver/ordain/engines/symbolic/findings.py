@@ -38,15 +38,21 @@ class Outcome:
     """Why the claims are undecided or, beside a finding, why its condition is not exact."""
 
 
+def claims_of(evaluator: Evaluator, rules: Sequence[Rule]) -> Iterator[Claim]:
+    """One for each block that may be non-empty, unless the author allows it."""
+    for rule in rules:
+        for ends in evaluator.support.pairs(rule.forbidden()):
+            if not any(evaluator.facts.allows(rule.name, end) for end in ends):
+                yield Claim(rule, *ends)
+
+
 def outcomes(evaluator: Evaluator, rules: Sequence[Rule]) -> Iterator[Outcome]:
     groups: dict[Any, list[Claim]] = {}
-    for rule in rules:
-        for source, target in evaluator.support.pairs(rule.forbidden()):
-            if evaluator.facts.allows(rule.name, source) or evaluator.facts.allows(rule.name, target):
-                continue
-            sides = [space for space in (source, target) if space.sort == "instance"] or [source, target]
-            key = (rule.name, rule.kind, *((space.label, space.line) for space in sides))
-            groups.setdefault(key, []).append(Claim(rule, source, target))
+    for claim in claims_of(evaluator, rules):
+        rule, source, target = claim
+        sides = [space for space in (source, target) if space.sort == "instance"] or [source, target]
+        key = (rule.name, rule.kind, *((space.label, space.line) for space in sides))
+        groups.setdefault(key, []).append(claim)
     for claims in groups.values():
         yield decide(evaluator, tuple(claims))
 

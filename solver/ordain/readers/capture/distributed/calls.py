@@ -123,9 +123,9 @@ def for_nccl(call: Call) -> None:
         refuse(ValueError(f"Cannot use ReduceOp.{call.reduction} with NCCL"))
     if call.name in ("all_reduce", "reduce", "broadcast", "message"):
         for tensor in call.reads or call.writes:
-            axes = [axis for axis in range(tensor.dim()) if tensor.size(axis) > 1]
-            order = sorted(axes, key=tensor.stride, reverse=True)
             if not tensor.is_contiguous():
+                axes = [axis for axis in range(tensor.dim()) if tensor.size(axis) > 1]
+                order = sorted(axes, key=tensor.stride, reverse=True)
                 if not tensor.permute(*order, *set(range(tensor.dim())) - set(axes)).is_contiguous():
                     refuse(ValueError("Tensors must be non-overlapping and dense"))
                 call.details = [*call.details, f"axes in memory as {tuple(order)}"]
